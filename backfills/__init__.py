@@ -1,0 +1,1 @@
+"""What is true: the models, and the rules that use no network."""

@@ -1,0 +1,118 @@
+"""The scheduler failed a task because its executor disagreed about it (apache/airflow#67287, #72716).
+
+The log row is the only evidence: the lost try gets no history row, so afterwards the task looks like
+an ordinary retry.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeVar
+
+from backfills import wording
+from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.records import FAILED, QUEUED, SUCCESS, EventRecord, TryRecord
+
+Owner = TypeVar("Owner")
+
+# Outcome: severity, the end of the summary, advice.
+_OUTCOMES = {
+    "lost": (
+        Severity.CRITICAL,
+        "the task was lost",
+        "Clear the task and its downstream to run it again, unless its backfill was cancelled: "
+        "then backfill that date with reprocess set to failed.",
+    ),
+    "retrying": (Severity.WARNING, "it is being retried", "Wait for the retry; this finding follows it."),
+    "recovered": (
+        Severity.INFO,
+        "the retry recovered",
+        "It cost one retry. Check that the task is safe to run twice.",
+    ),
+    "overridden": (Severity.INFO, "the task was then set by hand", "Check that its work was really done."),
+    "unknown": (Severity.INFO, "the task is no longer in Airflow", "Check that its work was really done."),
+}
+
+
+def is_fault(event: EventRecord) -> bool:
+    """Clearing a running task is logged as a mismatch too, with the task `restarting`."""
+    return event.state != "restarting"
+
+
+def key_of(event: EventRecord) -> str:
+    return f"{event.run_id}/{event.task_id}/{event.map_index}/{event.try_number}"
+
+
+def owner_at(moment: datetime, candidates: Iterable[tuple[datetime, Owner]]) -> Owner | None:
+    """Of the backfills that ever held the run, by creation time, the one that held it at `moment`."""
+    earlier = [candidate for candidate in candidates if candidate[0] <= moment]
+    return max(earlier, key=lambda candidate: candidate[0])[1] if earlier else None
+
+
+def detect(
+    event: EventRecord, tries: Iterable[TryRecord], ordinal: int | None, on_record: Fault | None = None
+) -> Fault | None:
+    if not is_fault(event):
+        return None
+    task = (event.run_id, event.task_id, event.map_index)
+    current = next((t for t in tries if t.is_current and (t.run_id, t.task_id, t.map_index) == task), None)
+    # A settled verdict is history: purging or re-running the task later does not change it.
+    if on_record and (current is None or on_record.facts["outcome"] == "recovered"):
+        return on_record
+
+    outcome = _outcome(event, current)
+    severity, ending, advice = _OUTCOMES[outcome]
+    name = event.task_id if event.map_index < 0 else f"{event.task_id}[{event.map_index}]"
+    after_deferral, deferral_phrase, deferral_line = _deferral(event)
+    evidence = [_report_line(event, name), deferral_line]
+    if current:
+        evidence.append(f"The task is now {current.state or 'waiting'} on try {current.try_number}.")
+    if after_deferral is not False:
+        advice += " A late report from a deferred task's worker causes this; one more retry absorbs it."
+    return Fault(
+        kind=Kind.STATE_MISMATCH,
+        severity=severity,
+        summary=f"A state mismatch failed task {name}{deferral_phrase}; {ending}",
+        evidence=evidence,
+        advice=advice,
+        facts={
+            "run_id": event.run_id,
+            "task_id": event.task_id,
+            "map_index": event.map_index,
+            "try_number": event.try_number,
+            "after_deferral": after_deferral,
+            "outcome": outcome,
+            "ordinals": [] if ordinal is None else [ordinal],
+        },
+        key=key_of(event),
+    )
+
+
+def _outcome(event: EventRecord, current: TryRecord | None) -> str:
+    if current is None or current.state == "removed":
+        return "unknown"
+    if current.state in (FAILED, "upstream_failed"):
+        return "lost"
+    if current.state in (SUCCESS, "skipped"):
+        return "recovered" if current.try_number > event.try_number else "overridden"
+    return "retrying"
+
+
+def _report_line(event: EventRecord, name: str) -> str:
+    subject = f"try {event.try_number} of {name} in run {event.run_id}"
+    if not event.executor_state:
+        return f"At {wording.moment(event.at)} Airflow logged a state mismatch for {subject}."
+    return (
+        f"At {wording.moment(event.at)} the executor reported {event.executor_state} for {subject}, "
+        f"while Airflow had it as {event.state}."
+    )
+
+
+def _deferral(event: EventRecord) -> tuple[bool | None, str, str]:
+    """Whether it followed a deferral (None where that is inferred), a phrase and a line of evidence."""
+    if event.deferred_at:
+        return True, " after a deferral", f"That try had deferred at {wording.moment(event.deferred_at)}."
+    # Airflow 3.0 logs no deferrals, but only a resumed task is waiting again after a clean exit.
+    if event.executor_state == SUCCESS and event.state in (QUEUED, "scheduled"):
+        line = "Airflow logged no deferral; one is inferred from these two states."
+        return None, ", probably after a deferral", line
+    return False, "", "It did not follow a deferral."

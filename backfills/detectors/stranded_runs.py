@@ -1,0 +1,136 @@
+"""Queued runs in a backfill that Airflow has closed (apache/airflow#68721, #72337).
+
+The scheduler ignores `completed_at` and obeys `is_paused`. So the runs of a closed, paused backfill
+never start, and those of one that was merely closed early do. A run that someone cleared after a
+normal finish is no fault: it starts on the next loop.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from backfills import wording
+from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.records import QUEUED, EventKind, RunRecord, WholeBackfill
+from backfills.status import was_cancelled
+
+# A creator that was overtaken by the closing goes on queueing runs straight afterwards.
+CREATION_RESUMES_WITHIN = timedelta(minutes=10)
+
+NEVER_START_ADVICE = (
+    "Unpausing, cancelling and clearing again do not help, and a new backfill skips these dates as in "
+    "flight. Mark the runs failed, then backfill exactly those dates with reprocess set to failed."
+)
+CLOSED_EARLY_ADVICE = (
+    "Let it run, and follow it here. Airflow now refuses to pause or cancel it (pause the DAG instead), "
+    "and would accept a second backfill of this DAG: do not start one until these runs end."
+)
+
+
+def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+    closed = whole.backfill.completed_at
+    queued = [(ordinal, run) for ordinal, run in whole.own_runs() if run.state == QUEUED]
+    if closed is None or not queued:
+        return None
+    if whole.backfill.is_paused or whole.backfill.max_active_runs < 1:
+        return _never_start(whole, closed, queued)
+    if _closed_early(whole, closed, [run for _, run in queued]):
+        return _still_moving(whole, closed, queued)
+    return None
+
+
+def _closed_early(whole: WholeBackfill, closed: datetime, queued: Sequence[RunRecord]) -> bool:
+    requeues = {
+        event.run_id
+        for event in whole.events
+        if event.at > closed
+        and (event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED))
+    }
+
+    def requeued_by_hand(run: RunRecord) -> bool:
+        if run.queued_at is None or run.queued_at <= closed:
+            return False
+        if run.run_id in requeues:
+            return True
+        if run.clear_number == 0:
+            return run.was_scheduled
+        # Only a reprocessing backfill clears runs itself. A clear logged with no run id may name any.
+        return whole.backfill.reprocess == "none" or "" in requeues
+
+    untouched = [run for run in queued if not requeued_by_hand(run)]
+    if not untouched:
+        return False
+    runs = [run for _, run in whole.own_runs()]
+    if any(_was_waiting_at(run, closed) for run in runs):
+        return True
+
+    # Every waiting run was queued after the closing: by the creator, or by a person whom the log missed.
+    queued_later = [run.queued_at for run in runs if run.queued_at and run.queued_at > closed]
+    creation_went_on = bool(queued_later) and min(queued_later) - closed < CREATION_RESUMES_WITHIN
+    if not any(run.start_date and run.start_date < closed for run in runs):
+        return creation_went_on or any(run.clear_number == 0 for run in untouched)
+    # On SQLite runs appear one by one, so the scheduler can finish those it sees and close the backfill.
+    last = runs[-1]
+    return creation_went_on and last.clear_number == 0 and last in untouched
+
+
+def _was_waiting_at(run: RunRecord, moment: datetime) -> bool:
+    if run.queued_at is None or run.queued_at > moment:
+        return False
+    return run.state == QUEUED or (run.start_date is not None and run.start_date > moment)
+
+
+def _never_start(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
+    if not whole.backfill.is_paused:
+        cause = f"The backfill was closed at {wording.moment(closed)}, and its cap lets no run start."
+    else:
+        verb = "cancelled" if was_cancelled(whole) else "closed while paused"
+        cause = f"The backfill was {verb} at {wording.moment(closed)}, which leaves it paused for good."
+    return _fault(
+        queued,
+        will_start=False,
+        summary=f"{wording.count(len(queued), 'queued run')} will never start",
+        evidence=[cause, _queue_line(queued)],
+    )
+
+
+def _still_moving(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
+    started = sum(1 for _, run in whole.own_runs() if run.start_date and run.start_date > closed)
+    if whole.dag is None or whole.dag.is_stale:
+        outlook = "they can start once Airflow finds the DAG again"
+    elif whole.dag.is_paused:
+        outlook = "they will start once the DAG is unpaused"
+    else:
+        outlook = "the runs are still moving" if started else "they will still start"
+    evidence = [
+        f"Airflow marked it complete at {wording.moment(closed)}, "
+        f"{wording.duration(closed - whole.backfill.created_at)} after it was requested.",
+        _queue_line(queued),
+    ]
+    if started:
+        evidence.append(f"{wording.count(started, 'run')} started after it was closed.")
+    return _fault(
+        queued,
+        will_start=True,
+        summary=f"Closed early with {wording.count(len(queued), 'run')} queued; {outlook}",
+        evidence=evidence,
+    )
+
+
+def _queue_line(queued: Sequence[tuple[int, RunRecord]]) -> str:
+    times = [run.queued_at for _, run in queued if run.queued_at]
+    since = f" since {wording.moment(max(times))}" if times else ""
+    verb = "has" if len(queued) == 1 else "have"
+    return f"{wording.ordinals(ordinal for ordinal, _ in queued).capitalize()} {verb} been queued{since}."
+
+
+def _fault(
+    queued: Sequence[tuple[int, RunRecord]], *, will_start: bool, summary: str, evidence: list[str]
+) -> Fault:
+    return Fault(
+        kind=Kind.STRANDED_RUNS,
+        severity=Severity.WARNING if will_start else Severity.CRITICAL,
+        summary=summary,
+        evidence=evidence,
+        advice=CLOSED_EARLY_ADVICE if will_start else NEVER_START_ADVICE,
+        facts={"ordinals": [ordinal for ordinal, _ in queued], "will_start": will_start},
+    )

@@ -1,0 +1,2 @@
+class PlainError(Exception):
+    """A failure whose message names its cause, holds no secret, and may be shown to anyone."""

@@ -1,0 +1,66 @@
+"""The life of a finding: it opens, changes, is acknowledged and resolves. Callers hold a transaction."""
+
+from datetime import datetime
+
+from django.db import transaction
+
+from backfills import detectors
+from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
+from backfills.models import Backfill, Dag, Finding
+from backfills.records import WholeBackfill
+
+
+def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> bool:
+    """Bring a backfill's findings in line with a whole, consistent view of it. True if any changed."""
+    rows = backfill.findings.select_for_update().filter(kind__in=list(detectors.BACKFILL_DETECTORS))
+    stored = {Kind(finding.kind): finding for finding in rows}
+    on_record = {kind: finding.as_fault() for kind, finding in stored.items()}
+    changed = False
+    for fault in detectors.detect(whole, now, on_record):
+        changed |= record(fault, stored.pop(fault.kind, None), dag=backfill.dag, backfill=backfill, now=now)
+    for finding in stored.values():
+        if finding.resolved_at is None and not finding.is_past_event:
+            finding.resolved_at = now
+            finding.save(update_fields=["resolved_at"])
+            changed = True
+    return changed
+
+
+def resolve_conditions(backfill: Backfill, now: datetime) -> None:
+    """For a backfill that has left Airflow: nothing of it is waiting or blocking any more."""
+    backfill.findings.unresolved().exclude(kind__in=PAST_EVENTS).update(resolved_at=now)
+
+
+def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfill | None, now: datetime) -> bool:
+    """Store a fault in its finding, or in a new one. True if anything changed."""
+    if finding is None:
+        finding = Finding(deployment_id=dag.deployment_id, dag=dag, backfill=backfill, opened_at=now)
+    elif _is_news(fault, finding):
+        if finding.resolved_at:
+            finding.opened_at = now
+        finding.resolved_at = finding.acknowledged_at = None
+        finding.acknowledged_by = ""
+    elif fault == finding.as_fault():
+        return False
+    finding.kind, finding.key, finding.severity = fault.kind.value, fault.key, fault.severity.value
+    finding.summary, finding.evidence, finding.advice = fault.summary, fault.evidence, fault.advice
+    finding.facts = fault.facts
+    finding.save()
+    return True
+
+
+def _is_news(fault: Fault, finding: Finding) -> bool:
+    """Whether a person who has already dealt with this finding must look again."""
+    came_back = finding.resolved_at is not None and not finding.is_past_event
+    got_worse = fault.severity.rank > Severity(finding.severity).rank
+    spread = not set(fault.facts.get("ordinals", ())) <= set(finding.facts.get("ordinals", ()))
+    return came_back or got_worse or spread
+
+
+@transaction.atomic
+def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
+    """Take a finding off "needs attention". That also closes a past event, which nothing else can."""
+    Finding.objects.needing_attention().filter(pk=finding.pk).update(
+        acknowledged_at=now, acknowledged_by=user, resolved_at=now if finding.is_past_event else None
+    )
+    (finding.backfill or finding.deployment).touch()

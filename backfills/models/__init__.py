@@ -1,0 +1,20 @@
+from backfills.models.backfill import Backfill
+from backfills.models.backfill_run import BackfillRun
+from backfills.models.dag import Dag
+from backfills.models.dag_run import DagRun
+from backfills.models.deployment import Credentials, Deployment
+from backfills.models.finding import Finding
+from backfills.models.log_event import LogEvent
+from backfills.models.task_try import TaskTry
+
+__all__ = [
+    "Backfill",
+    "BackfillRun",
+    "Credentials",
+    "Dag",
+    "DagRun",
+    "Deployment",
+    "Finding",
+    "LogEvent",
+    "TaskTry",
+]

@@ -1,0 +1,103 @@
+from datetime import datetime, timedelta
+
+from django.db import models
+
+from backfills.models.dag import Dag
+from backfills.models.deployment import Deployment
+from backfills.outcomes import IN_FLIGHT, Outcome
+from backfills.records import BackfillRecord, QueueDigest
+from backfills.status import ACTIVE, Status
+
+
+class Backfill(models.Model):
+    deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="backfills")
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="backfills")
+
+    # As Airflow has it.
+    airflow_id = models.BigIntegerField()
+    from_date = models.DateTimeField()
+    to_date = models.DateTimeField()
+    is_paused = models.BooleanField(default=False)
+    max_active_runs = models.IntegerField()
+    reprocess = models.CharField(max_length=250)
+    conf = models.TextField(blank=True)
+    created_by = models.CharField(max_length=512, blank=True)
+    created_at = models.DateTimeField()
+    completed_at = models.DateTimeField(null=True)
+    removed_at = models.DateTimeField(null=True)
+
+    # Summed up from its runs.
+    status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)
+    counts = models.JSONField(default=dict)
+    is_reversed = models.BooleanField(default=False)
+    seconds_per_run = models.FloatField(null=True)
+    ended_at = models.DateTimeField(null=True)
+    queued_id_sum = models.BigIntegerField(default=0)
+
+    # While a whole read is due the runs may be partial, and nothing is concluded from them.
+    read_due = models.BooleanField(default=True)
+    read_at = models.DateTimeField(null=True)
+    read_took = models.DurationField(default=timedelta)
+    revision = models.PositiveBigIntegerField(default=0)
+
+    class Meta:
+        constraints = [
+            # A reset Airflow database reuses ids; the creation time keeps the generations apart.
+            models.UniqueConstraint(
+                fields=["deployment", "airflow_id", "created_at"], name="one_mirror_per_backfill"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.dag.name} #{self.airflow_id}"
+
+    def as_record(self) -> BackfillRecord:
+        values = (self.dag.name if name == "dag_id" else getattr(self, name) for name in BackfillRecord._fields)
+        return BackfillRecord._make(values)
+
+    @property
+    def status_label(self) -> str:
+        return Status(self.status).label
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def has_conf(self) -> bool:
+        return self.conf not in ("", "{}", "null")
+
+    @property
+    def total(self) -> int:
+        return int(sum(self.counts.values()))
+
+    @property
+    def remaining(self) -> int:
+        return int(sum(self.counts.get(outcome, 0) for outcome in IN_FLIGHT))
+
+    @property
+    def done(self) -> int:
+        return self.total - self.remaining
+
+    @property
+    def queue_digest(self) -> QueueDigest:
+        return QueueDigest(self.counts.get(Outcome.QUEUED, 0), self.queued_id_sum)
+
+    @property
+    def airflow_disagrees(self) -> str:
+        """What Airflow says instead, where that would mislead."""
+        if self.removed_at or self.status == Status.READING:
+            return ""
+        if self.completed_at:
+            return "completed" if self.remaining or self.status == Status.EMPTY else ""
+        return "" if self.is_active else "in progress"
+
+    def expected_end(self, now: datetime) -> datetime | None:
+        if self.status != Status.RUNNING or self.seconds_per_run is None:
+            return None
+        return now + timedelta(seconds=self.remaining * self.seconds_per_run)
+
+    def touch(self) -> None:
+        """Tell open pages that this backfill has changed."""
+        Backfill.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)
+        self.deployment.touch()

@@ -1,0 +1,46 @@
+from django.db import models
+
+from backfills.models.dag import Dag
+from backfills.records import RunRecord
+
+# RunRecord's fields as ORM lookups, in its order.
+RECORD_LOOKUPS = tuple("dag__name" if name == "dag_id" else name for name in RunRecord._fields)
+
+
+class DagRun(models.Model):
+    """A mirrored run, in or out of a backfill. Only the mirror writes it.
+
+    A run that leaves Airflow gets `removed_at` and stays. If its id comes back, that is a new row.
+    """
+
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="runs")
+    run_id = models.CharField(max_length=250)
+    airflow_id = models.BigIntegerField(db_index=True)
+    state = models.CharField(max_length=50)
+    run_type = models.CharField(max_length=50)
+    airflow_backfill_id = models.BigIntegerField(null=True)
+    logical_date = models.DateTimeField(null=True)
+    partition_key = models.CharField(max_length=250, blank=True)
+    run_after = models.DateTimeField()
+    queued_at = models.DateTimeField(null=True)
+    start_date = models.DateTimeField(null=True)
+    end_date = models.DateTimeField(null=True)
+    clear_number = models.IntegerField(default=0)
+    was_scheduled = models.BooleanField(default=False)
+    removed_at = models.DateTimeField(null=True)
+    tries_due = models.BooleanField(default=False)
+
+    class Meta:
+        verbose_name = "DAG run"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["dag", "run_id"], condition=models.Q(removed_at=None), name="one_live_run_per_id"
+            )
+        ]
+        indexes = [
+            models.Index(fields=["state", "airflow_backfill_id"], name="runs_by_state"),
+            models.Index(fields=["id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
+        ]
+
+    def __str__(self) -> str:
+        return self.run_id

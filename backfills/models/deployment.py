@@ -1,0 +1,63 @@
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+
+from django.db import models
+from django.utils import timezone
+
+from backfills import sealing
+from backfills.models.leased import Leased
+
+STALE_AFTER = timedelta(seconds=30)
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    database_url: str = ""
+    password: str = ""
+    token: str = ""
+
+
+class Deployment(Leased):
+    """One Airflow. Its lease is the mirror's."""
+
+    name = models.SlugField(max_length=60, unique=True)
+    database_label = models.CharField("database", max_length=500, blank=True, editable=False)
+    api_url = models.CharField("API address", max_length=500, blank=True)
+    api_username = models.CharField("API user", max_length=250, blank=True)
+    sealed_credentials = models.TextField(blank=True, editable=False)
+    is_demo = models.BooleanField(default=False, editable=False)
+    starting_note = models.CharField(max_length=200, blank=True, editable=False)
+
+    airflow_version = models.CharField(max_length=20, blank=True, editable=False)
+    mirrored_at = models.DateTimeField(null=True, editable=False)
+    clock_offset = models.DurationField(default=timedelta, editable=False)
+    error = models.TextField(blank=True, editable=False)
+    cursor = models.JSONField(default=dict, editable=False)
+    revision = models.PositiveBigIntegerField(default=0, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(**sealing.unseal(self.sealed_credentials) if self.sealed_credentials else {})
+
+    @credentials.setter
+    def credentials(self, value: Credentials) -> None:
+        self.sealed_credentials = sealing.seal(asdict(value))
+
+    @property
+    def is_stale(self) -> bool:
+        if self.mirrored_at is None:
+            return bool(self.error)
+        return bool(self.error) or timezone.now() - self.mirrored_at > STALE_AFTER
+
+    def airflow_now(self) -> datetime:
+        return timezone.now() + self.clock_offset
+
+    def touch(self) -> None:
+        """Tell open pages that something of this deployment has changed."""
+        Deployment.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)

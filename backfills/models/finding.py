@@ -1,0 +1,73 @@
+from typing import Any, Self
+
+from django.db import models
+
+from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
+from backfills.models.backfill import Backfill
+from backfills.models.dag import Dag
+from backfills.models.deployment import Deployment
+
+
+class FindingQuerySet(models.QuerySet["Finding"]):
+    def unresolved(self) -> Self:
+        return self.filter(resolved_at=None)
+
+    def needing_attention(self) -> Self:
+        return self.filter(resolved_at=None, acknowledged_at=None)
+
+    def worst_first(self) -> Self:
+        rank = models.Case(*(models.When(severity=level, then=level.rank) for level in Severity))
+        return self.order_by(rank.desc(), "-opened_at", "-pk")
+
+
+class Finding(models.Model):
+    deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="findings")
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="findings")
+    backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="findings")
+    kind = models.CharField(max_length=40)
+    key = models.CharField(max_length=600, blank=True)
+    severity = models.CharField(max_length=10)
+    summary = models.TextField()
+    evidence = models.JSONField(default=list)
+    advice = models.TextField()
+    facts = models.JSONField(default=dict)
+    opened_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True, db_index=True)
+    acknowledged_at = models.DateTimeField(null=True)
+    acknowledged_by = models.CharField(max_length=150, blank=True)
+
+    objects = FindingQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["backfill", "kind", "key"], name="one_finding_per_fault"),
+            models.UniqueConstraint(
+                fields=["dag", "kind", "key"],
+                condition=models.Q(backfill=None),
+                name="one_finding_per_fault_outside_backfills",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.summary
+
+    @property
+    def kind_label(self) -> str:
+        return Kind(self.kind).label
+
+    @property
+    def is_past_event(self) -> bool:
+        return self.kind in PAST_EVENTS
+
+    @property
+    def flagged_ordinals(self) -> list[int]:
+        """The cells to mark. Runs that will start after all are fine in themselves."""
+        return [] if self.facts.get("will_start") else list(self.facts.get("ordinals", ()))
+
+    def as_fault(self) -> Fault:
+        kind, severity = Kind(self.kind), Severity(self.severity)
+        return Fault(kind, severity, self.summary, self.evidence, self.advice, self.facts, self.key)
+
+    def as_json(self) -> dict[str, Any]:
+        backfill_id = self.backfill.airflow_id if self.backfill else None
+        return self.as_fault().as_json(finding_id=self.pk, dag_id=self.dag.name, backfill_id=backfill_id)

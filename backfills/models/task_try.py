@@ -1,0 +1,27 @@
+from django.db import models
+
+from backfills.models.dag_run import DagRun
+
+
+class TaskTry(models.Model):
+    """One try of a task. Tasks that succeeded first time are not mirrored, unless the run had a mismatch."""
+
+    dag_run = models.ForeignKey(DagRun, models.CASCADE, related_name="tries", db_index=False)
+    task_id = models.CharField(max_length=250)
+    map_index = models.IntegerField(default=-1)
+    try_number = models.IntegerField()
+    state = models.CharField(max_length=50, blank=True)
+    start_date = models.DateTimeField(null=True)
+    end_date = models.DateTimeField(null=True)
+    is_current = models.BooleanField()
+
+    class Meta:
+        verbose_name_plural = "task tries"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["dag_run", "task_id", "map_index", "try_number"], name="one_row_per_try"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_id} try {self.try_number}"

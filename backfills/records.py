@@ -1,0 +1,128 @@
+"""Typed records: what a reader says about Airflow, and all that a detector may look at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
+UNFINISHED = (QUEUED, RUNNING)
+
+
+class DagRecord(NamedTuple):
+    dag_id: str
+    is_paused: bool
+    is_stale: bool
+    max_active_runs: int | None
+    schedule: str
+
+
+class BackfillRecord(NamedTuple):
+    airflow_id: int
+    dag_id: str
+    from_date: datetime
+    to_date: datetime
+    is_paused: bool
+    max_active_runs: int
+    reprocess: str
+    conf: str
+    """JSON text."""
+    created_by: str
+    created_at: datetime
+    completed_at: datetime | None
+
+
+class RunRecord(NamedTuple):
+    """A DAG run. States and types stay text, since a newer Airflow may add to them."""
+
+    airflow_id: int
+    dag_id: str
+    run_id: str
+    state: str
+    run_type: str
+    airflow_backfill_id: int | None
+    logical_date: datetime | None
+    partition_key: str
+    run_after: datetime
+    queued_at: datetime | None
+    start_date: datetime | None
+    end_date: datetime | None
+    clear_number: int
+    was_scheduled: bool
+    """Whether a scheduler has looked at the run's tasks since it was created or cleared."""
+
+
+class OrdinalRecord(NamedTuple):
+    """One place in a backfill. `run` is None where the date was skipped or its run deleted."""
+
+    ordinal: int
+    logical_date: datetime | None
+    partition_key: str
+    skip_reason: str
+    run: RunRecord | None
+
+
+class TryRecord(NamedTuple):
+    run_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+    state: str
+    start_date: datetime | None
+    end_date: datetime | None
+    is_current: bool
+
+
+class EventKind(StrEnum):
+    MISMATCH = "mismatch"
+    CLEARED = "cleared"
+    MARKED = "marked"
+    DELETED = "deleted"
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    CANCELLED = "cancelled"
+
+
+class EventRecord(NamedTuple):
+    """A row of Airflow's log. Refused requests are logged too, so a row proves no effect."""
+
+    airflow_id: int
+    at: datetime
+    kind: str
+    dag_id: str = ""
+    run_id: str = ""
+    task_id: str = ""
+    map_index: int = -1
+    try_number: int = 0
+    user: str = ""
+    airflow_backfill_id: int | None = None
+    state: str = ""
+    """The state that a run was marked with, or that a mismatched task was in."""
+    executor_state: str = ""
+    deferred_at: datetime | None = None
+
+
+class QueueDigest(NamedTuple):
+    """A cheap stand-in for the set of a backfill's queued runs."""
+
+    size: int = 0
+    id_sum: int = 0
+
+
+@dataclass(frozen=True)
+class WholeBackfill:
+    """A backfill with every ordinal as of one moment, and the logged user actions on its DAG."""
+
+    backfill: BackfillRecord
+    dag: DagRecord | None
+    ordinals: Sequence[OrdinalRecord]
+    events: Sequence[EventRecord] = field(default_factory=tuple)
+
+    def own_runs(self) -> list[tuple[int, RunRecord]]:
+        """Ordinal and run, leaving out the runs that a later backfill has taken over."""
+        return [
+            (place.ordinal, place.run)
+            for place in self.ordinals
+            if place.run and place.run.airflow_backfill_id == self.backfill.airflow_id
+        ]

@@ -1,0 +1,76 @@
+"""List findings. Exit status: 0 none, 1 findings, 2 could not check."""
+
+import argparse
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from backfills import wording
+from backfills.detectors.fault import Severity
+from backfills.errors import PlainError
+from dashboard import environment
+from dashboard.cli.startup import deployment_named, start_django
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("name", metavar="NAME", nargs="?", help="a connected deployment")
+    source.add_argument("--database", metavar="URL", help="an Airflow database to read now; stores nothing")
+    parser.add_argument(
+        "--now", metavar="TIME", type=_time, help="with --database: judge ages as of this ISO 8601 time"
+    )
+    parser.add_argument("--format", choices=["text", "json"], default="text")
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time like 2026-05-13T14:00:00Z") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.database is None:
+        findings = _stored(arguments.name)
+    else:
+        findings = _read(arguments.database, arguments.now)
+    findings.sort(key=lambda f: (-Severity(f["severity"]).rank, f["dag_id"], f["backfill_id"] or 0))
+    print(json.dumps({"findings": findings}) if arguments.format == "json" else _as_text(findings))
+    return 1 if findings else 0
+
+
+def _read(url: str, now: datetime | None) -> list[dict[str, Any]]:
+    from scheduler import checking
+    from scheduler.airflow.address import DatabaseAddress
+    from scheduler.airflow.database import open_database
+
+    with open_database(DatabaseAddress(url), environment.statement_timeout()) as database:
+        return checking.check(database, history=timedelta(days=environment.history_days()), now=now)
+
+
+def _stored(name: str) -> list[dict[str, Any]]:
+    start_django()
+    deployment = deployment_named(name)
+    if deployment.error:
+        raise PlainError(f"{name} cannot be read, so its findings are stale. {deployment.error}")
+    if deployment.mirrored_at is None:
+        raise PlainError(f"{name} has not been mirrored yet. Run `backfillwatch sync {name}` first.")
+    if deployment.is_stale:
+        print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
+    return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]
+
+
+def _as_text(findings: list[dict[str, Any]]) -> str:
+    lines = []
+    for finding in findings:
+        where = "" if finding["backfill_id"] is None else f", backfill {finding['backfill_id']}"
+        number = "" if finding["id"] is None else f" (finding {finding['id']})"
+        lines += [
+            f"{finding['severity'].upper()} {finding['kind']}: {finding['dag_id']}{where}{number}",
+            *(f"  {line}" for line in (f"{finding['summary']}.", *finding["evidence"])),
+            f"  Advice: {finding['advice']}",
+            "",
+        ]
+    return "\n".join([*lines, f"{wording.count(len(findings), 'finding')}." if findings else "No findings."])

@@ -1,0 +1,44 @@
+"""Test a connection to Airflow and save it. For a name that exists, change what is given."""
+
+import argparse
+import os
+
+from backfills.errors import PlainError
+from dashboard.cli.startup import start_django
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="what to call this Airflow, such as production")
+    parser.add_argument("--database", metavar="URL", help="Airflow's sql_alchemy_conn, as it stands")
+    parser.add_argument("--database-env", metavar="VAR", help="the same, from an environment variable")
+    parser.add_argument("--api", metavar="URL", help="the address of Airflow's UI and REST API")
+    parser.add_argument("--username", metavar="U", help="a user of the API")
+    parser.add_argument("--password-env", metavar="VAR", help="the variable that holds that user's password")
+    parser.add_argument("--token-env", metavar="VAR", help="the variable that holds a bearer token")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start_django()
+    from scheduler.connecting import Connection, connect
+
+    deployment = connect(
+        Connection(
+            name=arguments.name,
+            database_url=arguments.database or _secret(arguments.database_env, "--database-env"),
+            api_url=arguments.api,
+            api_username=arguments.username,
+            api_password=_secret(arguments.password_env, "--password-env"),
+            api_token=_secret(arguments.token_env, "--token-env"),
+        )
+    )
+    print(f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label}")
+    return 0
+
+
+def _secret(variable: str | None, flag: str) -> str | None:
+    if variable is None:
+        return None
+    if value := os.environ.get(variable):
+        return value
+    # The name is not repeated: people pass the secret itself here by mistake.
+    raise PlainError(f"The variable named by {flag} is not set. Give the name of a variable, not its value.")

@@ -1,0 +1,111 @@
+"""Start the dashboard, a worker and beat. Ctrl-C stops them all."""
+
+import argparse
+import errno
+import fcntl
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from backfills.errors import PlainError
+from dashboard import environment
+from dashboard.cli.startup import start_django
+from dashboard.supervisor import Child, Supervisor
+
+THREADS = "8"
+EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--demo", action="store_true", help="also run a real Airflow, with faults to look at")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default %(default)s)")
+    parser.add_argument("--port", type=_port, default=8000, help="default %(default)s")
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with _listen(arguments.host, arguments.port) as listener, _only_one_up():
+        host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+        allowed = "*" if arguments.host in EVERY_ADDRESS and not environment.public_url() else host
+        os.environ["BACKFILLWATCH_ALLOWED_HOSTS"] = os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS") or allowed
+        start_django()
+        from dashboard import demo
+
+        stopping = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: stopping.set())
+
+        with Supervisor(stopping) as supervisor:
+            if arguments.demo:
+                demo.begin(supervisor)
+            else:
+                demo.forget_start()
+            login = _ensure_admin()
+            for child in _children(listener):
+                supervisor.start(child)
+            shown = "127.0.0.1" if arguments.host in EVERY_ADDRESS else host
+            url = environment.public_url() or f"http://{shown}:{listener.getsockname()[1]}"
+            print(f"backfillwatch is at {url}\n{login}\nCtrl-C stops it.", flush=True)
+            supervisor.watch()
+    return 0
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """We bind and hand the socket on, so a taken port fails here and early visitors merely wait."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise PlainError(f"Port {port} on {host} is already in use. Choose another with --port.") from None
+        raise PlainError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+
+
+@contextmanager
+def _only_one_up() -> Iterator[None]:
+    home = environment.prepare_home()
+    with (home / "up.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PlainError(f"backfillwatch is already running on the data in {home}.") from None
+        yield
+
+
+def _ensure_admin() -> str:
+    """Create the first user, and say how to sign in."""
+    from django.contrib.auth.models import User
+
+    if User.objects.filter(username="admin").exists():
+        return "Forgot the password of admin? Run: backfillwatch manage changepassword admin"
+    chosen = os.environ.get("BACKFILLWATCH_ADMIN_PASSWORD")
+    password = chosen or secrets.token_urlsafe(12)
+    User.objects.create_superuser("admin", password=password)
+    if chosen:
+        return "Sign in as admin, with the password in BACKFILLWATCH_ADMIN_PASSWORD."
+    return f"Sign in as admin, with this password, shown only once: {password}"
+
+
+def _children(listener: socket.socket) -> list[Child]:
+    # -P keeps the current folder off the import path: our package names are common words.
+    python = [sys.executable, "-P", "-m"]
+    web = [*python, "gunicorn", "dashboard.wsgi", f"--bind=fd://{listener.fileno()}", f"--threads={THREADS}"]
+    web += ["--log-level=warning", "--graceful-timeout=3", f"--chdir={environment.home()}"]
+    celery = [*python, "celery", "--quiet", "--app=dashboard.worker"]
+    worker = [*celery, "worker", "--pool=threads", f"--concurrency={THREADS}"]
+    worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    return [
+        Child("web server", web, pass_fds=(listener.fileno(),)),
+        # Celery warns about root because of pickle, which it is not allowed to load here.
+        Child("worker", worker, env={**os.environ, "PYTHONWARNINGS": "ignore:You're running the worker"}),
+        Child("beat", [*celery, "beat"]),
+    ]

@@ -1,0 +1,109 @@
+"""The demo's backfills and its four faults. Each scene is played once, so a restart carries on."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import quote
+
+from dashboard.demo.local_airflow import LocalAirflow
+from scheduler.airflow import staging
+from scheduler.airflow.rest import Api
+
+DAG_IDS = ("orders_daily", "ledger_close", "invoices_export", "payments_sync", "clicks_rollup", "returns_report")
+LONG_BACKFILL_DAYS = 1096
+SCHEDULER_BATCH = 20
+
+
+def _day(text: str) -> datetime:
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+class Scenes:
+    def __init__(self, airflow: LocalAirflow, api: Api, say: Callable[[str], None]) -> None:
+        self.airflow, self.api, self.say = airflow, api, say
+        self.database = airflow.home / "airflow.db"
+
+    def play(self) -> None:
+        for dag_id in DAG_IDS:
+            self._wait_for_dag(dag_id)
+        self._three_years()
+        for scene in (self._stranded, self._out_of_order, self._mismatch, self._orphan, self._failures):
+            played = self.airflow.home / f"played{scene.__name__}"
+            if not played.exists():
+                scene()
+                played.touch()
+
+    def _three_years(self) -> None:
+        if not any(backfill["completed_at"] is None for backfill in self._backfills("orders_daily")):
+            self.say(f"asking Airflow for a backfill of {LONG_BACKFILL_DAYS:,} days")
+            # SQLite has one writer, and the scheduler's writes would collide with this long creation.
+            self._set_paused("orders_daily", True)
+            self._create("orders_daily", "2023-01-01", LONG_BACKFILL_DAYS, cap=2, reprocess="completed")
+        self._set_paused("orders_daily", False)
+
+    def _stranded(self) -> None:
+        backfill = self._create("invoices_export", "2025-03-01", 14, cap=1)
+        if backfill["completed_at"] is None:
+            self._wait_for_run("invoices_export", "success")
+            self.api.call("PUT", f"/backfills/{backfill['id']}/cancel")
+        for run in self._runs("invoices_export", "failed")[-3:]:
+            path = f"/dags/invoices_export/dagRuns/{quote(run['dag_run_id'], safe='')}/clear"
+            self.api.call("POST", path, json={"dry_run": False})
+        self.say("stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs")
+
+    def _out_of_order(self) -> None:
+        self._set_paused("ledger_close", True)
+        backfill = self._create("ledger_close", "2025-01-01", 45, cap=1)
+        with staging.hidden_from_scheduler(self.database, backfill["id"], up_to_ordinal=SCHEDULER_BATCH):
+            self._set_paused("ledger_close", False)
+            self._wait_for_run("ledger_close", "running", "success")
+        self.say(
+            "out of order, STAGED in Airflow's database: hid ordinals 1-20 of ledger_close from the scheduler, "
+            "as a second scheduler's row locks would; Airflow itself then started ordinal 21"
+        )
+
+    def _mismatch(self) -> None:
+        self._create("payments_sync", "2025-06-01", 10, cap=2)
+        self.say("state mismatch, through the API: one task of payments_sync will exit without reporting back")
+
+    def _orphan(self) -> None:
+        staging.leave_empty_backfill(self.database, "returns_report", _day("2025-09-30"), _day("2025-09-01"))
+        self.say(
+            "orphan backfill, STAGED in Airflow's database: this release refuses a reversed range, "
+            "so the row that 3.0 to 3.2.1 leave behind was written for returns_report"
+        )
+
+    def _failures(self) -> None:
+        self._create("clicks_rollup", "2025-05-01", 30, cap=2, backwards=True)
+
+    def _create(
+        self, dag_id: str, first: str, days: int, *, cap: int, reprocess: str = "none", backwards: bool = False
+    ) -> Any:
+        """A new backfill, or the one that an interrupted start had already made."""
+        if reprocess == "none" and (earlier := self._backfills(dag_id)):
+            return earlier[0]
+        request = {
+            "dag_id": dag_id,
+            "from_date": _day(first).isoformat(),
+            "to_date": (_day(first) + timedelta(days=days - 1)).isoformat(),
+            "max_active_runs": cap,
+            "reprocess_behavior": reprocess,
+            "run_backwards": backwards,
+        }
+        return self.api.call("POST", "/backfills", json=request, timeout=600)
+
+    def _backfills(self, dag_id: str) -> list[Any]:
+        return list(self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"])
+
+    def _runs(self, dag_id: str, *states: str) -> list[Any]:
+        query = {"state": states, "run_type": "backfill", "order_by": "logical_date"}
+        return list(self.api.call("GET", f"/dags/{dag_id}/dagRuns", params=query)["dag_runs"])
+
+    def _set_paused(self, dag_id: str, paused: bool) -> None:
+        self.api.call("PATCH", f"/dags/{dag_id}", json={"is_paused": paused})
+
+    def _wait_for_dag(self, dag_id: str) -> None:
+        self.airflow.wait_for(f"DAG {dag_id}", lambda: self.api.call("GET", f"/dags/{dag_id}/tasks"))
+
+    def _wait_for_run(self, dag_id: str, *states: str) -> None:
+        self.airflow.wait_for(f"a run of {dag_id}", lambda: self._runs(dag_id, *states))

@@ -1,0 +1,46 @@
+from collections.abc import Callable
+from functools import cache
+from urllib.parse import unquote
+from zoneinfo import available_timezones
+
+from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.utils import timezone
+
+Handler = Callable[[HttpRequest], HttpResponse]
+
+ZONE_COOKIE = "backfillwatch_zone"
+
+
+class LoginRequired(LoginRequiredMiddleware):
+    def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., object]) -> HttpResponse:
+        # A redirect would put the login form inside the page. The page says "signed out" instead.
+        if getattr(request, "htmx", False):
+            return HttpResponse(status=401)
+        response: HttpResponse = super().handle_no_permission(request, view_func)  # type: ignore[misc]
+        return response
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    return frozenset(available_timezones() - {"localtime", "Factory"})
+
+
+def chosen_time_zone(get_response: Handler) -> Handler:
+    def handle(request: HttpRequest) -> HttpResponse:
+        name = unquote(request.COOKIES.get(ZONE_COOKIE, ""))
+        with timezone.override(name if name in zone_names() else "UTC"):
+            return get_response(request)
+
+    return handle
+
+
+def refuse_nul(get_response: Handler) -> Handler:
+    """PostgreSQL cannot even be asked about text that holds NUL."""
+
+    def handle(request: HttpRequest) -> HttpResponse:
+        if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):
+            return HttpResponseBadRequest("The address holds a NUL character.", content_type="text/plain")
+        return get_response(request)
+
+    return handle

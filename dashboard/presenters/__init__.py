@@ -1,0 +1,1 @@
+"""Turns stored facts into the shapes that pages draw."""

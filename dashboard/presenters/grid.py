@@ -1,0 +1,112 @@
+"""The run grid: a cell per ordinal, or per group of ordinals where there are too many to draw."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from html import escape
+from typing import NamedTuple
+
+from django.db.models import Count, F
+from django.utils.safestring import SafeString, mark_safe
+
+from backfills.batches import batched
+from backfills.models import Backfill
+from backfills.outcomes import Outcome
+from dashboard.templatetags.dashboard import day_text
+
+MOST_CELLS = 2000
+ROOMY_UP_TO = 200
+DRILL_DOWN_ORDINALS = 1000
+
+
+class Cell(NamedTuple):
+    ordinal: int
+    look: str
+    title: str
+    date: str = ""
+    link: str = ""
+    is_flagged: bool = False
+    is_selected: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: Sequence[Cell]
+    first: int = 1
+    last: int = 0
+    group_size: int = 1
+
+    @property
+    def is_roomy(self) -> bool:
+        return len(self.cells) <= ROOMY_UP_TO
+
+    @property
+    def html(self) -> SafeString:
+        """Joined here, in the one place that escapes it: a template loop takes seven times as long."""
+        rows = []
+        for row in batched(self.cells, 25 if self.is_roomy else 50):
+            label = f'<span class="row-label"><b>{row[0].ordinal}</b> {escape(row[0].date)}</span>'
+            rows.append(f'<div class="grid-row">{label}<div class="cells">{"".join(map(_html, row))}</div></div>')
+        return mark_safe("".join(rows))
+
+
+def _html(cell: Cell) -> str:
+    classes = f"cell {cell.look}{' flagged' * cell.is_flagged}{' selected' * cell.is_selected}"
+    common = f'id="run-{cell.ordinal}" class="{escape(classes)}" title="{escape(cell.title)}"'
+    if not cell.link:
+        return f'<span {common} role="img"></span>'
+    return f'<a {common} href="{escape(cell.link)}" tabindex="-1"></a>'
+
+
+def grid_of(
+    backfill: Backfill, first: int, last: int, flags: Mapping[int, str], selected: Collection[int]
+) -> Grid:
+    """Ordinals `first` to `last`. `flags` names the finding that marks an ordinal."""
+    size = group_size(last - first + 1)
+    if size > 1:
+        return Grid(_groups(backfill, first, last, size, flags), first, last, size)
+    window = f"from={first}&to={last}&" if (first, last) != (1, backfill.total) else ""
+    rows = backfill.runs.filter(ordinal__range=(first, last)).order_by("ordinal")
+    cells = []
+    for ordinal, date, key, outcome in rows.values_list("ordinal", "logical_date", "partition_key", "outcome"):
+        name, flag = _name(date, key), flags.get(ordinal)
+        title = f"{ordinal}: {name}, {Outcome(outcome).label}{f' ({flag})' if flag else ''}"
+        cells.append(Cell(ordinal, outcome, title, name, f"?{window}run={ordinal}", bool(flag), ordinal in selected))
+    return Grid(cells, first, last)
+
+
+def group_size(ordinals: int) -> int:
+    """The smallest round number of ordinals per cell that keeps the grid within MOST_CELLS."""
+    sizes = (step * 10**power for power in range(10) for step in (1, 2, 5))
+    return next(size for size in sizes if ordinals <= size * MOST_CELLS)
+
+
+def window_around(ordinal: int, size: int = DRILL_DOWN_ORDINALS) -> tuple[int, int]:
+    first = (ordinal - 1) // size * size + 1
+    return first, first + size - 1
+
+
+def _groups(backfill: Backfill, first: int, last: int, size: int, flags: Mapping[int, str]) -> list[Cell]:
+    runs = backfill.runs.filter(ordinal__range=(first, last))
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    grouped = runs.values_list((F("ordinal") - first) / size, "outcome").annotate(Count("*"))
+    for group, outcome, number in grouped:
+        counts[group][outcome] = number
+    row_starts = backfill.runs.filter(ordinal__in=range(first, last + 1, size * 50))
+    dates = {row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")}
+    flagged = {(ordinal - first) // size for ordinal in flags if first <= ordinal <= last}
+
+    cells = []
+    for group, tally in sorted(counts.items()):
+        start = first + group * size
+        worst_first = [outcome for outcome in Outcome if tally[outcome]]
+        told = ", ".join(f"{tally[outcome]} {outcome.label}" for outcome in worst_first)
+        title = f"{start}-{min(start + size - 1, last)}: {told}{' (flagged)' * (group in flagged)}"
+        link = "?from={}&to={}".format(*window_around(start, max(size, DRILL_DOWN_ORDINALS)))
+        cells.append(Cell(start, worst_first[0], title, dates.get(start, ""), link, group in flagged))
+    return cells
+
+
+def _name(logical_date: datetime | None, partition_key: str) -> str:
+    return partition_key or day_text(logical_date)

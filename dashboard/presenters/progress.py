@@ -1,0 +1,43 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from backfills.models import Backfill
+from backfills.outcomes import IN_FLIGHT, Outcome
+
+# One failure in a thousand must still be visible.
+NARROWEST_PERCENT = 0.8
+_LEFT_TO_RIGHT = [*(o for o in reversed(Outcome) if o not in IN_FLIGHT), Outcome.RUNNING, Outcome.QUEUED]
+
+
+@dataclass(frozen=True)
+class Segment:
+    outcome: Outcome
+    count: int
+    left: str
+    width: str
+
+
+def segments(counts: Mapping[str, int]) -> list[Segment]:
+    total = sum(counts.values())
+    shares = {o: max(100 * counts[o] / total, NARROWEST_PERCENT) for o in _LEFT_TO_RIGHT if counts.get(o)}
+    found, left = [], 0.0
+    for outcome, share in shares.items():
+        width = 100 * share / sum(shares.values())
+        found.append(Segment(outcome, counts[outcome], f"{left:.2f}%", f"{width:.2f}%"))
+        left += width
+    return found
+
+
+@dataclass(frozen=True)
+class Progress:
+    segments: list[Segment]
+    ends_at: datetime | None
+    time_left: timedelta | None
+
+    @classmethod
+    def of(cls, backfill: Backfill) -> "Progress":
+        now = backfill.deployment.airflow_now()
+        # An end time worked out from stale data would slide forward for ever.
+        ends_at = None if backfill.deployment.is_stale else backfill.expected_end(now)
+        return cls(segments(backfill.counts), ends_at, ends_at - now if ends_at else None)

@@ -1,0 +1,113 @@
+"""Everything known about one ordinal, for the panel beside the grid."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from backfills.models import Backfill, BackfillRun, LogEvent, TaskTry
+from backfills.outcomes import LOST, Outcome
+from backfills.records import EventKind
+from scheduler.airflow import links
+
+MOST_TRIES = 50
+
+_EXPLANATIONS = {
+    Outcome.CANCELLED: "The backfill was cancelled before this run started. Airflow lists it as failed.",
+    Outcome.MARKED_SUCCESS: "Someone set this state; the run's tasks did not earn it.",
+    Outcome.MARKED_FAILED: "Someone set this state; it is not the result of the run's tasks.",
+    Outcome.DELETED: "The run was deleted from Airflow, by hand or by a purge.",
+    Outcome.TAKEN_OVER: "A later backfill has re-run this date, and the run is now that backfill's.",
+    Outcome.UNKNOWN: "Airflow reports a state that backfillwatch does not know.",
+}
+_SKIP_REASONS = {
+    "already exists": "This date already had a finished run, which the backfill left alone.",
+    "in flight": "This date already had a queued or running run when the backfill was created.",
+}
+_REQUESTS = {EventKind.CLEARED: "clear", EventKind.MARKED: "mark as", EventKind.DELETED: "delete"}
+
+
+class Moment(NamedTuple):
+    at: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class RunPanel:
+    run: BackfillRun
+    explanation: str
+    took: timedelta | None
+    taken_by: Backfill | None
+    tries: list[TaskTry]
+    history: list[Moment]
+    airflow_link: str
+
+    @property
+    def shows_tries(self) -> bool:
+        """The tries of a taken-over run are the later backfill's."""
+        return self.run.start_date is not None and self.run.outcome != Outcome.TAKEN_OVER
+
+
+def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
+    run = backfill.runs.select_related("dag_run").filter(ordinal=ordinal).first()
+    if run is None:
+        return None
+    dag_run, api_url = run.dag_run, backfill.deployment.api_url
+    taken_by, tries, link = None, [], ""
+    if dag_run:
+        tries = list(dag_run.tries.order_by("task_id", "map_index", "try_number")[:MOST_TRIES])
+        if run.outcome == Outcome.TAKEN_OVER:
+            taken_by = backfill.dag.backfills.filter(airflow_id=dag_run.airflow_backfill_id or 0).last()
+        if api_url and dag_run.removed_at is None:
+            link = links.run_page(api_url, backfill.dag.name, dag_run.run_id)
+    return RunPanel(
+        run=run,
+        explanation=_explanation(run),
+        took=run.end_date - run.start_date if run.start_date and run.end_date else None,
+        taken_by=taken_by,
+        tries=tries,
+        history=sorted([*_observed(run.history), *_logged(backfill, run)], key=lambda moment: moment.at),
+        airflow_link=link,
+    )
+
+
+def _explanation(run: BackfillRun) -> str:
+    if run.outcome == Outcome.SKIPPED:
+        return _SKIP_REASONS.get(run.skip_reason, f"Airflow's reason: {run.skip_reason}.")
+    text = _EXPLANATIONS.get(Outcome(run.outcome), "")
+    if run.outcome in LOST and run.kept_outcome:
+        text += f" Its outcome before that: {Outcome(run.kept_outcome).label}."
+    return text
+
+
+def _observed(history: list[dict[str, Any]]) -> list[Moment]:
+    """Airflow's own times where it has them; otherwise the time at which we saw the change."""
+    moments = {}
+    for entry in history:
+        outcome = Outcome(entry["outcome"])
+        steps = [(entry.get("queued_at"), "Queued"), (entry.get("start_date"), "Started")]
+        if outcome not in (Outcome.QUEUED, Outcome.RUNNING):
+            ended = entry.get("end_date")
+            steps.append((ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}"))
+        moments |= {Moment(datetime.fromisoformat(at), text): None for at, text in steps if at}
+    return list(moments)
+
+
+def _logged(backfill: Backfill, run: BackfillRun) -> list[Moment]:
+    if run.dag_run is None:
+        return []
+    events = LogEvent.objects.filter(
+        deployment_id=backfill.deployment_id,
+        dag_id=backfill.dag.name,
+        run_id=run.dag_run.run_id,
+        at__gte=backfill.created_at,
+    )
+    if run.outcome in LOST:
+        events = events.filter(at__lte=run.history[-1]["seen_at"])
+    return [Moment(event.at, _event_text(event)) for event in events.order_by("-at")[:MOST_TRIES]]
+
+
+def _event_text(event: LogEvent) -> str:
+    if event.kind == EventKind.MISMATCH:
+        return f"State mismatch logged for {event.task_id}, try {event.try_number}"
+    request = f"{_REQUESTS.get(EventKind(event.kind), event.kind)} {event.state}".strip()
+    return f"{event.user or 'Someone'} asked Airflow to {request}"

@@ -1,0 +1,91 @@
+"""Filters for times and numbers. Times are in the reader's zone, with UTC on hover."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+
+from django import template
+from django.utils import timezone
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from backfills import wording
+from backfills.outcomes import Outcome
+
+register = template.Library()
+
+_STORED_MOMENT = re.compile(r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC\b")
+
+
+def _time_tag(at: datetime, text: str) -> SafeString:
+    return format_html('<time datetime="{}" title="{}">{}</time>', at.isoformat(), wording.moment(at), text)
+
+
+def _local(at: datetime) -> datetime:
+    try:
+        return timezone.localtime(at)
+    except OverflowError:  # Year 1 or 9999, pushed over the edge by the zone.
+        return at
+
+
+@register.filter
+def day_text(at: datetime | None) -> str:
+    """A logical date: the day alone where it falls on midnight."""
+    if at is None:
+        return ""
+    local = _local(at)
+    return f"{local:%Y-%m-%d}" if local.time() == time() else f"{local:%Y-%m-%d %H:%M}"
+
+
+@register.filter
+def day(at: datetime | None) -> str:
+    return _time_tag(at, day_text(at)) if at else "–"
+
+
+@register.filter
+def when(at: datetime | None) -> str:
+    return _time_tag(at, f"{_local(at):%Y-%m-%d %H:%M:%S}") if at else "–"
+
+
+@register.filter
+def clock(at: datetime | None) -> str:
+    """To the minute, with the day only if it is not today."""
+    if at is None:
+        return "–"
+    local = _local(at)
+    return _time_tag(at, f"{local:%H:%M}" if local.date() == timezone.localdate() else f"{local:%Y-%m-%d %H:%M}")
+
+
+@register.filter
+def ago(at: datetime | None) -> str:
+    if at is None:
+        return "never"
+    age = timezone.now() - at
+    return _time_tag(at, "just now" if age < timedelta(seconds=90) else f"{wording.duration(age)} ago")
+
+
+@register.filter
+def local_times(text: str) -> SafeString:
+    """Stored text, escaped, with its UTC moments shown in the reader's zone."""
+
+    def localise(match: re.Match[str]) -> str:
+        try:
+            return when(datetime.fromisoformat(match[1]).replace(tzinfo=UTC))
+        except ValueError:
+            return match[0]
+
+    return mark_safe(_STORED_MOMENT.sub(localise, escape(text)))
+
+
+@register.filter
+def number(value: int) -> str:
+    return f"{value:,}"
+
+
+@register.filter
+def outcome_label(outcome: str) -> str:
+    return Outcome(outcome).label
+
+
+register.filter("duration", wording.duration)
+register.filter("count", wording.count)
+register.simple_tag(timezone.get_current_timezone_name, name="zone_name")

@@ -1,0 +1,55 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.views.decorators.http import require_safe
+
+from backfills.detectors.fault import Kind
+from backfills.models import Backfill
+from dashboard.presenters import grid
+from dashboard.presenters.chart import chart_of
+from dashboard.presenters.progress import Progress
+from dashboard.presenters.run_panel import panel_of
+from dashboard.views.live import live_page
+from dashboard.views.requests import whole_number
+from scheduler.airflow import links
+
+MOST_FINDINGS = 5
+
+
+@require_safe
+def backfill_page(request: HttpRequest, pk: int) -> HttpResponse:
+    backfill = get_object_or_404(Backfill.objects.select_related("dag", "deployment"), pk=pk)
+    return live_page(
+        request, "backfill.html", [backfill.deployment], lambda: _context(request, backfill), backfill.revision
+    )
+
+
+def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
+    selected = whole_number(request, "run")
+    first, last = _window(request, backfill, selected)
+    on_record = [f for f in backfill.findings.worst_first() if f.resolved_at is None or f.is_past_event]
+    on_record.sort(key=lambda finding: finding.acknowledged_at is not None)
+    flags = {ordinal: f.kind_label.lower() for f in reversed(on_record) for ordinal in f.flagged_ordinals}
+    jumpers = {ordinal for f in on_record if f.kind == Kind.OUT_OF_ORDER for ordinal in f.flagged_ordinals}
+    api_url = backfill.deployment.api_url
+    return {
+        "backfill": backfill,
+        "progress": Progress.of(backfill),
+        "findings": on_record[:MOST_FINDINGS],
+        "more_findings": max(len(on_record) - MOST_FINDINGS, 0),
+        "grid": grid.grid_of(backfill, first, last, flags, [selected] if selected else []),
+        "has_flags": bool(flags),
+        "is_zoomed": (first, last) != (1, backfill.total),
+        "chart": chart_of(backfill, first, last, jumpers),
+        "panel": panel_of(backfill, selected) if selected else None,
+        "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url else "",
+    }
+
+
+def _window(request: HttpRequest, backfill: Backfill, selected: int | None) -> tuple[int, int]:
+    first, last = whole_number(request, "from") or 1, whole_number(request, "to") or backfill.total
+    if selected and grid.group_size(last - first + 1) > 1:
+        first, last = grid.window_around(selected)
+    last = min(last, backfill.total)
+    return (first, last) if first <= last else (1, backfill.total)

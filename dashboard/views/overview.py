@@ -1,0 +1,55 @@
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from backfills.models import Backfill, Deployment, Finding
+from backfills.status import ACTIVE, Status
+from dashboard.presenters.progress import Progress
+from dashboard.views.live import live_page
+from dashboard.views.requests import go_to
+
+MOST_FINDINGS = 6
+PAGE_SIZE = 25
+
+
+@require_safe
+def overview(request: HttpRequest) -> HttpResponse:
+    deployments = list(Deployment.objects.all())
+    if not deployments:
+        return go_to(request, reverse("connect"))
+    return live_page(request, "overview.html", deployments, lambda: _context(request))
+
+
+def _context(request: HttpRequest) -> dict[str, Any]:
+    scope = Q()
+    if search := request.GET.get("q", "").strip():
+        scope &= Q(dag__name__icontains=search)
+    if deployment := request.GET.get("deployment"):
+        scope &= Q(deployment__name=deployment)
+    findings = Finding.objects.needing_attention().filter(scope).select_related("dag", "backfill", "deployment")
+    backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
+    if status := request.GET.get("status"):
+        backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
+
+    active = Paginator(backfills.filter(status__in=ACTIVE).order_by("-created_at", "-pk"), PAGE_SIZE)
+    finished = Paginator(backfills.exclude(status__in=ACTIVE).order_by("-ended_at", "-pk"), PAGE_SIZE)
+    pages = active.get_page(request.GET.get("active_page")), finished.get_page(request.GET.get("page"))
+    shown = Finding.objects.unresolved().filter(backfill__in=[backfill for page in pages for backfill in page])
+    flags = dict(shown.values_list("backfill").annotate(Count("*")))
+    active_rows, finished_rows = (
+        [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
+    )
+    return {
+        "findings": findings.worst_first()[:MOST_FINDINGS],
+        "finding_count": findings.count(),
+        "active": pages[0],
+        "active_rows": active_rows,
+        "finished": pages[1],
+        "finished_rows": finished_rows,
+        "statuses": list(Status),
+        "is_filtered": bool(search or deployment or status),
+    }

@@ -1,0 +1,1 @@
+"""What happens: the Celery app, the loops, and all talk with the outside."""

@@ -1,0 +1,1 @@
+"""Only here are Airflow's tables, routes and versions known."""

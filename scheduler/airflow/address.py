@@ -1,0 +1,84 @@
+"""Reads the address of Airflow's database as people paste it, and keeps its password out of sight."""
+
+import re
+from pathlib import Path
+from urllib.parse import quote, quote_plus
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from backfills.errors import PlainError
+
+_SETTING_NAME = re.compile(r"^(?:-\s*|export\s+)?[\w.]*sql_alchemy_conn\w*\s*[=:]", re.IGNORECASE)
+_WRAPPING = " \t\r\n\ufeff\u00a0\u200b'\"`“”‘’"
+# The last @ before the host ends the password, which may hold any character unescaped.
+_WITH_PASSWORD = re.compile(r"^([\w+]+://[^:/]*:)(.*)(@[\w.\-\[\]:%,]*(?:[/?][^@]*)?)$")
+_SECRET_OPTIONS = ("password", "sslpassword")
+_EXAMPLE = "It should look like postgresql://user:password@host:5432/airflow or sqlite:////path/airflow.db."
+
+
+class DatabaseAddress:
+    def __init__(self, pasted: str) -> None:
+        self.url = _normalise(_parse(pasted))
+
+    def __repr__(self) -> str:
+        return f"DatabaseAddress({self.label})"
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.url.drivername == "sqlite"
+
+    @property
+    def label(self) -> str:
+        """Where the database is, without any credential."""
+        if self.is_sqlite:
+            return f"sqlite:///{self.url.database}"
+        return f"postgresql://{self.server}/{self.url.database or ''}"
+
+    @property
+    def server(self) -> str:
+        host = self.url.host or self.url.query.get("host") or "localhost"
+        return f"{host}:{self.url.port}" if self.url.port else str(host)
+
+    def reveal(self) -> str:
+        return self.url.render_as_string(hide_password=False)
+
+    def redact(self, text: str) -> str:
+        secrets = [self.url.password, *(self.url.query.get(option) for option in _SECRET_OPTIONS)]
+        for secret in map(str, filter(None, secrets)):
+            for spelling in (secret, quote(secret, safe=""), quote_plus(secret)):
+                text = text.replace(spelling, "***")
+        return text
+
+
+def _parse(pasted: str) -> URL:
+    text = _SETTING_NAME.sub("", pasted.strip(_WRAPPING)).strip(_WRAPPING)
+    if not text:
+        raise PlainError(f"The database address is empty. {_EXAMPLE}")
+    if any(character in text for character in "\0\r\n"):
+        raise PlainError("The database address must be one line of text.")
+    # airflow.cfg doubles each percent sign.
+    text = re.sub(r"%%(?=[0-9a-fA-F]{2})", "%", text)
+    if match := _WITH_PASSWORD.match(text):
+        text = match[1].replace("@", "%40") + match[2].replace("@", "%40") + match[3]
+    try:
+        return make_url(text)
+    except (ArgumentError, ValueError):
+        # The text is not repeated, as it may hold a password.
+        raise PlainError(f"That is not a database address. {_EXAMPLE}") from None
+
+
+def _normalise(url: URL) -> URL:
+    backend = url.drivername.partition("+")[0].lower()
+    if backend in ("postgresql", "postgres"):
+        if url.password == "***":
+            raise PlainError("The password in this address is masked as ***. Put the real one in its place.")
+        if "ssl" in url.query:  # asyncpg's name for sslmode
+            url = url.update_query_dict({"sslmode": str(url.query["ssl"])}).difference_update_query(["ssl"])
+        return url.set(drivername="postgresql+psycopg")
+    if backend == "sqlite":
+        if not url.database or url.database == ":memory:":
+            raise PlainError(f"The SQLite address names no file. {_EXAMPLE}")
+        # Absolute, because workers need not run in the folder where the address was given.
+        return URL.create("sqlite", database=str(Path(url.database).expanduser().absolute()))
+    raise PlainError(f"backfillwatch reads PostgreSQL and SQLite, and this address is for {backend}.")

@@ -1,0 +1,60 @@
+"""Reads the rows of Airflow's log that matter to us."""
+
+import json
+import re
+from typing import Any
+
+from backfills.records import EventKind, EventRecord
+
+MISMATCH = "state mismatch"
+KINDS = {
+    MISMATCH: EventKind.MISMATCH,
+    "clear_dag_run": EventKind.CLEARED,
+    "clear_dag_runs": EventKind.CLEARED,
+    "post_clear_task_instances": EventKind.CLEARED,
+    "cli_task_clear": EventKind.CLEARED,
+    "patch_dag_run": EventKind.MARKED,
+    "delete_dag_run": EventKind.DELETED,
+    "pause_backfill": EventKind.PAUSED,
+    "unpause_backfill": EventKind.RESUMED,
+    "cancel_backfill": EventKind.CANCELLED,
+}
+
+_BOTH_STATES = re.compile(r"with state (\w{1,50}), but .*? attribute is (\w{1,50})\.", re.DOTALL)
+_MARKABLE = ("success", "failed", "queued")
+
+
+def parse(row: Any) -> EventRecord | None:
+    """None for a row that changed nothing: a dry run, or an edit of a run's note."""
+    event = EventRecord(
+        airflow_id=row.id,
+        at=row.dttm,
+        kind=KINDS[row.event].value,
+        dag_id=row.dag_id or "",
+        run_id=row.run_id or "",
+        task_id=row.task_id or "",
+        map_index=-1 if row.map_index is None else row.map_index,
+        try_number=row.try_number or 0,
+        user=row.owner or "",
+    )
+    if event.kind == EventKind.MISMATCH:
+        states = _BOTH_STATES.search(row.extra or "")
+        return event._replace(executor_state=states[1], state=states[2]) if states else event
+
+    # The request's own body, logged before Airflow checks it: it may hold anything.
+    request = _json_object(row.extra)
+    if event.kind == EventKind.MARKED:
+        return event._replace(state=request["state"]) if request.get("state") in _MARKABLE else None
+    if event.kind == EventKind.CLEARED:
+        return None if request.get("dry_run") is True else event
+    backfill_id = str(request.get("backfill_id", ""))
+    is_id = re.fullmatch("[0-9]{1,18}", backfill_id)
+    return event._replace(airflow_backfill_id=int(backfill_id)) if is_id else event
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "")
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,11 @@
+"""Addresses of pages in Airflow's own UI. They are the same from 3.0 to 3.3."""
+
+from urllib.parse import quote
+
+
+def backfills_page(base_url: str, dag_id: str) -> str:
+    return f"{base_url}/dags/{quote(dag_id, safe='')}/backfills"
+
+
+def run_page(base_url: str, dag_id: str, run_id: str) -> str:
+    return f"{base_url}/dags/{quote(dag_id, safe='')}/runs/{quote(run_id, safe='')}"

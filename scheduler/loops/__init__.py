@@ -1,0 +1,1 @@
+"""Each loop is a function that claims one piece of due work and takes it a step further."""

@@ -1,0 +1,96 @@
+"""The mirror loop: copy what has changed in one Airflow, then detect."""
+
+import logging
+import time
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from backfills.errors import PlainError
+from backfills.models import DagRun, Deployment
+from scheduler import leases
+from scheduler.airflow.address import DatabaseAddress
+from scheduler.airflow.database import open_database
+from scheduler.loops.mirror.cycle import Cycle
+
+logger = logging.getLogger(__name__)
+
+# Beat ticks each second, so these mean every tick, every second tick and every fifth.
+WHILE_BUSY = timedelta(seconds=0.5)
+WHILE_IDLE = timedelta(seconds=1.5)
+AFTER_FAILURE = timedelta(seconds=4.5)
+LONGEST_WAIT_FOR_LEASE_SECONDS = 120
+FEW_RUNS = 2000
+
+
+def _connected() -> QuerySet[Deployment]:
+    return Deployment.objects.filter(starting_note="").exclude(sealed_credentials="")
+
+
+def due_ids() -> list[int]:
+    return list(leases.due(_connected()).values_list("pk", flat=True))
+
+
+def step(deployment_id: int) -> None:
+    """One cycle of bounded length, if it is due and nobody else is at it."""
+    with leases.claim(leases.due(_connected()), deployment_id) as lease:
+        if lease:
+            _run_cycle(deployment_id, lease)
+
+
+def sync(deployment: Deployment, *, full: bool | None = None) -> None:
+    """Mirror and detect until nothing is left over.
+
+    `full` re-reads every backfill and run. By default that is done where there are few enough to be cheap.
+    """
+    if full is None:
+        full = not DagRun.objects.filter(dag__deployment=deployment)[FEW_RUNS:].exists()
+    deadline = time.monotonic() + LONGEST_WAIT_FOR_LEASE_SECONDS
+    while time.monotonic() < deadline:
+        with leases.claim(Deployment.objects.all(), deployment.pk) as lease:
+            if lease:
+                return _catch_up(deployment, lease, full=full)
+        time.sleep(0.1)
+    raise PlainError("Another process is still mirroring this deployment.")
+
+
+def _catch_up(deployment: Deployment, lease: leases.Lease, *, full: bool) -> None:
+    if full:
+        lease.update(cursor={})
+    more = _run_cycle(deployment.pk, lease, survey=True, hurry=True)
+    while more:
+        more = _run_cycle(deployment.pk, lease, hurry=True)
+    deployment.refresh_from_db()
+    if deployment.error:
+        raise PlainError(deployment.error)
+
+
+def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False, hurry: bool = False) -> bool:
+    """True if work is left over. A failure is stored for the pages, and the last good data stays."""
+    deployment = Deployment.objects.get(pk=deployment_id)
+    started = timezone.now()
+    try:
+        address = DatabaseAddress(deployment.credentials.database_url)
+        with open_database(address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT) as database:
+            cycle = Cycle(deployment, lease, database, hurry=hurry)
+            cycle.run(survey=survey)
+    except leases.LeaseLost:
+        raise
+    except PlainError as error:
+        _store_failure(deployment, lease, str(error))
+        return False
+    except Exception as error:
+        logger.exception("The mirror of %s failed.", deployment.name)
+        _store_failure(deployment, lease, f"The mirror failed with {type(error).__name__}; its log has more.")
+        return False
+    lease.update(due_at=started + (WHILE_BUSY if cycle.is_busy else WHILE_IDLE))
+    return cycle.has_backlog
+
+
+def _store_failure(deployment: Deployment, lease: leases.Lease, message: str) -> None:
+    lease.update(error=message, due_at=timezone.now() + AFTER_FAILURE)
+    if message != deployment.error:
+        logger.info("Cannot read %s: %s", deployment.name, message)
+        lease.update(revision=F("revision") + 1)

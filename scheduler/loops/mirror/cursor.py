@@ -1,0 +1,17 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class Cursor:
+    """How far the mirror has got. Stored as JSON; losing it costs only a re-read."""
+
+    is_fresh: bool = True
+    """Nothing has been read with this cursor, so whatever is stored must be read again."""
+    surveyed_at: float = 0.0
+    """When all DAGs and all backfills' own rows were last read."""
+    log_id: int = 0
+    log_time: str = ""
+    """The time of row `log_id`. Another time there means that the database was reset."""
+    newest_run_id: int = 0
+    swept_run_id: int = 0
+    is_first_sweep: bool = True

@@ -1,0 +1,167 @@
+"""One cycle of the mirror. No call to Airflow is made inside one of our transactions."""
+
+import time
+from dataclasses import asdict
+from datetime import timedelta
+
+from django.db.models import F, Q
+from django.utils import timezone
+
+from backfills.batches import batched
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.models import Backfill, DagRun, Deployment
+from backfills.records import EventKind, EventRecord, QueueDigest
+from backfills.status import ACTIVE, Status
+from backfills.summary import Summary
+from scheduler.airflow.database import Database
+from scheduler.leases import Lease
+from scheduler.loops.mirror import ordinals, store, tries
+from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.look import Look
+
+SURVEY_EVERY_SECONDS = 10
+WHOLE_READ_BUDGET_SECONDS = 1.5
+# Between whole reads a backfill rests for a multiple of the time that the last one took.
+WHOLE_READ_REST = 3
+SWEEP_REST = 500
+SHORTEST_SWEEP_REST = timedelta(minutes=1)
+SWEPT_PER_SURVEY = 5
+ORDINALS_PER_COMMIT = 500
+
+
+class Cycle:
+    def __init__(self, deployment: Deployment, lease: Lease, database: Database, *, hurry: bool) -> None:
+        """`hurry` lifts the limit on how often a backfill is read whole."""
+        self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
+        self.present = deployment.backfills.filter(removed_at=None).select_related("dag")
+        self.has_backlog = False
+        self.is_busy = False
+
+    def run(self, *, survey: bool) -> None:
+        """`survey` forces the periodic look at every DAG and every backfill's own row."""
+        cursor = Cursor(**self.deployment.cursor)
+        survey = survey or abs(time.time() - cursor.surveyed_at) >= SURVEY_EVERY_SECONDS
+        started = timezone.now()
+        with self.database.snapshot() as airflow:
+            look = Look(self.deployment, airflow, cursor, survey=survey)
+        self.now, self.has_backlog = look.now, look.has_backlog
+        if look.is_survey:
+            look.cursor.surveyed_at = time.time()
+
+        with self.lease.transaction():
+            touched = self._store(look)
+            self._sum_up(touched, look)
+            if look.is_survey:
+                self._sweep_backfills()
+            self.lease.update(
+                cursor=asdict(look.cursor),
+                mirrored_at=started,
+                clock_offset=look.now - started,
+                airflow_version=self.database.release,
+                error="",
+            )
+            if self.deployment.error or self.deployment.mirrored_at is None:
+                self.deployment.touch()
+
+        # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
+        if look.has_all_events:
+            self._read_due_backfills()
+            self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
+            self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
+        moving = (Status.CREATING, Status.RUNNING, Status.QUEUED, Status.CANCELLING)
+        self.is_busy = self.has_backlog or any(backfill.status in moving for backfill in look.stored)
+
+    def _store(self, look: Look) -> set[int]:
+        """Returns the ids of the backfills whose summary may have changed."""
+        deployment = self.deployment
+        changed_dags = store.store_dags(deployment, look.dags, look.dag_names)
+        store.store_backfills(deployment, look.stored, look.backfills, self.now)
+        if look.starts_afresh:
+            self.present.update(read_due=True)
+        runs = store.store_runs(deployment, look.runs, self.now, look.horizon)
+        events = store.store_events(deployment, look.events)
+
+        named = {runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key}
+        for batch in batched(named):
+            DagRun.objects.filter(pk__in=batch).update(tries_due=True)
+        self._reread_after_blanket_actions(events)
+        touched = ordinals.follow_runs(runs.changed_ids | named, self.now)
+        if changed_dags:
+            deployment.touch()
+            changed_ids = {dag.pk for dag in changed_dags}
+            touched |= {b.pk for b in look.stored if b.dag_id in changed_ids and b.status in ACTIVE}
+        return touched
+
+    def _reread_after_blanket_actions(self, events: list[EventRecord]) -> None:
+        """An action logged with no run id may have changed any run of its DAG or backfill."""
+        blanket = [event for event in events if not event.run_id]
+        dag_ids = {event.dag_id for event in blanket if event.dag_id}
+        cancelled = {event.airflow_backfill_id for event in blanket if event.kind == EventKind.CANCELLED}
+        if dag_ids or cancelled:
+            self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).update(read_due=True)
+
+    def _sum_up(self, touched: set[int], look: Look) -> None:
+        """Sum up what changed, unless Airflow's queue shows that a change was missed."""
+        if look.filled_ids:
+            self.present.filter(airflow_id__in=look.filled_ids).update(read_due=True)
+        # What an empty backfill means depends on its age.
+        touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
+        touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
+        touched |= {b.pk for b in look.stored if b.queue_digest != look.digests.get(b.airflow_id, QueueDigest())}
+        for batch in batched(touched):
+            for backfill in self.present.filter(pk__in=batch, read_due=False):
+                summary = Summary(backfill)
+                theirs = look.digests.get(backfill.airflow_id, QueueDigest())
+                if look.has_all_events and summary.queue_digest == theirs:
+                    summary.save(self.now)
+                else:
+                    self.present.filter(pk=backfill.pk).update(read_due=True)
+
+    def _sweep_backfills(self) -> None:
+        """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""
+        for backfill in self.present.filter(read_due=False).order_by("read_at")[:SWEPT_PER_SURVEY]:
+            if not _was_read_within(backfill, max(SHORTEST_SWEEP_REST, SWEEP_REST * backfill.read_took)):
+                self.present.filter(pk=backfill.pk).update(read_due=True)
+
+    def _read_due_backfills(self) -> None:
+        deadline = time.monotonic() + WHOLE_READ_BUDGET_SECONDS
+        live_first = F("completed_at").desc(nulls_first=True)
+        for backfill in self.present.filter(read_due=True).order_by(live_first, "-airflow_id"):
+            if time.monotonic() > deadline:
+                self.has_backlog = True
+                return
+            if self.hurry or not _was_read_within(backfill, WHOLE_READ_REST * backfill.read_took):
+                self._read_whole(backfill)
+
+    def _read_whole(self, backfill: Backfill) -> None:
+        started = timezone.now()
+        with self.database.snapshot() as airflow:
+            now = airflow.now()
+            record = next(iter(airflow.backfills([backfill.airflow_id])), None)
+            if record is None or record.created_at != backfill.created_at:
+                return  # It has left Airflow, which the next survey records.
+            places = airflow.ordinals(backfill.airflow_id)
+
+        others: set[int] = set()
+        for batch in batched(places, ORDINALS_PER_COMMIT):
+            with self.lease.transaction():
+                affected = ordinals.store_ordinals(backfill, batch, now)
+                # If we die before the end, they are summed up by a read of their own.
+                others |= set(self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True))
+                self.present.filter(pk__in=affected).update(read_due=True)
+        with self.lease.transaction():
+            backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else 0).delete()
+            fields = store.copy_fields(record, backfill)
+            backfill.read_due, backfill.read_at = False, timezone.now()
+            backfill.read_took = backfill.read_at - started
+            backfill.save(update_fields=[*fields, "read_due", "read_at", "read_took"])
+            if fields:
+                backfill.touch()
+            Summary(backfill).save(now)
+            for other in self.present.filter(pk__in=others):
+                Summary(other).save(now)
+            self.present.filter(pk__in=others).update(read_due=False)
+
+
+def _was_read_within(backfill: Backfill, span: timedelta) -> bool:
+    return backfill.read_at is not None and timezone.now() - backfill.read_at < span

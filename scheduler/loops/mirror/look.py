@@ -1,0 +1,145 @@
+"""What one cycle reads from Airflow, in one snapshot: only what is live, and one page of the slow sweep.
+
+`updated_at` is no use here. It has no index, and it is not the time of the commit.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import Q, QuerySet
+
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.models import Backfill, DagRun, Deployment
+from backfills.outcomes import Outcome
+from backfills.records import QUEUED, RUNNING, EventRecord, RunRecord
+from backfills.status import ACTIVE, Status
+from scheduler.airflow.database import Snapshot
+from scheduler.loops.mirror.cursor import Cursor
+
+EVENT_PAGE = 2000
+RUN_PAGE = 2000
+# Log rows are read again for this long: ids commit out of order, and a request is logged before it acts.
+LOG_OVERLAP = timedelta(seconds=30)
+RUN_ID_OVERLAP = 20
+QUEUE_HEAD_MARGIN = 20
+
+RunKey = tuple[str, str]
+
+
+class Look:
+    def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
+        self._deployment, self._airflow = deployment, airflow
+        self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
+        self.now = airflow.now()
+        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
+        self.cursor = self._checked(cursor)
+        self.starts_afresh = self.cursor.is_fresh
+        self.is_survey = survey or self.starts_afresh
+        self.has_backlog = False
+        self.runs: dict[RunKey, RunRecord | None] = {}
+        """None for a run that we asked about and Airflow does not have."""
+
+        self.digests = airflow.queue_digests()
+        self._take(airflow.running_runs())
+        self.events = self._read_events()
+        self._read_backfills()
+        self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
+        self.filled_ids = airflow.having_ordinals([backfill.airflow_id for backfill in self.empty])
+        wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
+        wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
+        self._read_runs(wanted)
+        self.cursor.is_fresh = False
+
+    def _checked(self, cursor: Cursor) -> Cursor:
+        """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""
+        self._last_run_id = self._airflow.last_run_id()
+        if cursor.log_id:
+            time = self._airflow.log_time(cursor.log_id)
+            # A purge can remove the row too; starting afresh is then needless but harmless.
+            if time is None or time.isoformat() != cursor.log_time:
+                return Cursor()
+        return replace(cursor, newest_run_id=min(cursor.newest_run_id, self._last_run_id))
+
+    def _read_events(self) -> list[EventRecord]:
+        events, more_after = self._airflow.events(self.cursor.log_id, EVENT_PAGE)
+        self.has_backlog |= more_after is not None
+        self.has_all_events = more_after is None
+        settled_id = more_after or self._airflow.last_log_id_before(self.now - LOG_OVERLAP)
+        if settled_id > self.cursor.log_id and (time := self._airflow.log_time(settled_id)):
+            self.cursor.log_id, self.cursor.log_time = settled_id, time.isoformat()
+        return events
+
+    def _read_backfills(self) -> None:
+        present = self._deployment.backfills.filter(removed_at=None).select_related("dag")
+        if self.is_survey:
+            self.stored = list(present)
+            self.backfills = self._airflow.backfills()
+            self.dags = self._airflow.dags()
+            self.dag_names = None
+            return
+        live_ids = self._airflow.open_backfill_ids() | set(self.digests)
+        live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
+        may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
+        self.stored = list(present.filter(Q(airflow_id__in=live_ids) | Q(status__in=ACTIVE) | may_get_runs))
+        self.backfills = self._airflow.backfills(live_ids | {backfill.airflow_id for backfill in self.stored})
+        self.dag_names = {backfill.dag_id for backfill in self.backfills}
+        self.dags = self._airflow.dags(self.dag_names)
+
+    def _unfinished_here(self) -> set[RunKey]:
+        return _keys(self._our_runs.filter(Q(state=RUNNING) | Q(state=QUEUED, airflow_backfill_id=None)))
+
+    def _queue_heads(self) -> set[RunKey]:
+        """Runs leave a queue from its head. If others left too, the digest says so afterwards."""
+        keys: set[RunKey] = set()
+        for backfill in self.stored:
+            ours, theirs = backfill.queue_digest, self.digests.get(backfill.airflow_id)
+            if ours.size and ours != theirs and not backfill.read_due:
+                left = max(ours.size - (theirs.size if theirs else 0), 0)
+                keys |= _queue_head(backfill, min(left + QUEUE_HEAD_MARGIN, RUN_PAGE))
+        return keys
+
+    def _read_other_runs(self) -> set[RunKey]:
+        """Read new ids, and on a survey one page of the sweep. Returns ours in that page, to be confirmed."""
+        cursor, last_id = self.cursor, self._last_run_id
+        if self.starts_afresh:
+            cursor.newest_run_id = last_id  # The first sweep covers all that is older.
+        upto = min(last_id, cursor.newest_run_id + RUN_PAGE)
+        if upto > cursor.newest_run_id or self.is_survey:
+            self._take(self._airflow.other_runs(cursor.newest_run_id - RUN_ID_OVERLAP, upto, self.horizon))
+        cursor.newest_run_id = upto
+        self.has_backlog |= upto < last_id
+        if not (self.is_survey or cursor.is_first_sweep):
+            return set()
+
+        after, upto = cursor.swept_run_id, cursor.swept_run_id + RUN_PAGE
+        self._take(self._airflow.other_runs(after, upto, self.horizon))
+        ours = self._our_runs.filter(airflow_backfill_id=None, airflow_id__gt=after)
+        if upto < last_id:
+            cursor.swept_run_id = upto
+            ours = ours.filter(airflow_id__lte=upto)
+        else:
+            cursor.swept_run_id, cursor.is_first_sweep = 0, False
+        self.has_backlog |= cursor.is_first_sweep
+        return _keys(ours)
+
+    def _read_runs(self, wanted: set[RunKey]) -> None:
+        by_dag = defaultdict(list)
+        for dag_id, run_id in wanted - self.runs.keys():
+            by_dag[dag_id].append(run_id)
+            self.runs[dag_id, run_id] = None
+        for dag_id, run_ids in by_dag.items():
+            self._take(self._airflow.runs(dag_id, run_ids))
+
+    def _take(self, runs: list[RunRecord]) -> None:
+        self.runs.update(((run.dag_id, run.run_id), run) for run in runs)
+
+
+def _keys(runs: QuerySet[DagRun]) -> set[RunKey]:
+    return set(runs.values_list("dag__name", "run_id"))
+
+
+def _queue_head(backfill: Backfill, size: int) -> set[RunKey]:
+    head = backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")[:size]
+    return {(backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id}

@@ -1,0 +1,110 @@
+"""Mirrors task tries, a bounded number of runs at a time, and judges the mismatches that depend on them."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from backfills import findings
+from backfills.detectors import state_mismatch
+from backfills.detectors.fault import Kind
+from backfills.models import BackfillRun, DagRun, Deployment, LogEvent, TaskTry
+from backfills.records import RUNNING, EventKind, TryRecord
+from scheduler.airflow.database import Database
+from scheduler.leases import Lease
+from scheduler.loops.mirror import store
+
+RUNS_PER_CYCLE = 500
+MISMATCHES_PER_CYCLE = 200
+
+
+def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bool:
+    """True if more runs are waiting."""
+    present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None).select_related("dag")
+    due = list(present.filter(tries_due=True).order_by("-pk")[:RUNS_PER_CYCLE])
+    runs = {*due, *present.filter(state=RUNNING)}
+    if not runs:
+        return False
+    mismatches = deployment.events.filter(kind=EventKind.MISMATCH, dag_id__in={run.dag.name for run in runs})
+    mismatched = set(mismatches.values_list("dag_id", "run_id"))
+
+    groups: dict[tuple[str, bool], list[DagRun]] = defaultdict(list)
+    for run in runs:
+        has_mismatch = (run.dag.name, run.run_id) in mismatched
+        if has_mismatch or run.airflow_backfill_id:
+            groups[run.dag.name, has_mismatch].append(run)
+    with database.snapshot() as airflow:
+        read = {
+            (dag_id, every_task): airflow.tries(dag_id, [run.run_id for run in group], every_task=every_task)
+            for (dag_id, every_task), group in groups.items()
+        }
+
+    with lease.transaction():
+        changed = [run for key, records in read.items() for run in _store_tries(groups[key], records)]
+        for run in changed:
+            if (run.dag.name, run.run_id) in mismatched:
+                mismatches.filter(dag_id=run.dag.name, run_id=run.run_id).update(review_due=True)
+        for backfill in deployment.backfills.filter(
+            airflow_id__in={run.airflow_backfill_id for run in changed}, removed_at=None
+        ):
+            backfill.touch()
+        DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
+    return len(due) == RUNS_PER_CYCLE
+
+
+def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
+    """Returns the runs whose tries changed."""
+    theirs, ours = defaultdict(set), _stored_tries(runs)
+    for record in records:
+        theirs[record.run_id].add(record)
+    changed = [run for run in runs if theirs[run.run_id] != ours[run.run_id]]
+    TaskTry.objects.filter(dag_run__in=changed).delete()
+    TaskTry.objects.bulk_create(
+        TaskTry(dag_run=run, **{name: getattr(record, name) for name in TryRecord._fields[1:]})
+        for run in changed
+        for record in theirs[run.run_id]
+    )
+    return changed
+
+
+def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
+    found = defaultdict(set)
+    for row in TaskTry.objects.filter(dag_run__in=runs).values_list("dag_run__run_id", *TryRecord._fields[1:]):
+        found[row[0]].add(TryRecord._make(row))
+    return found
+
+
+def review_mismatches(deployment: Deployment, lease: Lease, now: datetime, horizon: datetime) -> bool:
+    """True if more are waiting. One waits until we know its run's tries and which backfill held that run."""
+    unread = deployment.backfills.filter(read_due=True).values("dag__name")
+    waiting = deployment.events.filter(review_due=True).exclude(dag_id__in=unread)
+    events = list(waiting.order_by("-airflow_id")[:MISMATCHES_PER_CYCLE])
+    if events:
+        with lease.transaction():
+            for event in events:
+                _review(deployment, event, now, horizon)
+    return len(events) == MISMATCHES_PER_CYCLE
+
+
+def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: datetime) -> None:
+    dag = store.dags_named(deployment, [event.dag_id])[event.dag_id]
+    runs = dag.runs.filter(run_id=event.run_id)
+    places = BackfillRun.objects.filter(dag_run__in=runs).select_related("backfill", "dag_run")
+    place = state_mismatch.owner_at(event.at, ((place.backfill.created_at, place) for place in places))
+    run = place.dag_run if place else runs.filter(removed_at=None).first()
+    if run and run.tries_due and run.removed_at is None:
+        return
+    LogEvent.objects.filter(pk=event.pk).update(review_due=False)
+    if place is None and event.at < horizon:
+        return
+
+    backfill, record = place.backfill if place else None, event.as_record()
+    finding = (
+        dag.findings.select_for_update()
+        .filter(backfill=backfill, kind=Kind.STATE_MISMATCH, key=state_mismatch.key_of(record))
+        .first()
+    )
+    tries = _stored_tries([run])[run.run_id] if run else set()
+    fault = state_mismatch.detect(
+        record, tries, place.ordinal if place else None, finding.as_fault() if finding else None
+    )
+    if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
+        (backfill or deployment).touch()
