@@ -10,7 +10,15 @@ from backfills.models import Backfill, LogEvent
 from backfills.models.changes import assign
 from backfills.models.dag_run import RECORD_LOOKUPS
 from backfills.outcomes import Outcome
-from backfills.records import QUEUED, EventKind, EventRecord, OrdinalRecord, QueueDigest, RunRecord, WholeBackfill
+from backfills.records import (
+    QUEUED,
+    EventKind,
+    EventRecord,
+    OrdinalRecord,
+    QueueDigest,
+    RunRecord,
+    WholeBackfill,
+)
 from backfills.status import ACTIVE, status_of
 
 
@@ -48,7 +56,9 @@ class Summary:
                 self.ends.append(end)
             if start and end and outcome in (Outcome.SUCCESS, Outcome.FAILED):
                 self.spans.append((start, end))
-        self.whole = WholeBackfill(backfill.as_record(), backfill.dag.as_record(), ordinals, events_of(backfill))
+        self.whole = WholeBackfill(
+            backfill.as_record(), backfill.dag.as_record(), ordinals, events_of(backfill)
+        )
         queued_ids = [run.airflow_id for _, run in self.whole.own_runs() if run.state == QUEUED]
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))
 

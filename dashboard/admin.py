@@ -33,7 +33,16 @@ class DeploymentAdmin(ReadOnlyAdmin):
     """Connections are entered on the dashboard's own form, which tests them and shows no secret."""
 
     list_display = ["name", "airflow_version", "database_label", "mirrored_at", "error"]
-    fields = [*list_display, "api_url", "api_username", "connection"]
+    fields = [
+        "name",
+        "airflow_version",
+        "database_label",
+        "mirrored_at",
+        "error",
+        "api_url",
+        "api_username",
+        "connection",
+    ]
     search_fields = ["name"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -43,7 +52,9 @@ class DeploymentAdmin(ReadOnlyAdmin):
         return redirect("connect")
 
     def connection(self, deployment: Deployment) -> str:
-        return format_html('<a href="{}">Edit or remove</a>', reverse("edit_deployment", args=[deployment.pk]))
+        return format_html(
+            '<a href="{}">Edit or remove</a>', reverse("edit_deployment", args=[deployment.pk])
+        )
 
 
 @admin.register(Dag)

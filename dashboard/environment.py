@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -68,10 +69,8 @@ def lasting_secret(file: Path) -> str:
             with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
                 draft.write(secrets.token_urlsafe(48))
                 draft.flush()
-                try:
+                with suppress(FileExistsError):
                     os.link(draft.name, file)
-                except FileExistsError:
-                    pass
         secret = file.read_text().strip()
     except OSError as error:
         raise PlainError(f"Cannot use {file}: {error.strerror}.") from None

@@ -1,10 +1,11 @@
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 from urllib.parse import unquote
 from zoneinfo import available_timezones
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
-from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
 from django.utils import timezone
 
 Handler = Callable[[HttpRequest], HttpResponse]
@@ -13,12 +14,10 @@ ZONE_COOKIE = "backfillwatch_zone"
 
 
 class LoginRequired(LoginRequiredMiddleware):
-    def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., object]) -> HttpResponse:
+    def process_view(self, request: HttpRequest, *view: Any, **options: Any) -> HttpResponseBase | None:
+        refusal = super().process_view(request, *view, **options)
         # A redirect would put the login form inside the page. The page says "signed out" instead.
-        if getattr(request, "htmx", False):
-            return HttpResponse(status=401)
-        response: HttpResponse = super().handle_no_permission(request, view_func)  # type: ignore[misc]
-        return response
+        return HttpResponse(status=401) if refusal and getattr(request, "htmx", False) else refusal
 
 
 @cache

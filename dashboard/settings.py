@@ -89,7 +89,9 @@ if _database_url := os.environ.get("DATABASE_URL"):
     if not _database_url.startswith(("postgres://", "postgresql://")):
         raise PlainError("DATABASE_URL must start with postgresql://. Unset it to use SQLite.")
     try:
-        DATABASES = {"default": dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True)}
+        DATABASES = {
+            "default": dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True)
+        }
     except ValueError:
         raise PlainError("DATABASE_URL should look like postgresql://user:password@host:5432/name.") from None
 else:
@@ -112,7 +114,7 @@ if _redis_url := os.environ.get("REDIS_URL"):
         raise PlainError("REDIS_URL must start with redis:// or rediss://.")
     CELERY_BROKER_URL = _redis_url
 else:
-    CELERY_BROKER_URL = "filesystem://"
+    CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "scheduler.broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {
         "data_folder_in": str(BACKFILLWATCH_HOME / "broker"),

@@ -13,13 +13,13 @@ from kombu.transport import filesystem
 from kombu.utils.json import dumps
 
 
-class Channel(filesystem.Channel):  # type: ignore[misc]
-    def _put(self, queue: str, payload: Any, **options: Any) -> None:
-        message = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid.uuid4()}.{queue}.msg"
-        unfinished = message.with_suffix(".part")
-        unfinished.write_text(dumps(payload), encoding="utf-8")
-        unfinished.replace(message)
+class Channel(filesystem.Channel):
+    def _put(self, queue: str, message: Any, **options: Any) -> None:
+        file = Path(self.data_folder_out) / f"{time.time_ns()}_{uuid.uuid4()}.{queue}.msg"
+        unfinished = file.with_suffix(".part")
+        unfinished.write_text(dumps(message), encoding="utf-8")
+        unfinished.replace(file)
 
 
-class Transport(filesystem.Transport):  # type: ignore[misc]
+class Transport(filesystem.Transport):
     Channel = Channel

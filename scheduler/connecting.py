@@ -50,7 +50,7 @@ def connect(given: Connection) -> Deployment:
     api_url, username, password, token = _working_api(given, deployment, stored)
 
     deployment.credentials = Credentials(address.reveal(), password, token)
-    values = {
+    values: dict[str, object] = {
         "database_label": address.label[:500],
         "api_url": api_url,
         "api_username": username,

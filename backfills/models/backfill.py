@@ -52,7 +52,9 @@ class Backfill(models.Model):
         return f"{self.dag.name} #{self.airflow_id}"
 
     def as_record(self) -> BackfillRecord:
-        values = (self.dag.name if name == "dag_id" else getattr(self, name) for name in BackfillRecord._fields)
+        values = (
+            self.dag.name if name == "dag_id" else getattr(self, name) for name in BackfillRecord._fields
+        )
         return BackfillRecord._make(values)
 
     @property
@@ -74,10 +76,6 @@ class Backfill(models.Model):
     @property
     def remaining(self) -> int:
         return int(sum(self.counts.get(outcome, 0) for outcome in IN_FLIGHT))
-
-    @property
-    def done(self) -> int:
-        return self.total - self.remaining
 
     @property
     def queue_digest(self) -> QueueDigest:

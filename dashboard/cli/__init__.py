@@ -21,7 +21,9 @@ class _Parser(argparse.ArgumentParser):
         if message.startswith("unrecognized arguments"):
             # A stray word is often the second half of an unquoted address, password included.
             flags = [word.partition("=")[0] for word in message.split() if word.startswith("--")]
-            message = f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
+            message = (
+                f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
+            )
         raise PlainError(f"{message} (see {self.prog} --help)")
 
 

@@ -59,7 +59,9 @@ def _stored(name: str) -> list[dict[str, Any]]:
         raise PlainError(f"{name} has not been mirrored yet. Run `backfillwatch sync {name}` first.")
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
-    return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]
+    return [
+        finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")
+    ]
 
 
 def _as_text(findings: list[dict[str, Any]]) -> str:

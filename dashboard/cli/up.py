@@ -66,7 +66,9 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise PlainError(f"Port {port} on {host} is already in use. Choose another with --port.") from None
+            raise PlainError(
+                f"Port {port} on {host} is already in use. Choose another with --port."
+            ) from None
         raise PlainError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
 
 

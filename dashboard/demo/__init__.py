@@ -1,7 +1,6 @@
 """`up --demo`: a real Airflow beside the dashboard, with backfills under way and faults to find."""
 
 import threading
-from pathlib import Path
 
 from django.conf import settings
 from django.db import connection
@@ -9,20 +8,22 @@ from django.db.models import F
 
 from backfills.errors import PlainError
 from backfills.models import Deployment
-from dashboard.demo.local_airflow import USERNAME, VERSION, LocalAirflow
+from dashboard.demo.local_airflow import FILES, USERNAME, VERSION, LocalAirflow
 from dashboard.demo.scenes import Scenes
 from dashboard.supervisor import Stopping, Supervisor
 from scheduler.connecting import Connection, connect
 
 NAME = "demo"
-DAGS = Path(__file__).with_name("dags")
+DAGS = FILES / "dags"
 
 
 def begin(supervisor: Supervisor) -> None:
     """Returns at once. The dashboard shows each step while Airflow starts."""
     deployment, _ = Deployment.objects.get_or_create(name=NAME, defaults={"is_demo": True})
     if not deployment.is_demo:
-        raise PlainError(f"A deployment of yours is named {NAME}. Use another BACKFILLWATCH_HOME for the demo.")
+        raise PlainError(
+            f"A deployment of yours is named {NAME}. Use another BACKFILLWATCH_HOME for the demo."
+        )
     _show(starting_note="Airflow is starting", error="")
     threading.Thread(target=_run, args=[supervisor], daemon=True).start()
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import socket
 import sys
 import time
@@ -18,7 +19,8 @@ from dashboard.supervisor import Child, Stopping, Supervisor
 from scheduler.airflow.rest import Api, ApiError
 
 VERSION = "3.3.2"
-REQUIREMENTS = Path(__file__).with_name("airflow-requirements.txt")
+FILES = Path(__file__).with_name("airflow_files")
+REQUIREMENTS = FILES / "requirements.txt"
 USERNAME = "admin"
 
 Found = TypeVar("Found")
@@ -35,7 +37,7 @@ class LocalAirflow:
         options: Mapping[str, str] | None = None,
         venv: Path | None = None,
     ) -> None:
-        """`options` are Airflow's, as in `SCHEDULER__PARSING_CLEANUP_INTERVAL`. The default database is SQLite."""
+        """`options` are Airflow's, as in `CORE__PARALLELISM`. The default database is SQLite."""
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.supervisor, self.home, self.dags = supervisor, home, dags
         self.database_url = database_url or f"sqlite:///{home / 'airflow.db'}"
@@ -54,14 +56,17 @@ class LocalAirflow:
 
     def install(self) -> None:
         """uv shows its progress on the terminal. An interrupted install is done again."""
-        uv = [find_uv_bin()]
-        create = [*uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, str(self.venv)]
+        uv = find_uv_bin()
+        create = [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, str(self.venv)]
         self.supervisor.run(Child("create Airflow's environment", create))
-        sync = [*uv, "pip", "sync", "--compile-bytecode", "--python", str(self.venv), str(REQUIREMENTS)]
+        sync = [uv, "pip", "sync", "--compile-bytecode", "--python", str(self.venv), str(REQUIREMENTS)]
         self.supervisor.run(Child(f"install Airflow {VERSION}", sync))
         (self.venv / "installed").touch()
 
     def migrate(self) -> None:
+        if self.database_url.startswith("sqlite"):
+            (self.home / "config").mkdir(exist_ok=True)
+            shutil.copy(FILES / "airflow_local_settings.py", self.home / "config")
         self.supervisor.run(self._child("prepare Airflow's database", "db", "migrate"))
 
     def start(self, *, triggerer: bool = False) -> None:
@@ -76,7 +81,8 @@ class LocalAirflow:
             self.supervisor.start(self._child("Airflow triggerer", "triggerer", "--skip-serve-logs"))
         with self.api() as api:
             self.wait_for(
-                "Airflow to start", lambda: api.call("GET", "/monitor/health")["scheduler"]["status"] == "healthy"
+                "Airflow to start",
+                lambda: api.call("GET", "/monitor/health")["scheduler"]["status"] == "healthy",
             )
 
     def api(self) -> Api:

@@ -9,7 +9,14 @@ from dashboard.demo.local_airflow import LocalAirflow
 from scheduler.airflow import staging
 from scheduler.airflow.rest import Api
 
-DAG_IDS = ("orders_daily", "ledger_close", "invoices_export", "payments_sync", "clicks_rollup", "returns_report")
+DAG_IDS = (
+    "orders_daily",
+    "ledger_close",
+    "invoices_export",
+    "payments_sync",
+    "clicks_rollup",
+    "returns_report",
+)
 LONG_BACKFILL_DAYS = 1096
 SCHEDULER_BATCH = 20
 
@@ -36,10 +43,7 @@ class Scenes:
     def _three_years(self) -> None:
         if not any(backfill["completed_at"] is None for backfill in self._backfills("orders_daily")):
             self.say(f"asking Airflow for a backfill of {LONG_BACKFILL_DAYS:,} days")
-            # SQLite has one writer, and the scheduler's writes would collide with this long creation.
-            self._set_paused("orders_daily", True)
             self._create("orders_daily", "2023-01-01", LONG_BACKFILL_DAYS, cap=2, reprocess="completed")
-        self._set_paused("orders_daily", False)
 
     def _stranded(self) -> None:
         backfill = self._create("invoices_export", "2025-03-01", 14, cap=1)
@@ -49,7 +53,9 @@ class Scenes:
         for run in self._runs("invoices_export", "failed")[-3:]:
             path = f"/dags/invoices_export/dagRuns/{quote(run['dag_run_id'], safe='')}/clear"
             self.api.call("POST", path, json={"dry_run": False})
-        self.say("stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs")
+        self.say(
+            "stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs"
+        )
 
     def _out_of_order(self) -> None:
         self._set_paused("ledger_close", True)
@@ -58,13 +64,15 @@ class Scenes:
             self._set_paused("ledger_close", False)
             self._wait_for_run("ledger_close", "running", "success")
         self.say(
-            "out of order, STAGED in Airflow's database: hid ordinals 1-20 of ledger_close from the scheduler, "
-            "as a second scheduler's row locks would; Airflow itself then started ordinal 21"
+            "out of order, STAGED in Airflow's database: hid ordinals 1-20 of ledger_close from the "
+            "scheduler, as a second scheduler's row locks would; Airflow itself then started ordinal 21"
         )
 
     def _mismatch(self) -> None:
         self._create("payments_sync", "2025-06-01", 10, cap=2)
-        self.say("state mismatch, through the API: one task of payments_sync will exit without reporting back")
+        self.say(
+            "state mismatch, through the API: one task of payments_sync will exit without reporting back"
+        )
 
     def _orphan(self) -> None:
         staging.leave_empty_backfill(self.database, "returns_report", _day("2025-09-30"), _day("2025-09-01"))
@@ -77,7 +85,14 @@ class Scenes:
         self._create("clicks_rollup", "2025-05-01", 30, cap=2, backwards=True)
 
     def _create(
-        self, dag_id: str, first: str, days: int, *, cap: int, reprocess: str = "none", backwards: bool = False
+        self,
+        dag_id: str,
+        first: str,
+        days: int,
+        *,
+        cap: int,
+        reprocess: str = "none",
+        backwards: bool = False,
     ) -> Any:
         """A new backfill, or the one that an interrupted start had already made."""
         if reprocess == "none" and (earlier := self._backfills(dag_id)):
@@ -93,7 +108,9 @@ class Scenes:
         return self.api.call("POST", "/backfills", json=request, timeout=600)
 
     def _backfills(self, dag_id: str) -> list[Any]:
-        return list(self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"])
+        return list(
+            self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"]
+        )
 
     def _runs(self, dag_id: str, *states: str) -> list[Any]:
         query = {"state": states, "run_type": "backfill", "order_by": "logical_date"}

@@ -47,7 +47,9 @@ class Grid:
         rows = []
         for row in batched(self.cells, 25 if self.is_roomy else 50):
             label = f'<span class="row-label"><b>{row[0].ordinal}</b> {escape(row[0].date)}</span>'
-            rows.append(f'<div class="grid-row">{label}<div class="cells">{"".join(map(_html, row))}</div></div>')
+            rows.append(
+                f'<div class="grid-row">{label}<div class="cells">{"".join(map(_html, row))}</div></div>'
+            )
         return mark_safe("".join(rows))
 
 
@@ -69,17 +71,21 @@ def grid_of(
     window = f"from={first}&to={last}&" if (first, last) != (1, backfill.total) else ""
     rows = backfill.runs.filter(ordinal__range=(first, last)).order_by("ordinal")
     cells = []
-    for ordinal, date, key, outcome in rows.values_list("ordinal", "logical_date", "partition_key", "outcome"):
+    for ordinal, date, key, outcome in rows.values_list(
+        "ordinal", "logical_date", "partition_key", "outcome"
+    ):
         name, flag = _name(date, key), flags.get(ordinal)
         title = f"{ordinal}: {name}, {Outcome(outcome).label}{f' ({flag})' if flag else ''}"
-        cells.append(Cell(ordinal, outcome, title, name, f"?{window}run={ordinal}", bool(flag), ordinal in selected))
+        cells.append(
+            Cell(ordinal, outcome, title, name, f"?{window}run={ordinal}", bool(flag), ordinal in selected)
+        )
     return Grid(cells, first, last)
 
 
 def group_size(ordinals: int) -> int:
     """The smallest round number of ordinals per cell that keeps the grid within MOST_CELLS."""
     sizes = (step * 10**power for power in range(10) for step in (1, 2, 5))
-    return next(size for size in sizes if ordinals <= size * MOST_CELLS)
+    return int(next(size for size in sizes if ordinals <= size * MOST_CELLS))
 
 
 def window_around(ordinal: int, size: int = DRILL_DOWN_ORDINALS) -> tuple[int, int]:
@@ -90,11 +96,13 @@ def window_around(ordinal: int, size: int = DRILL_DOWN_ORDINALS) -> tuple[int, i
 def _groups(backfill: Backfill, first: int, last: int, size: int, flags: Mapping[int, str]) -> list[Cell]:
     runs = backfill.runs.filter(ordinal__range=(first, last))
     counts: dict[int, Counter[str]] = defaultdict(Counter)
-    grouped = runs.values_list((F("ordinal") - first) / size, "outcome").annotate(Count("*"))
+    grouped = runs.values_list((F("ordinal") - first) / size, "outcome").annotate(number=Count("*"))
     for group, outcome, number in grouped:
         counts[group][outcome] = number
     row_starts = backfill.runs.filter(ordinal__in=range(first, last + 1, size * 50))
-    dates = {row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")}
+    dates = {
+        row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")
+    }
     flagged = {(ordinal - first) // size for ordinal in flags if first <= ordinal <= last}
 
     cells = []

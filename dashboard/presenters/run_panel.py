@@ -81,13 +81,15 @@ def _explanation(run: BackfillRun) -> str:
 
 def _observed(history: list[dict[str, Any]]) -> list[Moment]:
     """Airflow's own times where it has them; otherwise the time at which we saw the change."""
-    moments = {}
+    moments: dict[Moment, None] = {}
     for entry in history:
         outcome = Outcome(entry["outcome"])
         steps = [(entry.get("queued_at"), "Queued"), (entry.get("start_date"), "Started")]
         if outcome not in (Outcome.QUEUED, Outcome.RUNNING):
             ended = entry.get("end_date")
-            steps.append((ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}"))
+            steps.append(
+                (ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}")
+            )
         moments |= {Moment(datetime.fromisoformat(at), text): None for at, text in steps if at}
     return list(moments)
 

@@ -52,7 +52,9 @@ def clock(at: datetime | None) -> str:
     if at is None:
         return "–"
     local = _local(at)
-    return _time_tag(at, f"{local:%H:%M}" if local.date() == timezone.localdate() else f"{local:%Y-%m-%d %H:%M}")
+    return _time_tag(
+        at, f"{local:%H:%M}" if local.date() == timezone.localdate() else f"{local:%Y-%m-%d %H:%M}"
+    )
 
 
 @register.filter

@@ -21,7 +21,11 @@ MOST_FINDINGS = 5
 def backfill_page(request: HttpRequest, pk: int) -> HttpResponse:
     backfill = get_object_or_404(Backfill.objects.select_related("dag", "deployment"), pk=pk)
     return live_page(
-        request, "backfill.html", [backfill.deployment], lambda: _context(request, backfill), backfill.revision
+        request,
+        "backfill.html",
+        [backfill.deployment],
+        lambda: _context(request, backfill),
+        backfill.revision,
     )
 
 

@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 from django import forms
@@ -22,6 +23,12 @@ def _secret_field(label: str, help_text: str = "", *, strip: bool = True) -> for
     )
 
 
+class AddressInput(forms.TextInput):
+    def format_value(self, value: Any) -> str | None:
+        """An address with a password in it is refused, and must not be shown again either."""
+        return super().format_value(re.sub(r"(?<=//).*@|^[^/]*@", "", value or ""))
+
+
 class ConnectForm(forms.Form):
     name = forms.CharField(max_length=60, help_text="What to call this Airflow here.")
     database_url = _secret_field(
@@ -29,7 +36,11 @@ class ConnectForm(forms.Form):
         "Paste Airflow's sql_alchemy_conn as it stands: PostgreSQL or SQLite. It is only ever read.",
     )
     api_url = forms.CharField(
-        label="Airflow's address", required=False, max_length=500, help_text="Such as https://airflow.example.com"
+        label="Airflow's address",
+        widget=AddressInput,
+        required=False,
+        max_length=500,
+        help_text="Such as https://airflow.example.com",
     )
     api_username = forms.CharField(label="User", required=False, max_length=250)
     api_password = _secret_field("Password", strip=False)
@@ -54,8 +65,12 @@ def deployment_list(request: HttpRequest) -> HttpResponse:
     deployments = list(Deployment.objects.all())
 
     def context() -> dict[str, Any]:
-        sources = (Dag.objects.filter(is_stale=False), Backfill.objects.all(), Finding.objects.needing_attention())
-        totals = [dict(rows.values_list("deployment").annotate(Count("*"))) for rows in sources]
+        sources = (
+            Dag.objects.filter(is_stale=False),
+            Backfill.objects.all(),
+            Finding.objects.needing_attention(),
+        )
+        totals = [dict(rows.values_list("deployment").annotate(number=Count("*"))) for rows in sources]
         return {"rows": [(each, *(total.get(each.pk, 0) for total in totals)) for each in deployments]}
 
     return live_page(request, "deployments.html", deployments, context)

@@ -24,8 +24,7 @@ def live_page(
     if revision is None:
         revision = [(deployment.pk, deployment.revision) for deployment in deployments]
     health = [(each.is_stale, each.error, each.starting_note, bool(each.mirrored_at)) for each in deployments]
-    # The minute is part of it because "5 min ago" goes out of date by itself.
-    state = (revision, health, request.GET.urlencode(), int(time.time() // 60))
+    state = (revision, health, request.GET.urlencode(), _minute())
     token = hashlib.sha256(repr(state).encode()).hexdigest()[:16]
     read_times = [deployment.mirrored_at for deployment in deployments if deployment.mirrored_at]
     age = f"{(timezone.now() - min(read_times)).total_seconds():.0f}" if read_times else ""
@@ -41,3 +40,8 @@ def live_page(
     response["X-Revision"], response["X-Data-Age"] = token, age
     add_never_cache_headers(response)
     return response
+
+
+def _minute() -> int:
+    """Part of every revision, because "5 min ago" goes out of date by itself."""
+    return int(time.time() // 60)

@@ -9,6 +9,7 @@ import psycopg
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Executable,
     Select,
     TableClause,
     Text,
@@ -105,8 +106,9 @@ class Snapshot:
         rows = self._rows(query) if ids is None else self._rows_in(query, backfill.c.id, ids)
         return [BackfillRecord._make(row) for row in rows]
 
-    def open_backfill_ids(self) -> set[int]:
-        return set(self._connection.scalars(select(backfill.c.id).where(backfill.c.completed_at.is_(None))))
+    def open_or_new_backfill_ids(self, after_id: int) -> set[int]:
+        query = select(backfill.c.id).where(or_(backfill.c.completed_at.is_(None), backfill.c.id > after_id))
+        return set(self._connection.scalars(query))
 
     def ordinals(self, backfill_id: int) -> list[OrdinalRecord]:
         query = (
@@ -195,7 +197,8 @@ class Snapshot:
         return self._connection.scalar(query) or 0
 
     def log_time(self, log_id: int) -> datetime | None:
-        return self._connection.scalar(select(log.c.dttm).where(log.c.id == log_id))
+        time: datetime | None = self._connection.scalar(select(log.c.dttm).where(log.c.id == log_id))
+        return time
 
     def _with_deferral(self, event: EventRecord) -> EventRecord:
         if event.kind != EventKind.MISMATCH:
@@ -221,7 +224,7 @@ class Snapshot:
     def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:
         return [RunRecord._make(row) for row in self._rows(select(*self._run_columns()).where(*conditions))]
 
-    def _rows(self, query: Select[Any]) -> Sequence[Any]:
+    def _rows(self, query: Executable) -> Sequence[Any]:
         return self._connection.execute(query).all()
 
     def _rows_in(self, query: Select[Any], key: ColumnElement[Any], values: Collection[Any]) -> list[Any]:

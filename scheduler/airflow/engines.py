@@ -23,7 +23,12 @@ def _postgresql(url: URL, timeout: float) -> Engine:
         """statement_timeout is the server's promise, which a frozen server does not keep."""
 
         def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = timeout + 2) -> Any:
-            return super().wait(gen, interval, timeout)
+            try:
+                return super().wait(gen, interval, timeout)
+            except psycopg.OperationalError:
+                if self.pgconn.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+                    self.close()  # Given up on half way through a statement, it is of no more use.
+                raise
 
     engine = create_engine(url, poolclass=NullPool, hide_parameters=True, use_native_hstore=False)
 

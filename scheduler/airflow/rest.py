@@ -53,7 +53,9 @@ class Api:
         """Airflow's version, once the address and any credentials have proved good."""
         response = self._send("GET", "/api/v2/version")
         if response.status_code == 404:
-            raise ApiError(f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404)
+            raise ApiError(
+                f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404
+            )
         answer = self._json(response)
         if not isinstance(answer, dict) or "version" not in answer:
             raise ApiError(f"{self.url} answered, but not as Airflow's API does.")
@@ -100,7 +102,9 @@ class Api:
         try:
             answer = response.json()
         except ValueError:
-            raise ApiError(f"{self.url} answered {status}, but not with JSON as Airflow's API does.", status) from None
+            raise ApiError(
+                f"{self.url} answered {status}, but not with JSON as Airflow's API does.", status
+            ) from None
         if response.is_success:
             return answer
         detail = answer.get("detail") if isinstance(answer, dict) else answer

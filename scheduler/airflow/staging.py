@@ -27,7 +27,8 @@ def leave_empty_backfill(database: Path, dag_id: str, from_date: datetime, to_da
     _write(
         database,
         "INSERT INTO backfill (dag_id, from_date, to_date, created_at, updated_at,"
-        " dag_run_conf, is_paused, reprocess_behavior, max_active_runs) VALUES (?, ?, ?, ?, ?, '{}', 0, 'none', 10)",
+        " dag_run_conf, is_paused, reprocess_behavior, max_active_runs)"
+        " VALUES (?, ?, ?, ?, ?, '{}', 0, 'none', 10)",
         (dag_id, *(f"{time:%Y-%m-%d %H:%M:%S.%f}" for time in (from_date, to_date, now, now))),
     )
 

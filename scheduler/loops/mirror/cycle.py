@@ -81,7 +81,9 @@ class Cycle:
         runs = store.store_runs(deployment, look.runs, self.now, look.horizon)
         events = store.store_events(deployment, look.events)
 
-        named = {runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key}
+        named = {
+            runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key
+        }
         for batch in batched(named):
             DagRun.objects.filter(pk__in=batch).update(tries_due=True)
         self._reread_after_blanket_actions(events)
@@ -107,7 +109,9 @@ class Cycle:
         # What an empty backfill means depends on its age.
         touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
         touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
-        touched |= {b.pk for b in look.stored if b.queue_digest != look.digests.get(b.airflow_id, QueueDigest())}
+        touched |= {
+            b.pk for b in look.stored if b.queue_digest != look.digests.get(b.airflow_id, QueueDigest())
+        }
         for batch in batched(touched):
             for backfill in self.present.filter(pk__in=batch, read_due=False):
                 summary = Summary(backfill)
@@ -147,7 +151,9 @@ class Cycle:
             with self.lease.transaction():
                 affected = ordinals.store_ordinals(backfill, batch, now)
                 # If we die before the end, they are summed up by a read of their own.
-                others |= set(self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True))
+                others |= set(
+                    self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True)
+                )
                 self.present.filter(pk__in=affected).update(read_due=True)
         with self.lease.transaction():
             backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else 0).delete()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.models import Backfill, DagRun, Deployment
@@ -79,7 +79,8 @@ class Look:
             self.dags = self._airflow.dags()
             self.dag_names = None
             return
-        live_ids = self._airflow.open_backfill_ids() | set(self.digests)
+        newest_id = present.aggregate(newest=Max("airflow_id"))["newest"] or 0
+        live_ids = self._airflow.open_or_new_backfill_ids(newest_id) | set(self.digests)
         live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
         may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
         self.stored = list(present.filter(Q(airflow_id__in=live_ids) | Q(status__in=ACTIVE) | may_get_runs))
@@ -142,4 +143,6 @@ def _keys(runs: QuerySet[DagRun]) -> set[RunKey]:
 
 def _queue_head(backfill: Backfill, size: int) -> set[RunKey]:
     head = backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")[:size]
-    return {(backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id}
+    return {
+        (backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id
+    }

@@ -37,7 +37,8 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
         backfill.deployment, {(r.run.dag_id, r.run.run_id): r.run for r in records if r.run}, now
     )
     marks = latest_marks(events_of(backfill))
-    new, unlinked_ids, has_news = [], [], False
+    new: list[BackfillRun] = []
+    unlinked_ids, has_news = [], False
     for record in records:
         place = places.get(record.ordinal) or BackfillRun(
             backfill=backfill,
@@ -69,7 +70,11 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
 
 
 def _observe(
-    place: BackfillRun, backfill: Backfill, run: RunRecord | None, marks: Mapping[str, EventRecord], now: datetime
+    place: BackfillRun,
+    backfill: Backfill,
+    run: RunRecord | None,
+    marks: Mapping[str, EventRecord],
+    now: datetime,
 ) -> bool:
     mark = marks.get(run.run_id) if run else None
     outcome = outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=place.skip_reason, mark=mark)

@@ -115,7 +115,7 @@ def store_runs(
     now: datetime,
     horizon: datetime | None = None,
 ) -> StoredRuns:
-    """`seen` has None for a run that Airflow no longer has. Past `horizon`, only backfills' runs are added."""
+    """`seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added."""
     ours = _our_runs(deployment, seen)
     changed_ids, unknown = set(), []
     for key, record in seen.items():

@@ -67,7 +67,9 @@ def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
 
 def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
     found = defaultdict(set)
-    for row in TaskTry.objects.filter(dag_run__in=runs).values_list("dag_run__run_id", *TryRecord._fields[1:]):
+    for row in TaskTry.objects.filter(dag_run__in=runs).values_list(
+        "dag_run__run_id", *TryRecord._fields[1:]
+    ):
         found[row[0]].add(TryRecord._make(row))
     return found
 

@@ -1,0 +1,64 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.airflow_database import AirflowDatabase
+from tests.support.mirroring import Watched
+from tests.support.product import Product
+from tests.support.servers import Postgres, redis_server
+
+ON_POSTGRESQL = bool(os.environ.get("TEST_ON_POSTGRESQL"))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url():
+    with redis_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if ON_POSTGRESQL:
+        from django.conf import settings
+
+        settings.DATABASES["default"]["PORT"] = request.getfixturevalue("postgres").port
+
+
+@pytest.fixture
+def airflow_db(request, tmp_path):
+    """An empty database to load a snapshot of a real Airflow's into. PostgreSQL under `make test-all`."""
+    if ON_POSTGRESQL:
+        return AirflowDatabase(request.getfixturevalue("postgres").new_database())
+    return AirflowDatabase(f"sqlite:///{tmp_path / 'airflow.db'}")
+
+
+@pytest.fixture
+def watch(db, airflow_db):
+    """Loads a snapshot, connects it and mirrors it."""
+
+    def start(snapshot="af332_2_open"):
+        airflow_db.load(snapshot)
+        watched = Watched(airflow_db)
+        watched.sync()
+        return watched
+
+    return start
+
+
+@pytest.fixture
+def product(tmp_path):
+    """The installed command, with a data folder of its own."""
+    with Product(tmp_path) as installed:
+        yield installed

@@ -1,0 +1,38 @@
+"""`up --demo` from start to stop. It brings its own Airflow, on SQLite."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import signed_in_page
+from tests.support.product import is_alive
+
+pytestmark = pytest.mark.live
+
+KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill")
+
+
+def test_the_demo_shows_live_backfills_and_all_four_faults(product):
+    product.up("--demo")
+    with signed_in_page(product.url) as page:
+        expect(page.get_by_text("Airflow is starting")).to_be_visible()
+        assert product.wait_for_output("Demo: (ready|stopped short.*)", seconds=600)[1] == "ready"
+
+        page.goto("/findings/")
+        for kind in KINDS:
+            expect(page.locator(".finding", has_text=f"{kind} · finding")).to_have_count(1, timeout=180_000)
+        expect(page.get_by_text("Ordinal 21 started ahead of ordinals 1-20")).to_be_visible()
+
+        page.goto("/?q=orders_daily")
+        page.get_by_role("link", name="orders_daily").click()
+        expect(page.locator("#grid .cell")).to_have_count(1096)
+        page.evaluate("window.neverReloaded = true")
+        cell = page.locator(f"#{page.locator('#grid .queued').first.get_attribute('id')}")
+        expect(cell).to_have_class("cell success")
+        assert page.evaluate("window.neverReloaded")
+
+    output = product.log.read_text()
+    assert output.count("STAGED") == 2
+    assert (product.home / "demo/admin_password").read_text() not in output
+    children = product.descendants()
+    assert product.stop() == 0
+    assert not any(map(is_alive, children))

@@ -1,0 +1,72 @@
+import pytest
+
+from backfills.errors import PlainError
+from scheduler.airflow.address import DatabaseAddress
+
+PLAIN = "postgresql+psycopg://airflow:pw@db:5432/airflow"
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "postgresql://airflow:pw@db:5432/airflow",
+        "postgres://airflow:pw@db:5432/airflow",
+        "postgresql+psycopg2://airflow:pw@db:5432/airflow",
+        "postgresql+asyncpg://airflow:pw@db:5432/airflow",
+        "  'postgresql://airflow:pw@db:5432/airflow' \r\n",
+        "\ufeff“postgresql://airflow:pw@db:5432/airflow”",
+        "sql_alchemy_conn = postgresql+psycopg2://airflow:pw@db:5432/airflow",
+        'export AIRFLOW__DATABASE__SQL_ALCHEMY_CONN="postgresql://airflow:pw@db:5432/airflow"',
+        "    AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql://airflow:pw@db:5432/airflow",
+    ],
+)
+def test_it_is_taken_as_pasted(pasted):
+    assert DatabaseAddress(pasted).reveal() == PLAIN
+
+
+@pytest.mark.parametrize(
+    ("typed", "password"),
+    [
+        ("p%40ss", "p@ss"),
+        ("p%%40ss", "p@ss"),
+        ("p@ss", "p@ss"),
+        ("a/b?c#d:e f", "a/b?c#d:e f"),
+        ("a@b/c", "a@b/c"),
+    ],
+)
+def test_awkward_passwords_survive_and_stay_hidden(typed, password):
+    address = DatabaseAddress(f"postgresql://airflow:{typed}@db/airflow?sslmode=require")
+
+    assert DatabaseAddress(address.reveal()).url.password == password
+    assert address.label == "postgresql://db/airflow"
+    assert address.redact(f"bad {password}") == "bad ***"
+
+
+def test_options_are_kept_and_a_password_among_them_is_hidden():
+    address = DatabaseAddress("postgresql+asyncpg://db/airflow?ssl=require&password=hunter2")
+
+    assert address.url.query["sslmode"] == "require"
+    assert "hunter2" not in address.label + repr(address) + address.redact("hunter2")
+
+
+def test_a_relative_sqlite_path_is_made_absolute(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert DatabaseAddress("sqlite+aiosqlite:///my airflow.db").label == f"sqlite:///{tmp_path}/my airflow.db"
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"),
+    [
+        ("''", "is empty"),
+        ("airflow:hunter2@db/airflow", "not a database address"),
+        ("postgresql://airflow:hunter2@db:port/airflow", "not a database address"),
+        ("postgresql://airflow:***@db/airflow", "masked"),
+        ("oracle://airflow:hunter2@db/airflow", "is for oracle"),
+        ("sqlite://", "names no file"),
+        ("postgresql://airflow:hunter2@db/airflow\nexecutor = Local", "one line"),
+    ],
+)
+def test_a_bad_address_is_explained_without_being_repeated(pasted, cause):
+    with pytest.raises(PlainError, match=cause) as raised:
+        DatabaseAddress(pasted)
+    assert "hunter2" not in str(raised.value)

@@ -1,0 +1,207 @@
+"""How a running mirror follows changes, and what it does when Airflow cannot be trusted."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from backfills import findings
+from backfills.errors import PlainError
+from backfills.models import Backfill, DagRun, Deployment, Finding
+from scheduler.airflow.database import Snapshot
+from scheduler.loops import mirror
+from scheduler.loops.mirror import cycle, look, ordinals
+from tests.support.airflow_database import backfill_id, expected_findings
+from tests.support.mirroring import Watched, comparable
+
+LARGE = "af321_7_natural_large"
+
+
+def start(watched, backfill, ordinal):
+    watched.airflow.update_run(backfill, ordinal, state="running", start_date=timezone.now())
+
+
+def test_a_run_is_followed_from_queued_to_its_end_without_a_whole_read(watch, monkeypatch):
+    watched = watch(LARGE)
+    monkeypatch.delattr(Snapshot, "ordinals")
+
+    start(watched, 1, 151)
+    watched.step()
+    assert watched.outcomes(1)[149:152] == ["success", "running", "queued"]
+
+    watched.airflow.update_run(1, 151, state="failed", end_date=timezone.now())
+    watched.step()
+    history = watched.backfill(1).runs.get(ordinal=151).history
+    assert [entry["outcome"] for entry in history] == ["queued", "running", "failed"]
+    assert watched.backfill(1).counts == {"success": 150, "failed": 1, "queued": 945}
+
+
+def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(watch):
+    watched = watch(LARGE)
+    watched.airflow.update_run(1, 900, state="success", end_date=timezone.now())
+
+    watched.step()
+
+    assert watched.outcomes(1)[899] == "marked_success"
+
+
+def test_runs_that_came_and_went_unseen_cause_no_false_inversion(watch):
+    watched = watch(LARGE)
+    for ordinal in range(151, 251):
+        watched.airflow.update_run(
+            1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now()
+        )
+    start(watched, 1, 251)
+
+    watched.step()
+
+    assert watched.backfill(1).counts == {"success": 250, "running": 1, "queued": 845}
+    assert [finding["kind"] for finding in watched.findings()] == ["stranded_runs"]
+
+
+def test_a_finished_run_that_is_marked_is_noticed_from_the_log(watch):
+    watched = watch()
+    serial = backfill_id("serial")
+    watched.airflow.log("patch_dag_run", watched.airflow.run_at(serial, 2), extra='{"state": "failed"}')
+    watched.step()  # Airflow logs a request before it acts on it.
+    watched.airflow.update_run(serial, 2, state="failed")
+
+    watched.step()
+
+    assert watched.outcomes(serial)[1] == "marked_failed"
+    assert watched.backfill(serial).status == "failed"
+
+
+def test_a_purge_is_caught_by_the_sweep_and_outcomes_are_kept(watch):
+    watched = watch("af332_6_natural_two_schedulers")
+    watched.airflow.sql("DELETE FROM dag_run", "UPDATE backfill_dag_run SET dag_run_id = NULL")
+    Backfill.objects.update(read_at=timezone.now() - timedelta(days=1))
+
+    watched.sync()
+
+    assert set(watched.backfill(1).runs.values_list("outcome", "kept_outcome")) == {("deleted", "success")}
+    assert watched.backfill(1).status == "success"
+    assert not DagRun.objects.filter(removed_at=None).exclude(airflow_backfill_id=None).exists()
+
+
+def test_a_quiet_cycle_writes_only_its_own_bookkeeping(watch):
+    watched = watch()
+    revision = watched.deployment.revision
+
+    Deployment.objects.update(due_at=timezone.now())
+
+    with CaptureQueriesContext(connection) as queries:
+        mirror.step(watched.deployment.pk)
+
+    watched.deployment.refresh_from_db()
+    written = {q["sql"].split('"')[1] for q in queries if q["sql"].startswith(("INSERT", "UPDATE", "DELETE"))}
+    assert written == {"backfills_deployment"}
+    assert watched.deployment.revision == revision
+
+
+def test_small_pages_give_the_same_mirror(watch, monkeypatch):
+    monkeypatch.setattr(look, "EVENT_PAGE", 3)
+    monkeypatch.setattr(look, "RUN_PAGE", 50)
+    monkeypatch.setattr(cycle, "ORDINALS_PER_COMMIT", 7)
+
+    watched = watch()
+
+    assert comparable(watched.findings()) == comparable(expected_findings("af332_2_open"))
+    assert DagRun.objects.count() == len(watched.airflow.rows("dag_run"))
+
+
+def test_a_read_cut_short_concludes_nothing_and_is_resumed(db, airflow_db, monkeypatch):
+    watched = Watched(airflow_db.load(LARGE))
+    store_ordinals = ordinals.store_ordinals
+
+    def die_half_way(backfill, records, now):
+        assert records[0].ordinal == 1
+        return store_ordinals(backfill, records, now)
+
+    with monkeypatch.context() as patch, pytest.raises(PlainError, match="AssertionError"):
+        patch.setattr(ordinals, "store_ordinals", die_half_way)
+        watched.sync()
+    assert (watched.backfill(1).status, watched.findings()) == ("reading", [])
+
+    watched.sync()
+    assert comparable(watched.findings()) == comparable(expected_findings(LARGE))
+
+
+def test_an_unreadable_airflow_leaves_the_data_stale_and_resolves_nothing(watch):
+    watched = watch()
+    before = watched.findings()
+    watched.airflow.sql("ALTER TABLE dag_run RENAME TO elsewhere")
+
+    watched.step()
+    assert "not an Airflow database" in watched.deployment.error
+    assert watched.deployment.is_stale
+    assert watched.findings() == before
+
+    watched.airflow.sql("ALTER TABLE elsewhere RENAME TO dag_run")
+    watched.step()
+    assert not watched.deployment.is_stale
+
+
+def test_a_reset_database_that_reuses_ids_is_kept_apart(watch):
+    watched = watch("af332_2_open")
+    old = watched.backfill(31)
+    old_outcomes = watched.outcomes(31)
+
+    watched.airflow.load("af321_2_open")
+    watched.sync()
+
+    old.refresh_from_db()
+    assert old.status == "removed"
+    assert list(old.runs.order_by("ordinal").values_list("outcome", flat=True)) == old_outcomes
+    assert old.findings.get().resolved_at is None  # The inversion did happen.
+    current = Finding.objects.unresolved().filter(backfill__removed_at=None)
+    assert comparable(f.as_json() for f in current) == comparable(expected_findings("af321_2_open"))
+
+
+def test_a_backfill_that_returns_after_a_restore_is_the_same_one(watch):
+    watched = watch()
+    before = {finding["id"] for finding in watched.findings()}
+    watched.airflow.sql(*(f"DELETE FROM {table}" for table in ("backfill", "backfill_dag_run", "dag_run")))
+    watched.sync()
+
+    watched.airflow.load("af332_2_open")
+    watched.sync()
+
+    assert {finding["id"] for finding in watched.findings()} == before
+    assert not Backfill.objects.exclude(removed_at=None).exists()
+
+
+class TestAcknowledging:
+    def acknowledge(self, watched, scenario):
+        finding = watched.backfill(scenario).findings.get()
+        findings.acknowledge(finding, user="admin", now=timezone.now())
+        return finding
+
+    def test_a_past_event_is_closed_and_stays_closed(self, watch):
+        watched = watch()
+        finding = self.acknowledge(watched, "race_done")
+
+        watched.sync(full=True)
+
+        finding.refresh_from_db()
+        assert finding.resolved_at and finding.acknowledged_by == "admin"
+
+    def test_a_new_jump_needs_attention_again(self, watch):
+        watched = watch()
+        finding = self.acknowledge(watched, "race_f20")
+        start(watched, backfill_id("race_f20"), 20)
+
+        watched.step()
+
+        assert Finding.objects.needing_attention().get(pk=finding.pk).facts["ordinals"] == [20, 21]
+
+    def test_a_condition_stays_unresolved_while_it_lasts(self, watch):
+        watched = watch()
+        finding = self.acknowledge(watched, "cancel_clear")
+
+        watched.sync(full=True)
+
+        assert Finding.objects.unresolved().filter(pk=finding.pk).exists()
+        assert not Finding.objects.needing_attention().filter(pk=finding.pk).exists()
