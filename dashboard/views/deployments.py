@@ -26,7 +26,7 @@ def _secret_field(label: str, help_text: str = "", *, strip: bool = True) -> for
 class AddressInput(forms.TextInput):
     def format_value(self, value: Any) -> str | None:
         """An address with a password in it is refused, and must not be shown again either."""
-        return super().format_value(re.sub(r"(?<=//).*@|^[^/]*@", "", value or ""))
+        return re.sub(r"(?<=//).*@|^[^/]*@", "", value or "") or None
 
 
 class ConnectForm(forms.Form):
