@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PORT ?= 8000
 UV := $(or $(shell command -v uv),.tools/bin/uv)
-RUN := $(UV) run --locked
+RUN := $(UV) run --frozen
 
 .PHONY: demo up test test-all lint
 
@@ -20,6 +20,7 @@ test-all: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "" --durations=10
 
 lint: $(UV)
+	$(UV) lock --check
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy

@@ -88,7 +88,7 @@ def status_of(whole: WholeBackfill, counts: Mapping[str, int], now: datetime) ->
     if queued or running:
         if whole.dag and whole.dag.is_paused:
             return Status.PAUSED
-        if not running and whole.dag and whole.dag.is_stale:
+        if whole.dag and whole.dag.is_stale:
             return Status.QUEUED
         # Between two runs at a cap of one nothing is running, but the backfill is not waiting.
         has_begun = running or any(run.start_date for _, run in whole.own_runs())

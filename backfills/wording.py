@@ -1,6 +1,6 @@
 """Numbers, times and lists as they read in a sentence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 
@@ -50,3 +50,7 @@ def ranges(numbers: Iterable[int], most: int = 6) -> str:
 def ordinals(numbers: Iterable[int]) -> str:
     distinct = set(numbers)
     return f"ordinal{'' if len(distinct) == 1 else 's'} {ranges(distinct)}"
+
+
+def names(items: Sequence[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -28,6 +28,7 @@ _OUTCOMES = {
         "the retry recovered",
         "It cost one retry. Check that the task is safe to run twice.",
     ),
+    "skipped": (Severity.WARNING, "the task was then skipped", "Check whether its work is still needed."),
     "overridden": (Severity.INFO, "the task was then set by hand", "Check that its work was really done."),
     "unknown": (Severity.INFO, "the task is no longer in Airflow", "Check that its work was really done."),
 }
@@ -54,12 +55,17 @@ def detect(
     if not is_fault(event):
         return None
     task = (event.run_id, event.task_id, event.map_index)
-    current = next((t for t in tries if t.is_current and (t.run_id, t.task_id, t.map_index) == task), None)
+    since = sorted(
+        (t for t in tries if (t.run_id, t.task_id, t.map_index) == task and t.try_number >= event.try_number),
+        key=lambda t: t.try_number,
+    )
+    current = next((t for t in since if t.is_current), None)
     # A settled verdict is history: purging or re-running the task later does not change it.
-    if on_record and (current is None or on_record.facts["outcome"] == "recovered"):
+    verdict = on_record and on_record.facts["outcome"]
+    if verdict == "recovered" or (verdict and verdict != "retrying" and current is None):
         return on_record
 
-    outcome = _outcome(event, current)
+    outcome = _outcome(event, since, current)
     severity, ending, advice = _OUTCOMES[outcome]
     name = event.task_id if event.map_index < 0 else f"{event.task_id}[{event.map_index}]"
     after_deferral, deferral_phrase, deferral_line = _deferral(event)
@@ -87,14 +93,14 @@ def detect(
     )
 
 
-def _outcome(event: EventRecord, current: TryRecord | None) -> str:
+def _outcome(event: EventRecord, since: list[TryRecord], current: TryRecord | None) -> str:
+    if any(later.state == SUCCESS and later.try_number > event.try_number for later in since):
+        return "recovered"
     if current is None or current.state == "removed":
         return "unknown"
-    if current.state in (FAILED, "upstream_failed"):
-        return "lost"
-    if current.state in (SUCCESS, "skipped"):
-        return "recovered" if current.try_number > event.try_number else "overridden"
-    return "retrying"
+    # A run that times out or is marked leaves its unfinished tasks skipped.
+    endings = {FAILED: "lost", "upstream_failed": "lost", SUCCESS: "overridden", "skipped": "skipped"}
+    return endings.get(current.state, "retrying")
 
 
 def _report_line(event: EventRecord, name: str) -> str:

@@ -5,6 +5,7 @@ never start, and those of one that was merely closed early do. A run that someon
 normal finish is no fault: it starts on the next loop.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -39,22 +40,22 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
 
 
 def _closed_early(whole: WholeBackfill, closed: datetime, queued: Sequence[RunRecord]) -> bool:
-    requeues = {
-        event.run_id
-        for event in whole.events
-        if event.at > closed
-        and (event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED))
-    }
+    requeues = defaultdict(list)
+    for event in whole.events:
+        if event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED):
+            requeues[event.run_id].append(event.at)
 
     def requeued_by_hand(run: RunRecord) -> bool:
-        if run.queued_at is None or run.queued_at <= closed:
+        queued_at = run.queued_at
+        if queued_at is None or queued_at <= closed:
             return False
-        if run.run_id in requeues:
+        if any(at > closed for at in requeues[run.run_id]):
             return True
         if run.clear_number == 0:
             return run.was_scheduled
         # Only a reprocessing backfill clears runs itself. A clear logged with no run id may name any.
-        return whole.backfill.reprocess == "none" or "" in requeues
+        blanket = (at for at in requeues[""] if closed < at <= queued_at < at + CREATION_RESUMES_WITHIN)
+        return whole.backfill.reprocess == "none" or any(blanket)
 
     untouched = [run for run in queued if not requeued_by_hand(run)]
     if not untouched:

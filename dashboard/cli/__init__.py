@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -24,6 +25,7 @@ class _Parser(argparse.ArgumentParser):
             message = (
                 f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
             )
+        message = re.sub(r"[\w+]+://[^']*", "…", message)
         raise PlainError(f"{message} (see {self.prog} --help)")
 
 

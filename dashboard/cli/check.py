@@ -9,6 +9,7 @@ from typing import Any
 from backfills import wording
 from backfills.detectors.fault import Severity
 from backfills.errors import PlainError
+from backfills.status import Status
 from dashboard import environment
 from dashboard.cli.startup import deployment_named, start_django
 
@@ -55,8 +56,8 @@ def _stored(name: str) -> list[dict[str, Any]]:
     deployment = deployment_named(name)
     if deployment.error:
         raise PlainError(f"{name} cannot be read, so its findings are stale. {deployment.error}")
-    if deployment.mirrored_at is None:
-        raise PlainError(f"{name} has not been mirrored yet. Run `backfillwatch sync {name}` first.")
+    if deployment.mirrored_at is None or deployment.backfills.filter(status=Status.READING).exists():
+        raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
     return [

@@ -43,10 +43,11 @@ def _run(supervisor: Supervisor) -> None:
         _say("ready")
     except Stopping:
         pass
-    except PlainError as error:
+    except Exception as error:
         if not supervisor.stopping.is_set():
             _say(f"stopped short: {error}")
-            _show(starting_note="", error=f"The demo could not start. {error}")
+            # With no connection the mirror passes it over, and so leaves this error on the page.
+            _show(starting_note="", sealed_credentials="", error=f"The demo could not start. {error}")
     finally:
         connection.close()
 

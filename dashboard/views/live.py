@@ -10,7 +10,8 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 
-from backfills.models import Deployment
+from backfills.models import Backfill, Deployment
+from backfills.status import Status
 
 
 def live_page(
@@ -35,6 +36,7 @@ def live_page(
     else:
         shared = {"layout": "poll.html" if is_poll else "base.html", "revision": token, "data_age": age}
         is_current = all(each.mirrored_at and not each.is_stale for each in deployments)
+        is_current = is_current and not Backfill.objects.filter(status=Status.READING).exists()
         values = {**shared, "deployments": deployments, "is_current": is_current, **context()}
         response = render(request, template, values)
     response["X-Revision"], response["X-Data-Age"] = token, age

@@ -11,8 +11,8 @@ from backfills.errors import PlainError
 
 _SETTING_NAME = re.compile(r"^(?:-\s*|export\s+)?[\w.]*sql_alchemy_conn\w*\s*[=:]", re.IGNORECASE)
 _WRAPPING = " \t\r\n\ufeff\u00a0\u200b'\"`“”‘’"
-# The last @ before the host ends the password, which may hold any character unescaped.
-_WITH_PASSWORD = re.compile(r"^([\w+]+://[^:/]*:)(.*)(@[\w.\-\[\]:%,]*(?:[/?][^@]*)?)$")
+_OPTIONS = re.compile(r"\?(?=[a-z_]+=)")
+_HOST = re.compile(r"[\w.\-:%,/]*")
 _SECRET_OPTIONS = ("password", "sslpassword")
 _EXAMPLE = "It should look like postgresql://user:password@host:5432/airflow or sqlite:////path/airflow.db."
 
@@ -59,13 +59,23 @@ def _parse(pasted: str) -> URL:
         raise PlainError("The database address must be one line of text.")
     # airflow.cfg doubles each percent sign.
     text = re.sub(r"%%(?=[0-9a-fA-F]{2})", "%", text)
-    if match := _WITH_PASSWORD.match(text):
-        text = match[1].replace("@", "%40") + match[2].replace("@", "%40") + match[3]
     try:
-        return make_url(text)
+        url = make_url(_escape_at_signs(text))
     except (ArgumentError, ValueError):
-        # The text is not repeated, as it may hold a password.
-        raise PlainError(f"That is not a database address. {_EXAMPLE}") from None
+        url = None
+    # The text is not repeated, as it may hold a password.
+    if url is None or not _HOST.fullmatch(url.host or ""):
+        raise PlainError(f"That is not a database address. {_EXAMPLE}")
+    return url
+
+
+def _escape_at_signs(text: str) -> str:
+    """The last @ before the options ends the password, which may hold any character unescaped."""
+    if text.startswith("sqlite"):
+        return text
+    location, *options = _OPTIONS.split(text, maxsplit=1)
+    login, at, server = location.rpartition("@")
+    return "?".join([login.replace("@", "%40") + at + server, *(each.replace("@", "%40") for each in options)])
 
 
 def _normalise(url: URL) -> URL:

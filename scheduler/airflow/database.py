@@ -189,7 +189,7 @@ class Snapshot:
         """A page of events, and the id to go on from if there may be more."""
         query = select(log).where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
         rows = self._rows(query.order_by(log.c.id).limit(limit))
-        found = [self._with_deferral(event) for event in map(events.parse, rows) if event]
+        found = [self._with_deferral(event) for row in rows for event in events.parse(row)]
         return found, rows[-1].id if len(rows) == limit else None
 
     def last_log_id_before(self, moment: datetime) -> int:

@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from backfills.records import EventKind, EventRecord
 
 MISMATCH = "state mismatch"
+BULK = "bulk_dag_runs"
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
     "clear_dag_run": EventKind.CLEARED,
@@ -14,6 +16,7 @@ KINDS = {
     "post_clear_task_instances": EventKind.CLEARED,
     "cli_task_clear": EventKind.CLEARED,
     "patch_dag_run": EventKind.MARKED,
+    BULK: EventKind.MARKED,
     "delete_dag_run": EventKind.DELETED,
     "pause_backfill": EventKind.PAUSED,
     "unpause_backfill": EventKind.RESUMED,
@@ -21,10 +24,35 @@ KINDS = {
 }
 
 _BOTH_STATES = re.compile(r"with state (\w{1,50}), but .*? attribute is (\w{1,50})\.", re.DOTALL)
+_AIRFLOW_ID = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,250}")
 _MARKABLE = ("success", "failed", "queued")
 
 
-def parse(row: Any) -> EventRecord | None:
+def parse(row: Any) -> list[EventRecord]:
+    if row.event == BULK:
+        return list({(event.dag_id, event.run_id): event for event in _bulk(row)}.values())
+    return list(filter(None, [_single(row)]))
+
+
+def _bulk(row: Any) -> Iterator[EventRecord]:
+    """Airflow 3.3 logs one row for a request that marks or deletes many runs."""
+    actions = _json_object(row.extra).get("actions")
+    for action in actions if isinstance(actions, list) else ():
+        if not (isinstance(action, dict) and isinstance(action.get("entities"), list)):
+            continue
+        for entity in action["entities"]:
+            run = entity if isinstance(entity, dict) else {"dag_run_id": entity}
+            dag_id, run_id = run.get("dag_id") or row.dag_id, run.get("dag_run_id")
+            if not all(isinstance(name, str) and _AIRFLOW_ID.fullmatch(name) for name in (dag_id, run_id)):
+                continue
+            event = EventRecord(row.id, row.dttm, EventKind.DELETED.value, dag_id, run_id, user=row.owner or "")
+            if action.get("action") == "delete":
+                yield event
+            elif run.get("state") in _MARKABLE:
+                yield event._replace(kind=EventKind.MARKED.value, state=run["state"])
+
+
+def _single(row: Any) -> EventRecord | None:
     """None for a row that changed nothing: a dry run, or an edit of a run's note."""
     event = EventRecord(
         airflow_id=row.id,

@@ -56,6 +56,7 @@ def test_connect_sync_and_check_work_on_a_new_data_folder(product, airflow_db):
         (["check", "postgresql://u:hunter2@db/airflow"], "Put --database before"),
         (["check", "--database", "postgresql://u:hunter2@127.0.0.1:1/airflow"], "refused"),
         (["check", "--database", "sqlite:///a.db", "--now", "yesterday"], "is not a time"),
+        (["--database", "postgresql://u:hunter2@db/airflow", "check"], "invalid choice"),
         (["sync"], "No Airflow is connected"),
         (["connect", "production"], "database is needed"),
         (

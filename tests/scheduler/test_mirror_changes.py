@@ -1,5 +1,6 @@
 """How a running mirror follows changes, and what it does when Airflow cannot be trusted."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -72,6 +73,46 @@ def test_a_finished_run_that_is_marked_is_noticed_from_the_log(watch):
 
     assert watched.outcomes(serial)[1] == "marked_failed"
     assert watched.backfill(serial).status == "failed"
+
+
+def test_runs_marked_in_bulk_are_shown_as_marked(watch):
+    watched = watch()
+    serial = backfill_id("serial")
+    runs = [watched.airflow.run_at(serial, ordinal) for ordinal in (1, 2)]
+    entities = [{"dag_id": run.dag_id, "dag_run_id": run.run_id, "state": "failed"} for run in runs]
+    watched.airflow.log("bulk_dag_runs", dag_id="~", extra=json.dumps({"actions": [{"action": "update", "entities": entities}]}))
+    for ordinal in (1, 2):
+        watched.airflow.update_run(serial, ordinal, state="failed")
+
+    watched.step()
+
+    assert watched.outcomes(serial)[:3] == ["marked_failed", "marked_failed", "success"]
+
+
+def test_a_mismatch_follows_its_task_though_the_run_does_not_change(db, airflow_db):
+    airflow_db.load("af332_2_open")
+    task = {"dag_id": "reviews_daily", "run_id": airflow_db.run_at(28, 1).run_id}
+    airflow_db.update("task_instance", task, state="failed", try_number=1)
+    watched = Watched(airflow_db)
+    watched.sync()
+    assert watched.backfill(28).findings.get().facts["outcome"] == "lost"
+
+    airflow_db.update("task_instance", task, state="success")
+    watched.sync()
+
+    assert watched.backfill(28).findings.get().facts["outcome"] == "overridden"
+
+
+def test_one_backfill_that_cannot_be_read_does_not_starve_the_others(db, airflow_db, monkeypatch):
+    watched = Watched(airflow_db.load("af332_2_open"))
+    read = Snapshot.ordinals
+    monkeypatch.setattr(Snapshot, "ordinals", lambda self, number: read(self, number) if number != 36 else 1 / 0)
+
+    for _ in range(10):
+        Deployment.objects.update(due_at=timezone.now())
+        mirror.step(watched.deployment.pk)
+
+    assert [backfill.airflow_id for backfill in Backfill.objects.filter(status="reading")] == [36]
 
 
 def test_a_purge_is_caught_by_the_sweep_and_outcomes_are_kept(watch):

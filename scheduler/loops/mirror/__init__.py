@@ -86,6 +86,8 @@ def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False,
         _store_failure(deployment, lease, f"The mirror failed with {type(error).__name__}; its log has more.")
         return False
     lease.update(due_at=started + (WHILE_BUSY if cycle.is_busy else WHILE_IDLE))
+    if deployment.error:
+        lease.update(error="", revision=F("revision") + 1)
     return cycle.has_backlog
 
 

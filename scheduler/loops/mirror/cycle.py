@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import F, Q
 from django.utils import timezone
@@ -53,14 +53,14 @@ class Cycle:
             self._sum_up(touched, look)
             if look.is_survey:
                 self._sweep_backfills()
+                tries.reread_unsettled(self.deployment)
             self.lease.update(
                 cursor=asdict(look.cursor),
                 mirrored_at=started,
                 clock_offset=look.now - started,
                 airflow_version=self.database.release,
-                error="",
             )
-            if self.deployment.error or self.deployment.mirrored_at is None:
+            if self.deployment.mirrored_at is None:
                 self.deployment.touch()
 
         # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
@@ -135,10 +135,16 @@ class Cycle:
                 self.has_backlog = True
                 return
             if self.hurry or not _was_read_within(backfill, WHOLE_READ_REST * backfill.read_took):
-                self._read_whole(backfill)
+                started = timezone.now()
+                try:
+                    self._read_whole(backfill, started)
+                except Exception:
+                    # Let it rest, so that one backfill that cannot be read does not starve the others.
+                    took = max(timezone.now() - started, timedelta(seconds=10))
+                    self.present.filter(pk=backfill.pk).update(read_at=timezone.now(), read_took=took)
+                    raise
 
-    def _read_whole(self, backfill: Backfill) -> None:
-        started = timezone.now()
+    def _read_whole(self, backfill: Backfill, started: datetime) -> None:
         with self.database.snapshot() as airflow:
             now = airflow.now()
             record = next(iter(airflow.backfills([backfill.airflow_id])), None)

@@ -124,6 +124,7 @@ def store_runs(
             run.removed_at = now
             run.save(update_fields=["removed_at"])
             changed_ids.add(ours.pop(key).pk)
+            deployment.events.filter(kind=EventKind.MISMATCH, dag_id=key[0], run_id=key[1]).update(review_due=True)
             run = None
         if record is None:
             continue

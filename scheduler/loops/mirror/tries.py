@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backfills import findings
 from backfills.detectors import state_mismatch
-from backfills.detectors.fault import Kind
+from backfills.detectors.fault import Kind, Severity
 from backfills.models import BackfillRun, DagRun, Deployment, LogEvent, TaskTry
 from backfills.records import RUNNING, EventKind, TryRecord
 from scheduler.airflow.database import Database
@@ -14,6 +14,13 @@ from scheduler.loops.mirror import store
 
 RUNS_PER_CYCLE = 500
 MISMATCHES_PER_CYCLE = 200
+
+
+def reread_unsettled(deployment: Deployment) -> None:
+    """A task can be set by hand, which settles its mismatch, without any change to its run."""
+    unsettled = deployment.findings.unresolved().filter(kind=Kind.STATE_MISMATCH).exclude(severity=Severity.INFO)
+    for dag_pk, facts in unsettled.order_by("-pk").values_list("dag", "facts")[:MISMATCHES_PER_CYCLE]:
+        DagRun.objects.filter(dag=dag_pk, run_id=facts["run_id"], removed_at=None).update(tries_due=True)
 
 
 def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bool:
@@ -104,7 +111,7 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
         .filter(backfill=backfill, kind=Kind.STATE_MISMATCH, key=state_mismatch.key_of(record))
         .first()
     )
-    tries = _stored_tries([run])[run.run_id] if run else set()
+    tries = _stored_tries([run])[run.run_id] if run and not run.removed_at else set()
     fault = state_mismatch.detect(
         record, tries, place.ordinal if place else None, finding.as_fault() if finding else None
     )

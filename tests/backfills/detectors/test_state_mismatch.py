@@ -21,6 +21,8 @@ def task(state, try_number, map_index=-1):
         (task("running", 2), "warning", "it is being retried"),
         (task("failed", 1), "critical", "the task was lost"),
         (task("failed", 2), "critical", "the task was lost"),
+        (task("skipped", 2), "warning", "the task was then skipped"),
+        ([task("success", 2)[0]._replace(is_current=False), *task("failed", 3)], "info", "the retry recovered"),
         (task("success", 1), "info", "the task was then set by hand"),
         (task("success", 2, map_index=0), "info", "the task is no longer in Airflow"),
     ],

@@ -50,6 +50,10 @@ def test_an_early_closing_on_a_paused_dag_does_not_claim_movement():
             whole(run(130, clear_number=1), completed=120, reprocess="failed"),
             id="reprocessing, closed before its first run",
         ),
+        pytest.param(
+            whole(run(130, clear_number=1), completed=120, reprocess="failed", events=[event("cleared", 900)]),
+            id="the same, and someone later cleared other tasks",
+        ),
         pytest.param(whole(FINISHED, run(21), run(22), completed=20), id="the scheduler caught up on SQLite"),
     ],
 )

@@ -49,6 +49,18 @@ def test_options_are_kept_and_a_password_among_them_is_hidden():
     assert "hunter2" not in address.label + repr(address) + address.redact("hunter2")
 
 
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "postgresql://db:5432/airflow?user=me@corp&password=hunter2",
+        "postgresql://db:5432/airflow?user=me&password=a@hunter2",
+        "postgresql://me:hunter2@db:5432/airflow?application_name=me@corp",
+    ],
+)
+def test_an_at_sign_among_the_options_does_not_change_the_host(pasted):
+    assert DatabaseAddress(pasted).label == "postgresql://db:5432/airflow"
+
+
 def test_a_relative_sqlite_path_is_made_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert DatabaseAddress("sqlite+aiosqlite:///my airflow.db").label == f"sqlite:///{tmp_path}/my airflow.db"
@@ -62,6 +74,7 @@ def test_a_relative_sqlite_path_is_made_absolute(tmp_path, monkeypatch):
         ("postgresql://airflow:hunter2@db:port/airflow", "not a database address"),
         ("postgresql://airflow:***@db/airflow", "masked"),
         ("oracle://airflow:hunter2@db/airflow", "is for oracle"),
+        ("postgresql://airflow:p@hunter2@db /airflow", "not a database address"),
         ("sqlite://", "names no file"),
         ("postgresql://airflow:hunter2@db/airflow\nexecutor = Local", "one line"),
     ],
