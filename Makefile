@@ -13,11 +13,12 @@ up: $(UV)
 
 # Needs no server.
 test: $(UV)
-	$(RUN) pytest
+	$(RUN) pytest -n auto --maxprocesses 4
 
 # Needs PostgreSQL, Redis and Chromium installed; it starts private servers and a real Airflow itself.
 test-all: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "" --durations=10
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "not live" -n auto --maxprocesses 4
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --durations=10
 
 lint: $(UV)
 	$(UV) lock --check

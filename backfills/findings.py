@@ -31,9 +31,7 @@ def resolve_conditions(backfill: Backfill, now: datetime) -> None:
     backfill.findings.unresolved().exclude(kind__in=PAST_EVENTS).update(resolved_at=now)
 
 
-def record(
-    fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfill | None, now: datetime
-) -> bool:
+def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfill | None, now: datetime) -> bool:
     """Store a fault in its finding, or in a new one. True if anything changed."""
     if finding is None:
         finding = Finding(deployment_id=dag.deployment_id, dag=dag, backfill=backfill, opened_at=now)

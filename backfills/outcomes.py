@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+from backfills.planning.facts import ExistingRun
 from backfills.records import FAILED, QUEUED, RUNNING, SUCCESS, EventKind, EventRecord, RunRecord
 
 
@@ -14,6 +15,7 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
     RUNNING = "running"
     QUEUED = "queued"
+    WAITING = "waiting"
     CANCELLED = "cancelled"
     DELETED = "deleted"
     TAKEN_OVER = "taken_over"
@@ -28,6 +30,9 @@ class Outcome(StrEnum):
 
 
 IN_FLIGHT = (Outcome.QUEUED, Outcome.RUNNING)
+UNSETTLED = (*IN_FLIGHT, Outcome.WAITING)
+FAILURES = (Outcome.FAILED, Outcome.MARKED_FAILED)
+RETRYABLE = (*FAILURES, Outcome.CANCELLED)
 # The run is no longer this backfill's; the ordinal keeps what we last saw of it.
 LOST = (Outcome.DELETED, Outcome.TAKEN_OVER)
 
@@ -45,6 +50,10 @@ def outcome_of(
         return Outcome.SKIPPED if skip_reason else Outcome.DELETED
     if run.airflow_backfill_id != backfill_id:
         return Outcome.TAKEN_OVER
+    return outcome_of_own(run, mark)
+
+
+def outcome_of_own(run: RunRecord | ExistingRun, mark: EventRecord | None = None) -> Outcome:
     if run.state in (QUEUED, RUNNING):
         return Outcome(run.state)
     if run.state not in (SUCCESS, FAILED):
@@ -56,7 +65,7 @@ def outcome_of(
     return Outcome(run.state)
 
 
-def _set_by_hand(run: RunRecord, mark: EventRecord | None) -> bool:
+def _set_by_hand(run: RunRecord | ExistingRun, mark: EventRecord | None) -> bool:
     """A run marked after it started keeps its start date, so only the log can tell."""
     if mark is None or mark.state != run.state:
         return False

@@ -16,10 +16,12 @@ class DagRecord(NamedTuple):
     is_stale: bool
     max_active_runs: int | None
     schedule: str
+    next_date: datetime | None = None
 
 
 class BackfillRecord(NamedTuple):
     airflow_id: int
+    """0 for an ordered backfill, which Airflow does not know as one."""
     dag_id: str
     from_date: datetime
     to_date: datetime
@@ -110,6 +112,11 @@ class QueueDigest(NamedTuple):
     id_sum: int = 0
 
 
+class OrderedState(NamedTuple):
+    halt_reason: str
+    is_cancelled: bool
+
+
 @dataclass(frozen=True)
 class WholeBackfill:
     """A backfill with every ordinal as of one moment, and the logged user actions on its DAG."""
@@ -118,6 +125,7 @@ class WholeBackfill:
     dag: DagRecord | None
     ordinals: Sequence[OrdinalRecord]
     events: Sequence[EventRecord] = field(default_factory=tuple)
+    ordered: OrderedState | None = None
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
         """Ordinal and run, leaving out the runs that a later backfill has taken over."""

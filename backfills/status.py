@@ -17,6 +17,7 @@ class Status(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
+    STOPPED = "stopped"
     STRANDED = "stranded"
     CANCELLING = "cancelling"
     SUCCESS = "success"
@@ -45,6 +46,7 @@ ACTIVE = (
     Status.QUEUED,
     Status.RUNNING,
     Status.PAUSED,
+    Status.STOPPED,
     Status.STRANDED,
     Status.CANCELLING,
 )
@@ -81,9 +83,17 @@ def status_of(whole: WholeBackfill, counts: Mapping[str, int], now: datetime) ->
     if not whole.ordinals:
         return Status.CREATING if is_being_created(backfill, now) else Status.EMPTY
     queued, running = counts.get(Outcome.QUEUED), counts.get(Outcome.RUNNING)
-    if queued and backfill.is_paused:
+    if whole.ordered:
+        if whole.ordered.is_cancelled:
+            return Status.CANCELLED if backfill.completed_at else Status.CANCELLING
+        if whole.ordered.halt_reason:
+            return Status.STOPPED
+        if counts.get(Outcome.WAITING) and backfill.is_paused:
+            return Status.PAUSED
+        queued = queued or counts.get(Outcome.WAITING)
+    elif queued and backfill.is_paused:
         return Status.STRANDED if backfill.completed_at else Status.PAUSED
-    if was_cancelled(whole, counts):
+    elif was_cancelled(whole, counts):
         return Status.CANCELLING if running else Status.CANCELLED
     if queued or running:
         if whole.dag and whole.dag.is_paused:

@@ -1,6 +1,7 @@
 """Sums a stored backfill up: its ordinals as records, then its status, counts and pace."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 
 from django.db.models import Q
@@ -9,11 +10,12 @@ from backfills import findings, pace
 from backfills.models import Backfill, LogEvent
 from backfills.models.changes import assign
 from backfills.models.dag_run import RECORD_LOOKUPS
-from backfills.outcomes import Outcome
+from backfills.outcomes import LOST, Outcome
 from backfills.records import (
     QUEUED,
     EventKind,
     EventRecord,
+    OrderedState,
     OrdinalRecord,
     QueueDigest,
     RunRecord,
@@ -32,6 +34,33 @@ def events_of(backfill: Backfill) -> list[EventRecord]:
     return [EventRecord._make(row) for row in rows.order_by("at").values_list(*EventRecord._fields)]
 
 
+Row = tuple[str, str, datetime | None, datetime | None, OrdinalRecord]
+_OBSERVED = ("outcome", "kept_outcome", "start_date", "end_date")
+_PLACE = ("ordinal", "logical_date", "partition_key", "skip_reason")
+
+
+def _native(backfill: Backfill) -> Iterator[Row]:
+    run_fields = (f"dag_run__{lookup}" for lookup in RECORD_LOOKUPS)
+    rows = backfill.runs.order_by("ordinal").values_list(*_OBSERVED, "dag_run__removed_at", *_PLACE, *run_fields)
+    for outcome, kept, start, end, removed_at, *rest in rows.iterator():
+        run = RunRecord._make(rest[4:]) if rest[4] is not None and removed_at is None else None
+        yield outcome, kept, start, end, OrdinalRecord._make((*rest[:4], run))
+
+
+def _ordered(backfill: Backfill) -> Iterator[Row]:
+    """From what the release loop saw. The mirror's copy of a run may be older, or newer."""
+    rows = backfill.runs.order_by("ordinal").values_list(*_OBSERVED, "run_id", "queued_at", *_PLACE)
+    for outcome, kept, start, end, run_id, queued_at, *place in rows.iterator():
+        run = None
+        if queued_at and outcome not in LOST:
+            state = outcome.removeprefix("marked_")
+            run = RunRecord(
+                *(0, backfill.dag.name, run_id, state, "manual", 0, place[1], ""),
+                *(queued_at, queued_at, start, end, 0, start is not None),
+            )
+        yield outcome, kept, start, end, OrdinalRecord._make((*place, run))
+
+
 class Summary:
     """One pass over a backfill's stored ordinals."""
 
@@ -42,22 +71,17 @@ class Summary:
         self.ends: list[datetime] = []
         self.spans: list[tuple[datetime, datetime]] = []
         ordinals = []
-        rows = backfill.runs.order_by("ordinal").values_list(
-            *("outcome", "kept_outcome", "start_date", "end_date", "dag_run__removed_at"),
-            *("ordinal", "logical_date", "partition_key", "skip_reason"),
-            *(f"dag_run__{lookup}" for lookup in RECORD_LOOKUPS),
-        )
-        for outcome, kept, start, end, removed_at, *rest in rows.iterator():
-            run = RunRecord._make(rest[4:]) if rest[4] is not None and removed_at is None else None
-            ordinals.append(OrdinalRecord._make((*rest[:4], run)))
+        for outcome, kept, start, end, ordinal in _ordered(backfill) if backfill.is_ordered else _native(backfill):
+            ordinals.append(ordinal)
             self.counts[outcome] += 1
             self.kept_counts[kept or outcome] += 1
             if end:
                 self.ends.append(end)
             if start and end and outcome in (Outcome.SUCCESS, Outcome.FAILED):
                 self.spans.append((start, end))
+        ordered = OrderedState(backfill.halt_reason, backfill.is_cancelled) if backfill.is_ordered else None
         self.whole = WholeBackfill(
-            backfill.as_record(), backfill.dag.as_record(), ordinals, events_of(backfill)
+            backfill.as_record(), backfill.dag.as_record(), ordinals, events_of(backfill), ordered
         )
         queued_ids = [run.airflow_id for _, run in self.whole.own_runs() if run.state == QUEUED]
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))

@@ -3,13 +3,13 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.html import format_html
 
-from backfills.models import Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, TaskTry
+from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, Plan, TaskTry
 
 admin.site.site_header = admin.site.site_title = "backfillwatch admin"
 admin.site.index_title = "Stored data"
@@ -52,9 +52,7 @@ class DeploymentAdmin(ReadOnlyAdmin):
         return redirect("connect")
 
     def connection(self, deployment: Deployment) -> str:
-        return format_html(
-            '<a href="{}">Edit or remove</a>', reverse("edit_deployment", args=[deployment.pk])
-        )
+        return format_html('<a href="{}">Edit or remove</a>', reverse("edit_deployment", args=[deployment.pk]))
 
 
 @admin.register(Dag)
@@ -104,3 +102,20 @@ class FindingAdmin(ReadOnlyAdmin):
     list_display = ["summary", "kind", "severity", "dag", "opened_at", "acknowledged_at", "resolved_at"]
     list_filter = ["deployment", "kind", "severity"]
     search_fields = ["dag__name", "summary"]
+
+
+@admin.register(Plan)
+class PlanAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "deployment", "state", "created_by", "created_at"]
+    list_filter = ["deployment", "state"]
+    exclude = ["rows"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
+        return Plan.objects.defer("rows")
+
+
+@admin.register(Action)
+class ActionAdmin(ReadOnlyAdmin):
+    list_display = ["created_at", "kind", "dag", "state", "created_by", "message"]
+    list_filter = ["deployment", "kind", "state"]
+    search_fields = ["dag__name", "created_by"]

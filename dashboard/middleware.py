@@ -1,12 +1,12 @@
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 from urllib.parse import unquote
-from zoneinfo import available_timezones
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
 from django.utils import timezone
+
+from backfills.planning.dates import zone_names
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
@@ -18,11 +18,6 @@ class LoginRequired(LoginRequiredMiddleware):
         refusal = super().process_view(request, *view, **options)
         # A redirect would put the login form inside the page. The page says "signed out" instead.
         return HttpResponse(status=401) if refusal and getattr(request, "htmx", False) else refusal
-
-
-@cache
-def zone_names() -> frozenset[str]:
-    return frozenset(available_timezones() - {"localtime", "Factory"})
 
 
 def chosen_time_zone(get_response: Handler) -> Handler:

@@ -89,9 +89,7 @@ if _database_url := os.environ.get("DATABASE_URL"):
     if not _database_url.startswith(("postgres://", "postgresql://")):
         raise PlainError("DATABASE_URL must start with postgresql://. Unset it to use SQLite.")
     try:
-        DATABASES = {
-            "default": dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True)
-        }
+        DATABASES = {"default": dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True)}
     except ValueError:
         raise PlainError("DATABASE_URL should look like postgresql://user:password@host:5432/name.") from None
 else:

@@ -2,11 +2,32 @@ from django.contrib import admin
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
-from dashboard.views import backfill, deployments, findings, health, overview, preferences
+from dashboard.views import (
+    activity,
+    backfill,
+    controls,
+    dags,
+    deployments,
+    findings,
+    health,
+    overview,
+    plans,
+    preferences,
+)
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("backfills/<int:pk>/", backfill.backfill_page, name="backfill"),
+    path("backfills/<int:pk>/<slug:kind>/", controls.control, name="control"),
+    path("backfills/new/", plans.new_backfill, name="new_backfill"),
+    path("backfills/new/dag/", plans.dag_details, name="dag_details"),
+    path("plans/<int:pk>/", plans.plan_page, name="plan"),
+    path("plans/<int:pk>/launch/", plans.launch, name="launch"),
+    path("activity/", activity.activity, name="activity"),
+    path("activity/<int:pk>/", activity.action_page, name="action"),
+    path("activity/<int:pk>/answer/", activity.answer, name="answer"),
+    path("dags/", dags.dag_list, name="dags"),
+    path("dags/<int:pk>/", dags.dag_page, name="dag"),
     path("findings/", findings.finding_list, name="findings"),
     path("findings/<int:pk>/acknowledge/", findings.acknowledge, name="acknowledge"),
     path("deployments/", deployments.deployment_list, name="deployments"),

@@ -30,6 +30,8 @@ class Connection:
     api_username: str | None = None
     api_password: str | None = field(default=None, repr=False)
     api_token: str | None = field(default=None, repr=False)
+    api_ca: str | None = None
+    is_watch_only: bool | None = None
 
 
 def connect(given: Connection) -> Deployment:
@@ -47,13 +49,20 @@ def connect(given: Connection) -> Deployment:
             release = database.release
     except PlainError as error:
         raise BadConnection("database_url", str(error)) from None
-    api_url, username, password, token = _working_api(given, deployment, stored)
+    ca = deployment.api_ca if given.api_ca is None else given.api_ca.strip()
+    try:
+        rest.tls_context(ca)
+    except PlainError as error:
+        raise BadConnection("api_ca", str(error)) from None
+    api_url, username, password, token = _working_api(given, deployment, stored, ca)
 
     deployment.credentials = Credentials(address.reveal(), password, token)
     values: dict[str, object] = {
         "database_label": address.label[:500],
         "api_url": api_url,
         "api_username": username,
+        "api_ca": ca,
+        "is_watch_only": deployment.is_watch_only if given.is_watch_only is None else given.is_watch_only,
         "sealed_credentials": deployment.sealed_credentials,
         "airflow_version": release,
         "error": "",
@@ -76,7 +85,7 @@ def _stored_credentials(deployment: Deployment) -> Credentials:
         return Credentials()
 
 
-def _working_api(given: Connection, deployment: Deployment, stored: Credentials) -> tuple[str, str, str, str]:
+def _working_api(given: Connection, deployment: Deployment, stored: Credentials, ca: str) -> tuple[str, str, str, str]:
     pasted = deployment.api_url if given.api_url is None else given.api_url
     if not pasted:
         if given.api_password or given.api_token:
@@ -103,7 +112,7 @@ def _working_api(given: Connection, deployment: Deployment, stored: Credentials)
     else:
         password, token = "", kept.token
     try:
-        with rest.Api(url, username=username, password=password, token=token) as api:
+        with rest.Api(url, username=username, password=password, token=token, ca=ca) as api:
             api.verify()
     except rest.ApiError as error:
         secret_field = "api_token" if token else "api_password"

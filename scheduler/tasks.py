@@ -1,16 +1,42 @@
 """Celery's thin callers of the loops."""
 
+from types import ModuleType
+
 from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
-from scheduler.loops import mirror
+from scheduler.loops import act, mirror, plan, release
 
 
 @app.task(name="tick")
 def tick() -> None:
-    """One message per piece of due work, so that a slow deployment delays no other."""
-    for deployment_id in mirror.due_ids():
-        mirror_deployment.apply_async((deployment_id,), expires=WAKE_UP_EXPIRES_SECONDS)
+    """One message per piece of due work, so that a slow one delays no other."""
+    for loop in TASKS:
+        wake(loop)
+
+
+def wake(loop: ModuleType) -> None:
+    for pk in loop.due_ids():
+        TASKS[loop].apply_async((pk,), expires=WAKE_UP_EXPIRES_SECONDS)
 
 
 @app.task(name="mirror")
 def mirror_deployment(deployment_id: int) -> None:
     mirror.step(deployment_id)
+
+
+@app.task(name="plan")
+def build_plan(plan_id: int) -> None:
+    plan.step(plan_id)
+
+
+@app.task(name="act")
+def advance_action(action_id: int) -> None:
+    act.step(action_id)
+    wake(release)
+
+
+@app.task(name="release")
+def release_runs(backfill_id: int) -> None:
+    release.step(backfill_id, stay=True)
+
+
+TASKS = {mirror: mirror_deployment, plan: build_plan, act: advance_action, release: release_runs}

@@ -24,9 +24,7 @@ def with_pip() -> None:
 
 
 def from_wheel() -> None:
-    with urlopen(
-        Request(INDEX, headers={"Accept": "application/vnd.pypi.simple.v1+json"}), timeout=60
-    ) as page:
+    with urlopen(Request(INDEX, headers={"Accept": "application/vnd.pypi.simple.v1+json"}), timeout=60) as page:
         files = json.load(page)["files"]
     libc = "manylinux" if platform.libc_ver()[0] == "glibc" else "musllinux"
     marks = (f"uv-{VERSION}-", "macosx" if sys.platform == "darwin" else libc, f"_{platform.machine()}.")

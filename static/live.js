@@ -51,10 +51,13 @@
   if (!live) return;
 
   document.addEventListener("click", (event) => {
-    const link = event.target.closest("a[data-in-place], [data-in-place] a");
-    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    const link = event.target.closest("a[data-in-place], .grid[data-in-place] a");
+    if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    history.pushState(null, "", link.href);
+    const url = new URL(link.href);
+    const pick = new URLSearchParams(location.search).get("pick");
+    if (pick && link.matches(".cell")) url.searchParams.set("pick", pick);
+    history.pushState(null, "", url);
     refresh();
   });
 

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.airflow_database import AirflowDatabase
+from tests.support.fake_airflow import FakeAirflow
 from tests.support.mirroring import Watched
 from tests.support.product import Product
+from tests.support.rig import Rig
 from tests.support.servers import Postgres, redis_server
 
 ON_POSTGRESQL = bool(os.environ.get("TEST_ON_POSTGRESQL"))
@@ -55,6 +57,12 @@ def watch(db, airflow_db):
         return watched
 
     return start
+
+
+@pytest.fixture
+def fake(db, airflow_db, monkeypatch):
+    """A connected stand-in for Airflow, with one daily DAG named orders."""
+    return Rig(FakeAirflow().install(monkeypatch), airflow_db)
 
 
 @pytest.fixture

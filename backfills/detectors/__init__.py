@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from backfills.detectors import orphan_backfill, out_of_order, stranded_runs
+from backfills.detectors import ordered_stopped, orphan_backfill, out_of_order, stranded_runs
 from backfills.detectors.fault import Fault, Kind
 from backfills.records import WholeBackfill
 
@@ -14,6 +14,7 @@ BACKFILL_DETECTORS: dict[Kind, Detector] = {
     Kind.OUT_OF_ORDER: out_of_order.detect,
     Kind.STRANDED_RUNS: stranded_runs.detect,
     Kind.ORPHAN_BACKFILL: orphan_backfill.detect,
+    Kind.ORDERED_STOPPED: ordered_stopped.detect,
 }
 
 

@@ -8,6 +8,7 @@ class Kind(StrEnum):
     STRANDED_RUNS = "stranded_runs"
     STATE_MISMATCH = "state_mismatch"
     ORPHAN_BACKFILL = "orphan_backfill"
+    ORDERED_STOPPED = "ordered_stopped"
 
     @property
     def label(self) -> str:

@@ -66,9 +66,7 @@ def _wait(ordinal: int, run: RunRecord) -> _Wait | None:
     return _Wait(ordinal, max(run.queued_at, run.run_after), until)
 
 
-def _sweep(
-    starts: list[tuple[datetime, int]], waits: list[_Wait]
-) -> tuple[list[tuple[datetime, int]], set[int]]:
+def _sweep(starts: list[tuple[datetime, int]], waits: list[_Wait]) -> tuple[list[tuple[datetime, int]], set[int]]:
     """Walk through the starts in time, with the waiting runs in heaps by ordinal: n log n."""
     jumps: list[tuple[datetime, int]] = []
     bypassed: set[int] = set()

@@ -30,7 +30,7 @@ CLOSED_EARLY_ADVICE = (
 def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
     closed = whole.backfill.completed_at
     queued = [(ordinal, run) for ordinal, run in whole.own_runs() if run.state == QUEUED]
-    if closed is None or not queued:
+    if closed is None or not queued or whole.ordered:
         return None
     if whole.backfill.is_paused or whole.backfill.max_active_runs < 1:
         return _never_start(whole, closed, queued)
@@ -124,9 +124,7 @@ def _queue_line(queued: Sequence[tuple[int, RunRecord]]) -> str:
     return f"{wording.ordinals(ordinal for ordinal, _ in queued).capitalize()} {verb} been queued{since}."
 
 
-def _fault(
-    queued: Sequence[tuple[int, RunRecord]], *, will_start: bool, summary: str, evidence: list[str]
-) -> Fault:
+def _fault(queued: Sequence[tuple[int, RunRecord]], *, will_start: bool, summary: str, evidence: list[str]) -> Fault:
     return Fault(
         kind=Kind.STRANDED_RUNS,
         severity=Severity.WARNING if will_start else Severity.CRITICAL,

@@ -1,3 +1,4 @@
+from backfills.models.action import Action
 from backfills.models.backfill import Backfill
 from backfills.models.backfill_run import BackfillRun
 from backfills.models.dag import Dag
@@ -5,9 +6,11 @@ from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
 from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
+from backfills.models.plan import Plan
 from backfills.models.task_try import TaskTry
 
 __all__ = [
+    "Action",
     "Backfill",
     "BackfillRun",
     "Credentials",
@@ -16,5 +19,6 @@ __all__ = [
     "Deployment",
     "Finding",
     "LogEvent",
+    "Plan",
     "TaskTry",
 ]

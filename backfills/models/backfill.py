@@ -4,17 +4,20 @@ from django.db import models
 
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
-from backfills.outcomes import IN_FLIGHT, Outcome
+from backfills.models.leased import Leased
+from backfills.outcomes import UNSETTLED, Outcome
 from backfills.records import BackfillRecord, QueueDigest
 from backfills.status import ACTIVE, Status
 
 
-class Backfill(models.Model):
+class Backfill(Leased):
+    """The mirror writes a native backfill. The release loop, whose lease this is, writes an ordered one."""
+
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="backfills")
     dag = models.ForeignKey(Dag, models.CASCADE, related_name="backfills")
 
     # As Airflow has it.
-    airflow_id = models.BigIntegerField()
+    airflow_id = models.BigIntegerField(null=True)
     from_date = models.DateTimeField()
     to_date = models.DateTimeField()
     is_paused = models.BooleanField(default=False)
@@ -25,6 +28,15 @@ class Backfill(models.Model):
     created_at = models.DateTimeField()
     completed_at = models.DateTimeField(null=True)
     removed_at = models.DateTimeField(null=True)
+
+    # Only for ordered backfills.
+    is_ordered = models.BooleanField(default=False)
+    stop_after_failures = models.PositiveIntegerField(null=True, help_text="0: never. Empty: 1 at a cap of one.")
+    use_all_slots = models.BooleanField(default=False)
+    run_on_latest = models.BooleanField(null=True)
+    is_cancelled = models.BooleanField(default=False)
+    halt_reason = models.TextField(blank=True)
+    release_error = models.TextField(blank=True)
 
     # Summed up from its runs.
     status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)
@@ -43,19 +55,34 @@ class Backfill(models.Model):
     class Meta:
         constraints = [
             # A reset Airflow database reuses ids; the creation time keeps the generations apart.
+            models.UniqueConstraint(fields=["deployment", "airflow_id", "created_at"], name="one_mirror_per_backfill"),
             models.UniqueConstraint(
-                fields=["deployment", "airflow_id", "created_at"], name="one_mirror_per_backfill"
-            )
+                fields=["dag"],
+                condition=models.Q(is_ordered=True, completed_at=None),
+                name="one_open_ordered_backfill",
+            ),
         ]
 
     def __str__(self) -> str:
-        return f"{self.dag.name} #{self.airflow_id}"
+        return f"{self.dag.name} {self.number}"
+
+    @property
+    def number(self) -> str:
+        return f"ordered {self.pk}" if self.is_ordered else f"#{self.airflow_id}"
+
+    @property
+    def failure_limit(self) -> int:
+        """0 means no limit."""
+        return int(self.max_active_runs == 1) if self.stop_after_failures is None else self.stop_after_failures
+
+    @property
+    def is_paused_for_good(self) -> bool:
+        """A closed, paused native backfill never starts a run again."""
+        return not self.is_ordered and self.is_paused and self.completed_at is not None
 
     def as_record(self) -> BackfillRecord:
-        values = (
-            self.dag.name if name == "dag_id" else getattr(self, name) for name in BackfillRecord._fields
-        )
-        return BackfillRecord._make(values)
+        ours = {"dag_id": self.dag.name, "airflow_id": self.airflow_id or 0}
+        return BackfillRecord._make(ours[n] if n in ours else getattr(self, n) for n in BackfillRecord._fields)
 
     @property
     def status_label(self) -> str:
@@ -75,7 +102,7 @@ class Backfill(models.Model):
 
     @property
     def remaining(self) -> int:
-        return int(sum(self.counts.get(outcome, 0) for outcome in IN_FLIGHT))
+        return int(sum(self.counts.get(outcome, 0) for outcome in UNSETTLED))
 
     @property
     def queue_digest(self) -> QueueDigest:
@@ -84,11 +111,15 @@ class Backfill(models.Model):
     @property
     def airflow_disagrees(self) -> str:
         """What Airflow says instead, where that would mislead."""
-        if self.removed_at or self.status == Status.READING:
+        if self.is_ordered or self.removed_at or self.status == Status.READING:
             return ""
         if self.completed_at:
             return "completed" if self.remaining or self.status == Status.EMPTY else ""
         return "" if self.is_active else "in progress"
+
+    def run_id_for(self, logical_date: datetime | None) -> str:
+        """Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart."""
+        return f"backfillwatch_{self.pk}_{int(self.created_at.timestamp()):x}__{logical_date:%Y-%m-%dT%H:%M:%S%z}"
 
     def expected_end(self, now: datetime) -> datetime | None:
         if self.status != Status.RUNNING or self.seconds_per_run is None:

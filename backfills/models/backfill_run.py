@@ -4,7 +4,8 @@ from django.db import models
 
 from backfills.models.backfill import Backfill
 from backfills.models.dag_run import DagRun
-from backfills.outcomes import IN_FLIGHT, LOST, Outcome
+from backfills.outcomes import LOST, UNSETTLED, Outcome
+from backfills.planning.facts import ExistingRun
 from backfills.records import RunRecord
 
 LONGEST_HISTORY = 200
@@ -12,6 +13,12 @@ LONGEST_HISTORY = 200
 
 class BackfillRun(models.Model):
     """One ordinal of a backfill. Its times are those seen while the run was this backfill's."""
+
+    class Stage(models.TextChoices):
+        """How far the release of an ordered run has got, while it is not plain from its outcome."""
+
+        SENDING = "sending"
+        IN_DOUBT = "in_doubt"
 
     OBSERVED_FIELDS = (
         "outcome",
@@ -21,6 +28,8 @@ class BackfillRun(models.Model):
         "end_date",
         "history",
     )
+
+    RELEASE_FIELDS = ("run_id", "stage", "is_rerun", "sent_at", "queued_before", "is_excused", "skip_reason")
 
     backfill = models.ForeignKey(Backfill, models.CASCADE, related_name="runs", db_index=False)
     ordinal = models.PositiveIntegerField()
@@ -38,21 +47,38 @@ class BackfillRun(models.Model):
     end_date = models.DateTimeField(null=True)
     history = models.JSONField(default=list, help_text="Each change seen, oldest first.")
 
+    # Only for ordered backfills.
+    run_id = models.CharField(max_length=250, blank=True)
+    interval_end = models.DateTimeField(null=True)
+    stage = models.CharField(max_length=20, blank=True, choices=Stage)
+    is_rerun = models.BooleanField(default=False, help_text="Its run exists, and is released by clearing it.")
+    sent_at = models.DateTimeField(null=True)
+    queued_before = models.DateTimeField(null=True, help_text="The run's queued_at before our clear.")
+    is_excused = models.BooleanField(default=False, help_text="Its failure does not stop the backfill.")
+    recheck_due = models.BooleanField(default=False, help_text="The mirror saw its run change.")
+
     class Meta:
+        indexes = [
+            models.Index(fields=["backfill", "outcome", "ordinal"], name="runs_by_outcome"),
+            models.Index(fields=["backfill"], condition=models.Q(recheck_due=True), name="runs_to_recheck"),
+            models.Index(fields=["run_id"], condition=models.Q(run_id__gt="", dag_run=None), name="runs_to_link"),
+        ]
         constraints = [models.UniqueConstraint(fields=["backfill", "ordinal"], name="one_run_per_ordinal")]
 
     def __str__(self) -> str:
         return f"ordinal {self.ordinal}"
 
-    def observe(self, outcome: Outcome, run: RunRecord | None, now: datetime) -> bool:
+    def observe(self, outcome: Outcome, run: RunRecord | ExistingRun | None, now: datetime) -> bool:
         """Take in what Airflow shows now, without saving. True if that is news."""
         times = (self.queued_at, self.start_date, self.end_date)
-        seen = times if run is None or outcome in LOST else (run.queued_at, run.start_date, run.end_date)
+        seen = times if outcome in LOST else (None, None, None)
+        if run and outcome not in LOST:
+            seen = (run.queued_at, run.start_date, run.end_date)
         if outcome == self.outcome and seen == times:
             return False
         if outcome not in LOST:
             self.kept_outcome = ""
-        elif self.outcome not in (*LOST, *IN_FLIGHT):
+        elif self.outcome not in (*LOST, *UNSETTLED):
             self.kept_outcome = self.outcome
         self.outcome = outcome.value
         self.queued_at, self.start_date, self.end_date = seen

@@ -1,7 +1,14 @@
+from typing import TYPE_CHECKING
+
 from django.db import models
 
 from backfills.models.deployment import Deployment
+from backfills.planning.definition import Definition
 from backfills.records import DagRecord
+from backfills.status import Status
+
+if TYPE_CHECKING:
+    from backfills.models.backfill import Backfill
 
 
 class Dag(models.Model):
@@ -12,6 +19,9 @@ class Dag(models.Model):
     is_stale = models.BooleanField(default=True)
     max_active_runs = models.IntegerField(null=True)
     schedule = models.TextField(blank=True)
+    next_date = models.DateTimeField(null=True, help_text="The logical date of the next scheduled run.")
+    stored_definition = models.JSONField(default=dict)
+    defined_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name = "DAG"
@@ -21,4 +31,13 @@ class Dag(models.Model):
         return self.name
 
     def as_record(self) -> DagRecord:
-        return DagRecord(self.name, self.is_paused, self.is_stale, self.max_active_runs, self.schedule)
+        return DagRecord(self.name, self.is_paused, self.is_stale, self.max_active_runs, self.schedule, self.next_date)
+
+    @property
+    def definition(self) -> Definition:
+        return Definition.from_json(self.stored_definition)
+
+    def open_backfill(self) -> "Backfill | None":
+        """One that Airflow closed early is open in truth. A stranded one holds nothing up."""
+        is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
+        return self.backfills.filter(is_open, removed_at=None).order_by("pk").last()

@@ -44,3 +44,6 @@ class DagRun(models.Model):
 
     def __str__(self) -> str:
         return self.run_id
+
+    def as_record(self, dag_id: str) -> RunRecord:
+        return RunRecord._make(dag_id if name == "dag_id" else getattr(self, name) for name in RunRecord._fields)

@@ -24,6 +24,8 @@ class Deployment(Leased):
     database_label = models.CharField("database", max_length=500, blank=True, editable=False)
     api_url = models.CharField("API address", max_length=500, blank=True)
     api_username = models.CharField("API user", max_length=250, blank=True)
+    api_ca = models.TextField("CA certificate", blank=True)
+    is_watch_only = models.BooleanField(default=False)
     sealed_credentials = models.TextField(blank=True, editable=False)
     is_demo = models.BooleanField(default=False, editable=False)
     starting_note = models.CharField(max_length=200, blank=True, editable=False)
@@ -31,6 +33,9 @@ class Deployment(Leased):
     airflow_version = models.CharField(max_length=20, blank=True, editable=False)
     mirrored_at = models.DateTimeField(null=True, editable=False)
     clock_offset = models.DurationField(default=timedelta, editable=False)
+    history_starts_at = models.DateTimeField(
+        null=True, editable=False, help_text="Set if Airflow has runs that are too old to be mirrored."
+    )
     error = models.TextField(blank=True, editable=False)
     cursor = models.JSONField(default=dict, editable=False)
     revision = models.PositiveBigIntegerField(default=0, editable=False)
@@ -54,6 +59,15 @@ class Deployment(Leased):
         if self.mirrored_at is None:
             return bool(self.error)
         return bool(self.error) or timezone.now() - self.mirrored_at > STALE_AFTER
+
+    @property
+    def write_refusal(self) -> str:
+        """Why nothing may be changed in this Airflow, if that is so."""
+        if self.is_watch_only:
+            return f"{self.name} is watch-only, so nothing can be created or changed in it."
+        if not self.api_url:
+            return f"{self.name} has no API address, so nothing can be created or changed in it."
+        return ""
 
     def airflow_now(self) -> datetime:
         return timezone.now() + self.clock_offset

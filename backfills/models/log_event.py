@@ -25,7 +25,9 @@ class LogEvent(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["deployment", "airflow_id", "at", "dag_id", "run_id"], name="one_mirror_per_event")
+            models.UniqueConstraint(
+                fields=["deployment", "airflow_id", "at", "dag_id", "run_id"], name="one_mirror_per_event"
+            )
         ]
         indexes = [
             models.Index(fields=["deployment", "dag_id", "run_id"], name="events_by_run"),

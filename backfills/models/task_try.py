@@ -18,9 +18,7 @@ class TaskTry(models.Model):
     class Meta:
         verbose_name_plural = "task tries"
         constraints = [
-            models.UniqueConstraint(
-                fields=["dag_run", "task_id", "map_index", "try_number"], name="one_row_per_try"
-            )
+            models.UniqueConstraint(fields=["dag_run", "task_id", "map_index", "try_number"], name="one_row_per_try")
         ]
 
     def __str__(self) -> str:

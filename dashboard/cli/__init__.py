@@ -9,12 +9,12 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from backfills.errors import PlainError
-from dashboard.cli import check, connect, sync, up
+from dashboard.cli import check, connect, create, sync, up
 from dashboard.cli.startup import choose_settings
 
 # Each module has `describe(parser)` and `run(arguments)`. Models are imported only inside `run`, once
 # Django is set up, and `check --database` never sets it up.
-COMMANDS = {"up": up, "connect": connect, "sync": sync, "check": check}
+COMMANDS = {"up": up, "connect": connect, "sync": sync, "check": check, "create": create}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,9 +22,7 @@ class _Parser(argparse.ArgumentParser):
         if message.startswith("unrecognized arguments"):
             # A stray word is often the second half of an unquoted address, password included.
             flags = [word.partition("=")[0] for word in message.split() if word.startswith("--")]
-            message = (
-                f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
-            )
+            message = f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
         message = re.sub(r"[\w+]+://[^']*", "…", message)
         raise PlainError(f"{message} (see {self.prog} --help)")
 

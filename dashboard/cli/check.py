@@ -33,10 +33,7 @@ def _time(text: str) -> datetime:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.database is None:
-        findings = _stored(arguments.name)
-    else:
-        findings = _read(arguments.database, arguments.now)
+    findings = _stored(arguments.name) if arguments.database is None else _read(arguments.database, arguments.now)
     findings.sort(key=lambda f: (-Severity(f["severity"]).rank, f["dag_id"], f["backfill_id"] or 0))
     print(json.dumps({"findings": findings}) if arguments.format == "json" else _as_text(findings))
     return 1 if findings else 0
@@ -60,9 +57,7 @@ def _stored(name: str) -> list[dict[str, Any]]:
         raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
-    return [
-        finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")
-    ]
+    return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]
 
 
 def _as_text(findings: list[dict[str, Any]]) -> str:

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from backfills.errors import PlainError
-from dashboard.cli.startup import start_django
+from dashboard.cli.startup import read_file, start_django
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,8 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--username", metavar="U", help="a user of the API")
     parser.add_argument("--password-env", metavar="VAR", help="the variable that holds that user's password")
     parser.add_argument("--token-env", metavar="VAR", help="the variable that holds a bearer token")
+    parser.add_argument("--ca-file", metavar="FILE", help="a PEM file with the CA that signed the API's certificate")
+    parser.add_argument("--watch-only", action=argparse.BooleanOptionalAction, help="never change this Airflow")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,6 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
             api_username=arguments.username,
             api_password=_secret(arguments.password_env, "--password-env"),
             api_token=_secret(arguments.token_env, "--token-env"),
+            api_ca=read_file(arguments.ca_file).decode(errors="replace") if arguments.ca_file else None,
+            is_watch_only=arguments.watch_only,
         )
     )
     print(f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label}")

@@ -1,13 +1,19 @@
 """What the commands share: getting Django and our own database ready."""
 
 import fcntl
+import getpass
 import os
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backfills.errors import PlainError
 
 if TYPE_CHECKING:
     from backfills.models import Deployment
+
+
+LARGEST_FILE = 2_000_000
 
 
 def choose_settings() -> None:
@@ -45,3 +51,32 @@ def deployment_named(name: str) -> "Deployment":
     names = ", ".join(Deployment.objects.values_list("name", flat=True))
     hint = f"Connected: {names}." if names else "Add one with `backfillwatch connect`."
     raise PlainError(f"There is no deployment named {name!r}. {hint}")
+
+
+def read_file(name: str) -> bytes:
+    """A file named on the command line, where - is standard input."""
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
+            content: bytes = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise PlainError(f"Cannot read {name}: {error.strerror}.") from None
+    if len(content) > LARGEST_FILE:
+        raise PlainError(f"{name} is larger than {LARGEST_FILE:,} bytes.")
+    return content
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise PlainError("Nothing was changed: there is no terminal to ask on. Add --yes to go ahead.")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise PlainError("Nothing was changed.")
+
+
+def shell_user() -> str:
+    try:
+        return f"{getpass.getuser()} (command line)"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "command line"

@@ -17,7 +17,9 @@ from dashboard import environment
 from dashboard.cli.startup import start_django
 from dashboard.supervisor import Child, Supervisor
 
-THREADS = "8"
+WEB_THREADS = 8
+# Long creations and busy ordered backfills each hold one, and the mirror must still get its turn.
+WORKER_THREADS = 64
 EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -66,9 +68,7 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise PlainError(
-                f"Port {port} on {host} is already in use. Choose another with --port."
-            ) from None
+            raise PlainError(f"Port {port} on {host} is already in use. Choose another with --port.") from None
         raise PlainError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
 
 
@@ -100,10 +100,16 @@ def _ensure_admin() -> str:
 def _children(listener: socket.socket) -> list[Child]:
     # -P keeps the current folder off the import path: our package names are common words.
     python = [sys.executable, "-P", "-m"]
-    web = [*python, "gunicorn", "dashboard.wsgi", f"--bind=fd://{listener.fileno()}", f"--threads={THREADS}"]
+    web = [
+        *python,
+        "gunicorn",
+        "dashboard.wsgi",
+        f"--bind=fd://{listener.fileno()}",
+        f"--threads={WEB_THREADS}",
+    ]
     web += ["--log-level=warning", "--graceful-timeout=3", f"--chdir={environment.home()}"]
     celery = [*python, "celery", "--quiet", "--app=dashboard.worker"]
-    worker = [*celery, "worker", "--pool=threads", f"--concurrency={THREADS}"]
+    worker = [*celery, "worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
     worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     return [
         Child("web server", web, pass_fds=(listener.fileno(),)),

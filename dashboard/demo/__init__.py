@@ -21,9 +21,7 @@ def begin(supervisor: Supervisor) -> None:
     """Returns at once. The dashboard shows each step while Airflow starts."""
     deployment, _ = Deployment.objects.get_or_create(name=NAME, defaults={"is_demo": True})
     if not deployment.is_demo:
-        raise PlainError(
-            f"A deployment of yours is named {NAME}. Use another BACKFILLWATCH_HOME for the demo."
-        )
+        raise PlainError(f"A deployment of yours is named {NAME}. Use another BACKFILLWATCH_HOME for the demo.")
     _show(starting_note="Airflow is starting", error="")
     threading.Thread(target=_run, args=[supervisor], daemon=True).start()
 

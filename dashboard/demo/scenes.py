@@ -53,9 +53,7 @@ class Scenes:
         for run in self._runs("invoices_export", "failed")[-3:]:
             path = f"/dags/invoices_export/dagRuns/{quote(run['dag_run_id'], safe='')}/clear"
             self.api.call("POST", path, json={"dry_run": False})
-        self.say(
-            "stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs"
-        )
+        self.say("stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs")
 
     def _out_of_order(self) -> None:
         self._set_paused("ledger_close", True)
@@ -70,9 +68,7 @@ class Scenes:
 
     def _mismatch(self) -> None:
         self._create("payments_sync", "2025-06-01", 10, cap=2)
-        self.say(
-            "state mismatch, through the API: one task of payments_sync will exit without reporting back"
-        )
+        self.say("state mismatch, through the API: one task of payments_sync will exit without reporting back")
 
     def _orphan(self) -> None:
         staging.leave_empty_backfill(self.database, "returns_report", _day("2025-09-30"), _day("2025-09-01"))
@@ -108,9 +104,7 @@ class Scenes:
         return self.api.call("POST", "/backfills", json=request, timeout=600)
 
     def _backfills(self, dag_id: str) -> list[Any]:
-        return list(
-            self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"]
-        )
+        return list(self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"])
 
     def _runs(self, dag_id: str, *states: str) -> list[Any]:
         query = {"state": states, "run_type": "backfill", "order_by": "logical_date"}

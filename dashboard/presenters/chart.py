@@ -43,9 +43,7 @@ def chart_of(backfill: Backfill, first: int, last: int, jumpers: Collection[int]
     every = (high - low) // MOST_POINTS + 1
     jumps = sorted(ordinal for ordinal in jumpers if first <= ordinal <= last)[:MOST_POINTS]
     sample = started.alias(step=F("ordinal") % every).filter(Q(step=0) | Q(ordinal__in=[low, high, *jumps]))
-    rows = [
-        (ordinal, at) for ordinal, at in sample.order_by("ordinal").values_list("ordinal", "start_date") if at
-    ]
+    rows = [(ordinal, at) for ordinal, at in sample.order_by("ordinal").values_list("ordinal", "start_date") if at]
     if not rows:
         return None
     begin, end = min(at for _, at in rows), max(at for _, at in rows)

@@ -13,6 +13,7 @@ from django.utils.safestring import SafeString, mark_safe
 from backfills.batches import batched
 from backfills.models import Backfill
 from backfills.outcomes import Outcome
+from backfills.planning.facts import PlannedRun, Step
 from dashboard.templatetags.dashboard import day_text
 
 MOST_CELLS = 2000
@@ -28,6 +29,7 @@ class Cell(NamedTuple):
     link: str = ""
     is_flagged: bool = False
     is_selected: bool = False
+    is_picked: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,14 @@ class Grid:
         rows = []
         for row in batched(self.cells, 25 if self.is_roomy else 50):
             label = f'<span class="row-label"><b>{row[0].ordinal}</b> {escape(row[0].date)}</span>'
-            rows.append(
-                f'<div class="grid-row">{label}<div class="cells">{"".join(map(_html, row))}</div></div>'
-            )
+            rows.append(f'<div class="grid-row">{label}<div class="cells">{"".join(map(_html, row))}</div></div>')
         return mark_safe("".join(rows))
 
 
 def _html(cell: Cell) -> str:
-    classes = f"cell {cell.look}{' flagged' * cell.is_flagged}{' selected' * cell.is_selected}"
+    classes = (
+        f"cell {cell.look}{' flagged' * cell.is_flagged}{' selected' * cell.is_selected}{' picked' * cell.is_picked}"
+    )
     common = f'id="run-{cell.ordinal}" class="{escape(classes)}" title="{escape(cell.title)}"'
     if not cell.link:
         return f'<span {common} role="img"></span>'
@@ -62,7 +64,7 @@ def _html(cell: Cell) -> str:
 
 
 def grid_of(
-    backfill: Backfill, first: int, last: int, flags: Mapping[int, str], selected: Collection[int]
+    backfill: Backfill, first: int, last: int, flags: Mapping[int, str], selected: int | None, picked: Collection[int]
 ) -> Grid:
     """Ordinals `first` to `last`. `flags` names the finding that marks an ordinal."""
     size = group_size(last - first + 1)
@@ -71,13 +73,20 @@ def grid_of(
     window = f"from={first}&to={last}&" if (first, last) != (1, backfill.total) else ""
     rows = backfill.runs.filter(ordinal__range=(first, last)).order_by("ordinal")
     cells = []
-    for ordinal, date, key, outcome in rows.values_list(
-        "ordinal", "logical_date", "partition_key", "outcome"
-    ):
+    for ordinal, date, key, outcome in rows.values_list("ordinal", "logical_date", "partition_key", "outcome"):
         name, flag = _name(date, key), flags.get(ordinal)
         title = f"{ordinal}: {name}, {Outcome(outcome).label}{f' ({flag})' if flag else ''}"
         cells.append(
-            Cell(ordinal, outcome, title, name, f"?{window}run={ordinal}", bool(flag), ordinal in selected)
+            Cell(
+                ordinal,
+                outcome,
+                title,
+                name,
+                f"?{window}run={ordinal}",
+                bool(flag),
+                ordinal == selected,
+                ordinal in picked,
+            )
         )
     return Grid(cells, first, last)
 
@@ -100,9 +109,7 @@ def _groups(backfill: Backfill, first: int, last: int, size: int, flags: Mapping
     for group, outcome, number in grouped:
         counts[group][outcome] = number
     row_starts = backfill.runs.filter(ordinal__in=range(first, last + 1, size * 50))
-    dates = {
-        row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")
-    }
+    dates = {row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")}
     flagged = {(ordinal - first) // size for ordinal in flags if first <= ordinal <= last}
 
     cells = []
@@ -118,3 +125,15 @@ def _groups(backfill: Backfill, first: int, last: int, size: int, flags: Mapping
 
 def _name(logical_date: datetime | None, partition_key: str) -> str:
     return partition_key or day_text(logical_date)
+
+
+def preview_of(runs: Sequence[PlannedRun]) -> Grid:
+    """A plan in the same grid. A group shows a re-run if it has one, since that overwrites something."""
+    size, cells = group_size(len(runs)), []
+    for index, group in enumerate(batched(runs, size)):
+        ordinal, name = index * size + 1, _name(group[0].period.date, group[0].period.partition_key)
+        tally = Counter(run.label for run in group)
+        told = next(iter(tally)) if size == 1 else ", ".join(f"{number} {label}" for label, number in tally.items())
+        step = next(step for step in Step if any(run.step == step for run in group))
+        cells.append(Cell(ordinal, step, f"{ordinal}: {name}, {told}", name))
+    return Grid(cells, 1, len(runs), size)

@@ -3,11 +3,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from backfills.models import Backfill
-from backfills.outcomes import IN_FLIGHT, Outcome
+from backfills.outcomes import UNSETTLED, Outcome
 
 # One failure in a thousand must still be visible.
 NARROWEST_PERCENT = 0.8
-_LEFT_TO_RIGHT = [*(o for o in reversed(Outcome) if o not in IN_FLIGHT), Outcome.RUNNING, Outcome.QUEUED]
+_LEFT_TO_RIGHT = [
+    *(o for o in reversed(Outcome) if o not in UNSETTLED),
+    Outcome.RUNNING,
+    Outcome.QUEUED,
+    Outcome.WAITING,
+]
 
 
 @dataclass(frozen=True)

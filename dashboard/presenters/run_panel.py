@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from backfills.models import Backfill, BackfillRun, LogEvent, TaskTry
-from backfills.outcomes import LOST, Outcome
+from backfills.outcomes import LOST, UNSETTLED, Outcome
 from backfills.records import EventKind
 from scheduler.airflow import links
 
@@ -17,11 +17,15 @@ _EXPLANATIONS = {
     Outcome.MARKED_FAILED: "Someone set this state; it is not the result of the run's tasks.",
     Outcome.DELETED: "The run was deleted from Airflow, by hand or by a purge.",
     Outcome.TAKEN_OVER: "A later backfill has re-run this date, and the run is now that backfill's.",
+    Outcome.WAITING: "Not released to Airflow yet: the ordinals before it go first.",
     Outcome.UNKNOWN: "Airflow reports a state that backfillwatch does not know.",
 }
 _SKIP_REASONS = {
     "already exists": "This date already had a finished run, which the backfill left alone.",
     "in flight": "This date already had a queued or running run when the backfill was created.",
+    "another run": "Another run took this date before its turn came.",
+    "no task to clear": "Its run has no tasks, so there was nothing to run again.",
+    "passed over": "It was not known whether its clear had landed, and someone chose to skip it.",
 }
 _REQUESTS = {EventKind.CLEARED: "clear", EventKind.MARKED: "mark as", EventKind.DELETED: "delete"}
 
@@ -56,7 +60,7 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
     if dag_run:
         tries = list(dag_run.tries.order_by("task_id", "map_index", "try_number")[:MOST_TRIES])
         if run.outcome == Outcome.TAKEN_OVER:
-            taken_by = backfill.dag.backfills.filter(airflow_id=dag_run.airflow_backfill_id or 0).last()
+            taken_by = backfill.dag.backfills.filter(runs__dag_run=dag_run).exclude(pk=backfill.pk).last()
         if api_url and dag_run.removed_at is None:
             link = links.run_page(api_url, backfill.dag.name, dag_run.run_id)
     return RunPanel(
@@ -73,6 +77,8 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
 def _explanation(run: BackfillRun) -> str:
     if run.outcome == Outcome.SKIPPED:
         return _SKIP_REASONS.get(run.skip_reason, f"Airflow's reason: {run.skip_reason}.")
+    if run.outcome == Outcome.CANCELLED and run.run_id:
+        return "It was never released, so Airflow has this date as it was before."
     text = _EXPLANATIONS.get(Outcome(run.outcome), "")
     if run.outcome in LOST and run.kept_outcome:
         text += f" Its outcome before that: {Outcome(run.kept_outcome).label}."
@@ -85,11 +91,9 @@ def _observed(history: list[dict[str, Any]]) -> list[Moment]:
     for entry in history:
         outcome = Outcome(entry["outcome"])
         steps = [(entry.get("queued_at"), "Queued"), (entry.get("start_date"), "Started")]
-        if outcome not in (Outcome.QUEUED, Outcome.RUNNING):
+        if outcome not in UNSETTLED:
             ended = entry.get("end_date")
-            steps.append(
-                (ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}")
-            )
+            steps.append((ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}"))
         moments |= {Moment(datetime.fromisoformat(at), text): None for at, text in steps if at}
     return list(moments)
 

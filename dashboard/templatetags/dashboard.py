@@ -1,7 +1,10 @@
 """Filters for times and numbers. Times are in the reader's zone, with UTC on hover."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
+from typing import Any
+from urllib.parse import urlencode
 
 from django import template
 from django.utils import timezone
@@ -52,9 +55,7 @@ def clock(at: datetime | None) -> str:
     if at is None:
         return "–"
     local = _local(at)
-    return _time_tag(
-        at, f"{local:%H:%M}" if local.date() == timezone.localdate() else f"{local:%Y-%m-%d %H:%M}"
-    )
+    return _time_tag(at, f"{local:%H:%M}" if local.date() == timezone.localdate() else f"{local:%Y-%m-%d %H:%M}")
 
 
 @register.filter
@@ -88,6 +89,12 @@ def outcome_label(outcome: str) -> str:
     return Outcome(outcome).label
 
 
+@register.filter("at")
+def value_at(values: Mapping[str, Any] | str, key: str) -> Any:
+    return values.get(key, ()) if isinstance(values, Mapping) else ()
+
+
+register.filter("query", urlencode)
 register.filter("duration", wording.duration)
 register.filter("count", wording.count)
 register.simple_tag(timezone.get_current_timezone_name, name="zone_name")

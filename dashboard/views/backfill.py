@@ -1,20 +1,27 @@
+from datetime import timedelta
 from typing import Any
 
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from backfills import actions
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill
+from backfills.models.action import ActionState
 from dashboard.presenters import grid
 from dashboard.presenters.chart import chart_of
 from dashboard.presenters.progress import Progress
 from dashboard.presenters.run_panel import panel_of
+from dashboard.views import controls
 from dashboard.views.live import live_page
-from dashboard.views.requests import whole_number
+from dashboard.views.requests import ordinals_in, pick_text, whole_number
 from scheduler.airflow import links
 
 MOST_FINDINGS = 5
+FAILURE_SHOWN_FOR = timedelta(minutes=10)
 
 
 @require_safe
@@ -37,17 +44,29 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     flags = {ordinal: f.kind_label.lower() for f in reversed(on_record) for ordinal in f.flagged_ordinals}
     jumpers = {ordinal for f in on_record if f.kind == Kind.OUT_OF_ORDER for ordinal in f.flagged_ordinals}
     api_url = backfill.deployment.api_url
+    allowed = {kind.value for kind in controls.KINDS if not actions.refusal(backfill, kind)}
+    can_retry = set(actions.retryable(backfill).values_list("ordinal", flat=True)) if "retry" in allowed else set()
+    picked = (ordinals_in(request.GET.get("pick", "")) or set()) & can_retry
+    lately = Q(finished_at=None) | Q(finished_at__gt=timezone.now() - FAILURE_SHOWN_FOR, state=ActionState.FAILED)
+    launch = backfill.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
     return {
+        "controls": allowed,
+        "picked": picked,
+        "pick": pick_text(picked),
+        "can_pick": selected in can_retry,
+        "pick_toggled": pick_text(picked ^ {selected or 0}) or None,
+        "actions": backfill.actions.filter(lately).select_related("dag").order_by("pk"),
+        "note": launch.get("note", "") if launch else "",
         "backfill": backfill,
         "progress": Progress.of(backfill),
         "findings": on_record[:MOST_FINDINGS],
         "more_findings": max(len(on_record) - MOST_FINDINGS, 0),
-        "grid": grid.grid_of(backfill, first, last, flags, [selected] if selected else []),
+        "grid": grid.grid_of(backfill, first, last, flags, selected, picked),
         "has_flags": bool(flags),
         "is_zoomed": (first, last) != (1, backfill.total),
         "chart": chart_of(backfill, first, last, jumpers),
         "panel": panel_of(backfill, selected) if selected else None,
-        "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url else "",
+        "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url and not backfill.is_ordered else "",
     }
 
 

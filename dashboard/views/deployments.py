@@ -45,9 +45,20 @@ class ConnectForm(forms.Form):
     api_username = forms.CharField(label="User", required=False, max_length=250)
     api_password = _secret_field("Password", strip=False)
     api_token = _secret_field("Or a bearer token")
+    api_ca = forms.CharField(
+        label="CA certificate",
+        required=False,
+        max_length=100_000,
+        widget=forms.Textarea(attrs={"rows": 2}),
+        help_text="PEM text, if the API's certificate is from a CA of your own.",
+    )
+    is_watch_only = forms.BooleanField(label="Watch only: never change this Airflow", required=False)
 
     def __init__(self, data: Any, deployment: Deployment | None) -> None:
-        stored = {name: getattr(deployment, name, "") for name in ("name", "api_url", "api_username")}
+        stored = {
+            name: getattr(deployment, name, "")
+            for name in ("name", "api_url", "api_username", "api_ca", "is_watch_only")
+        }
         super().__init__(data, initial=stored if deployment else {"name": "production"})
         self.is_new = deployment is None
         self.fields["database_url"].required = self.is_new
@@ -70,7 +81,7 @@ def deployment_list(request: HttpRequest) -> HttpResponse:
             Backfill.objects.all(),
             Finding.objects.needing_attention(),
         )
-        totals = [dict(rows.values_list("deployment").annotate(number=Count("*"))) for rows in sources]
+        totals = [dict(rows.values_list("deployment").annotate(tally=Count("*"))) for rows in sources]
         return {"rows": [(each, *(total.get(each.pk, 0) for total in totals)) for each in deployments]}
 
     return live_page(request, "deployments.html", deployments, context)

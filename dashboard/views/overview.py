@@ -6,7 +6,8 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from backfills.models import Backfill, Deployment, Finding
+from backfills.models import Action, Backfill, Deployment, Finding
+from backfills.models.action import ActionState
 from backfills.status import ACTIVE, Status
 from dashboard.presenters.progress import Progress
 from dashboard.views.live import live_page
@@ -30,9 +31,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         scope &= Q(dag__name__icontains=search)
     if deployment := request.GET.get("deployment"):
         scope &= Q(deployment__name=deployment)
-    findings = (
-        Finding.objects.needing_attention().filter(scope).select_related("dag", "backfill", "deployment")
-    )
+    findings = Finding.objects.needing_attention().filter(scope).select_related("dag", "backfill", "deployment")
     backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
     if status := request.GET.get("status"):
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
@@ -40,16 +39,17 @@ def _context(request: HttpRequest) -> dict[str, Any]:
     active = Paginator(backfills.filter(status__in=ACTIVE).order_by("-created_at", "-pk"), PAGE_SIZE)
     finished = Paginator(backfills.exclude(status__in=ACTIVE).order_by("-ended_at", "-pk"), PAGE_SIZE)
     pages = active.get_page(request.GET.get("active_page")), finished.get_page(request.GET.get("page"))
-    shown = Finding.objects.unresolved().filter(
-        backfill__in=[backfill for page in pages for backfill in page]
-    )
-    flags = dict(shown.values_list("backfill").annotate(number=Count("*")))
+    shown = Finding.objects.unresolved().filter(backfill__in=[backfill for page in pages for backfill in page])
+    flags = dict(shown.values_list("backfill").annotate(tally=Count("*")))
     active_rows, finished_rows = (
         [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
     )
     return {
         "findings": findings.worst_first()[:MOST_FINDINGS],
         "finding_count": findings.count(),
+        "asking": Action.objects.filter(finished_at=None, state=ActionState.ASKING).select_related("dag")[
+            :MOST_FINDINGS
+        ],
         "active": pages[0],
         "active_rows": active_rows,
         "finished": pages[1],

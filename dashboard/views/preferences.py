@@ -7,7 +7,8 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_http_methods
 
-from dashboard.middleware import ZONE_COOKIE, zone_names
+from backfills.planning.dates import zone_names
+from dashboard.middleware import ZONE_COOKIE
 from dashboard.views.requests import own_url
 
 THEME_COOKIE = "backfillwatch_theme"

@@ -1,8 +1,14 @@
 """Small things that many views need from a request, or say in a response."""
 
+import re
+from collections.abc import Iterable
+
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
+
+from backfills import wording
+from backfills.planning.checks import MOST_RUNS
 
 
 def is_htmx(request: HttpRequest) -> bool:
@@ -27,3 +33,16 @@ def go_back(request: HttpRequest) -> HttpResponse:
 
 def own_url(request: HttpRequest, url: str) -> str:
     return url if url_has_allowed_host_and_scheme(url, request.get_host()) else "/"
+
+
+def ordinals_in(text: str) -> set[int] | None:
+    """From "1-3,7". None if that is not what it is."""
+    matches = [re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", part) for part in text.split(",") if part]
+    spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
+    if len(spans) < len(matches) or sum(map(len, spans)) > MOST_RUNS:
+        return None
+    return {ordinal for span in spans for ordinal in span}
+
+
+def pick_text(ordinals: Iterable[int]) -> str:
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in wording.stretches(ordinals))

@@ -29,9 +29,7 @@ _CONNECTION_CAUSES = (
 
 def explain(error: BaseException, address: DatabaseAddress, timeout: float) -> DatabaseUnreadable:
     text = " ".join(str(error).split())
-    known = (
-        _sqlite(text, address, timeout) if address.is_sqlite else _postgresql(error, text, address, timeout)
-    )
+    known = _sqlite(text, address, timeout) if address.is_sqlite else _postgresql(error, text, address, timeout)
     return DatabaseUnreadable(known or f"Cannot read {address.label}: {address.redact(text)[:300]}")
 
 

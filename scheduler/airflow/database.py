@@ -23,6 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from backfills.batches import batched
+from backfills.planning.definition import Definition
 from backfills.records import (
     QUEUED,
     RUNNING,
@@ -36,11 +37,20 @@ from backfills.records import (
     RunRecord,
     TryRecord,
 )
-from scheduler.airflow import events, schema
+from scheduler.airflow import definitions, events, schema
 from scheduler.airflow.address import DatabaseAddress
 from scheduler.airflow.causes import explain
 from scheduler.airflow.engines import engine_for
-from scheduler.airflow.schema import backfill, dag, dag_run, link, log, task_history, task_instance
+from scheduler.airflow.schema import (
+    backfill,
+    dag,
+    dag_run,
+    link,
+    log,
+    serialized_dag,
+    task_history,
+    task_instance,
+)
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
@@ -85,14 +95,26 @@ class Snapshot:
         return self._connection.execute(select(func.now())).scalar_one().astimezone(UTC)
 
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
-        query = select(
-            dag.c.dag_id, dag.c.is_paused, dag.c.is_stale, dag.c.max_active_runs, dag.c.timetable_summary
-        )
+        query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
-            DagRecord(name, bool(paused), bool(stale), cap, schedule or "")
-            for name, paused, stale, cap, schedule in rows
+            DagRecord(name, bool(paused), bool(stale), cap, schedule or "", next_date)
+            for name, paused, stale, cap, schedule, next_date in rows
         ]
+
+    def definition_times(self) -> dict[str, datetime]:
+        """When each DAG's definition last changed. Empty without the grant."""
+        if not self._schema.can_read(serialized_dag):
+            return {}
+        query = select(serialized_dag.c.dag_id, func.max(serialized_dag.c.last_updated))
+        return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
+
+    def definition(self, dag_id: str) -> Definition | None:
+        if not self._schema.can_read(serialized_dag):
+            return None
+        query = select(*serialized_dag.c["data", "data_compressed"]).where(serialized_dag.c.dag_id == dag_id)
+        rows = self._rows(query.order_by(serialized_dag.c.created_at.desc()).limit(1))
+        return definitions.parse(*rows[0]) if rows else None
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
@@ -155,6 +177,10 @@ class Snapshot:
             dag_run.c.backfill_id.is_(None),
             or_(*(each >= since for each in times)),
         )
+
+    def first_run_queued_at(self) -> datetime | None:
+        query = select(dag_run.c.queued_at, dag_run.c.run_after).order_by(dag_run.c.id).limit(1)
+        return next((queued_at or run_after for queued_at, run_after in self._rows(query)), None)
 
     def last_run_id(self) -> int:
         return self._connection.scalar(select(func.max(dag_run.c.id))) or 0

@@ -42,7 +42,7 @@ def _bulk(row: Any) -> Iterator[EventRecord]:
             continue
         for entity in action["entities"]:
             run = entity if isinstance(entity, dict) else {"dag_run_id": entity}
-            dag_id, run_id = run.get("dag_id") or row.dag_id, run.get("dag_run_id")
+            dag_id, run_id = run.get("dag_id") or row.dag_id, run.get("dag_run_id", "")
             if not all(isinstance(name, str) and _AIRFLOW_ID.fullmatch(name) for name in (dag_id, run_id)):
                 continue
             event = EventRecord(row.id, row.dttm, EventKind.DELETED.value, dag_id, run_id, user=row.owner or "")

@@ -1,7 +1,11 @@
-"""Calls Airflow's REST API: logs in, renews the token, and names the cause of each failure."""
+"""Calls Airflow's REST API: logs in, renews the token, backs off, and names the cause of each failure."""
 
 import re
-from types import TracebackType
+import ssl
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from time import sleep
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -10,12 +14,42 @@ import httpx
 from backfills.errors import PlainError
 
 TIMEOUT_SECONDS = 20.0
+BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
+LONGEST_BACK_OFF_SECONDS = 30.0
+PAGE_SIZE = 100
+
+# By address, user and password. A token lasts a day, and a login can be slow and is audited.
+_tokens: dict[tuple[str, str, str], str] = {}
 
 
 class ApiError(PlainError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, *, was_sent: bool = True) -> None:
         super().__init__(message)
         self.status = status
+        self.was_sent = was_sent
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status is None or self.status in (408, 429) or not 300 <= self.status < 500
+
+    @property
+    def had_no_effect(self) -> bool:
+        """False means that a write may or may not have happened."""
+        return not self.was_sent or (self.status is not None and 300 <= self.status < 500 and self.status != 408)
+
+
+@lru_cache(maxsize=32)
+def tls_context(ca: str) -> ssl.SSLContext:
+    """The system's authorities, and those in the PEM text `ca`."""
+    context = ssl.create_default_context()
+    if "PRIVATE KEY" in ca:
+        raise PlainError("That holds a private key. Give only the CA's certificate.")
+    if ca:
+        try:
+            context.load_verify_locations(cadata=ca)
+        except (ssl.SSLError, TypeError, ValueError):
+            raise PlainError("The CA must be PEM text, starting -----BEGIN CERTIFICATE-----.") from None
+    return context
 
 
 def base_url(pasted: str) -> str:
@@ -35,79 +69,127 @@ def base_url(pasted: str) -> str:
 
 
 class Api:
-    def __init__(self, url: str, *, username: str = "", password: str = "", token: str = "") -> None:
+    def __init__(self, url: str, *, username: str = "", password: str = "", token: str = "", ca: str = "") -> None:
         self.url = url
-        self._login = {"username": username, "password": password} if username else None
-        self._token = token
-        self._http = httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS)
+        self._login = (url, username, password) if username else None
+        self._static_token = token
+        self._http = httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, verify=tls_context(ca))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._http.close()
 
     def verify(self) -> str:
         """Airflow's version, once the address and any credentials have proved good."""
         response = self._send("GET", "/api/v2/version")
         if response.status_code == 404:
-            raise ApiError(
-                f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404
-            )
-        answer = self._json(response)
+            raise ApiError(f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404)
+        # A proxy in front of Airflow may want the token for this too.
+        answer = self.call("GET", "/version") if response.status_code in (401, 403) else self._json(response)
         if not isinstance(answer, dict) or "version" not in answer:
             raise ApiError(f"{self.url} answered, but not as Airflow's API does.")
-        if self._login or self._token:
+        if self._login:
+            _tokens.pop(self._login, None)
+        if self._login or self._static_token:
             self.call("GET", "/dags", params={"limit": 1})
         return str(answer["version"])
 
-    def call(self, method: str, path: str, **options: Any) -> Any:
-        had_token = bool(self._token)
+    def call(self, method: str, path: str, *, is_read: bool = False, **options: Any) -> Any:
+        """Reads are tried again on 429 and 5xx. A write never is: it may have happened."""
+        for pause in BACK_OFF_SECONDS if is_read or method == "GET" else ():
+            response = self._authorized(method, path, options)
+            if response.status_code != 429 and response.status_code < 500:
+                return self._json(response)
+            with suppress(ValueError):
+                pause = max(pause, min(float(response.headers.get("Retry-After", "")), LONGEST_BACK_OFF_SECONDS))
+            sleep(pause)
+        return self._json(self._authorized(method, path, options))
+
+    def pages(self, path: str, key: str, **params: Any) -> Iterator[Any]:
+        """Every row. Airflow silently cuts a page short, so only the total says when to stop."""
+        offset = 0
+        while True:
+            page = self.call("GET", path, params={**params, "limit": PAGE_SIZE, "offset": offset})
+            yield from page[key]
+            offset += len(page[key])
+            if not page[key] or offset >= page["total_entries"]:
+                return
+
+    def _authorized(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         response = self._send(method, f"/api/v2{path}", headers=self._authorization(), **options)
-        # Airflow did nothing with a request that it answered 401, so even a write may be sent again.
-        if response.status_code == 401 and self._login and had_token:
-            self._token = ""
+        # Airflow did nothing with a request whose token it refused, so even a write may be sent again.
+        if self._login and _refuses_token(response):
+            _tokens.pop(self._login, None)
             response = self._send(method, f"/api/v2{path}", headers=self._authorization(), **options)
-        return self._json(response)
+        return response
 
     def _authorization(self) -> dict[str, str]:
-        if self._login and not self._token:
-            response = self._send("POST", "/auth/token", json=self._login)
+        token = (_tokens.get(self._login) or self._log_in(self._login)) if self._login else self._static_token
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
+    def _log_in(self, login: tuple[str, str, str]) -> str:
+        try:
+            response = self._send("POST", "/auth/token", json={"username": login[1], "password": login[2]})
             if response.status_code in (400, 401, 403):
                 raise ApiError("Wrong user name or password for Airflow's API.", 401)
             answer = self._json(response)
             if not isinstance(answer, dict) or "access_token" not in answer:
                 raise ApiError(f"{self.url} gave no token for this login.")
-            self._token = answer["access_token"]
-        return {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        except ApiError as error:
+            # Not the status of the request that was waiting for the token, which a caller may act on.
+            raise ApiError(str(error), None if error.is_transient else 401, was_sent=False) from None
+        token = _tokens[login] = str(answer["access_token"])
+        return token
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
             return self._http.request(method, path, **options)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            hint = " If its certificate is from your own CA, add that CA." * ("CERTIFICATE_VERIFY" in str(error))
+            raise ApiError(f"Cannot reach Airflow's API at {self.url}: {error}.{hint}", was_sent=False) from None
         except httpx.TimeoutException:
             raise ApiError(f"Airflow's API at {self.url} did not answer in time.") from None
         except (httpx.LocalProtocolError, UnicodeEncodeError):
-            raise ApiError("The API token holds characters that a token cannot have.") from None
+            raise ApiError("The API token holds characters that a token cannot have.", 401) from None
         except httpx.HTTPError as error:
-            raise ApiError(f"Cannot reach Airflow's API at {self.url}: {error}") from None
+            raise ApiError(f"The answer from Airflow's API at {self.url} was cut short: {error}") from None
 
     def _json(self, response: httpx.Response) -> Any:
-        status = response.status_code
-        if response.is_redirect:
-            raise ApiError(f"{self.url} redirects elsewhere. Use Airflow's final address.", status)
+        status, request = response.status_code, f"{response.request.method} {response.request.url.path}"
         if status == 204:
             return None
+        if response.is_redirect:
+            raise ApiError(f"{self.url} redirects elsewhere. Use Airflow's final address.", status)
+        if _refuses_token(response):
+            raise ApiError("Airflow's API did not accept the token: it is missing, wrong or expired.", 401)
+        if status == 403:
+            raise ApiError(f"Airflow forbids this API user to {request}. Give it a role such as User.", status)
+        if not response.content:
+            raise ApiError(f"Airflow's API gave an empty answer ({status}) to {request}.", _proxy_status(status))
         try:
             answer = response.json()
         except ValueError:
-            raise ApiError(
-                f"{self.url} answered {status}, but not with JSON as Airflow's API does.", status
-            ) from None
+            message = f"{self.url} answered {status}, but not with JSON as Airflow's API does."
+            raise ApiError(message, _proxy_status(status)) from None
         if response.is_success:
             return answer
-        detail = answer.get("detail") if isinstance(answer, dict) else answer
-        if status == 401 or (status == 403 and "token" in str(detail).lower()):
-            raise ApiError("Airflow's API did not accept the token: it is missing, wrong or expired.", status)
-        raise ApiError(f"Airflow's API answered {status}: {str(detail)[:300]}", status)
+        opening = {404: "Airflow did not find it"}.get(status, f"Airflow's API answered {status}")
+        raise ApiError(f"{opening}: {_detail(answer)}", status)
+
+
+def _proxy_status(status: int) -> int:
+    """A 404 that is not Airflow's own says nothing about whether a run exists."""
+    return 502 if status == 404 else status
+
+
+def _refuses_token(response: httpx.Response) -> bool:
+    return response.status_code == 401 or (response.status_code == 403 and "JWT" in response.text)
+
+
+def _detail(answer: Any) -> str:
+    detail = answer.get("detail", answer) if isinstance(answer, dict) else answer
+    if isinstance(detail, list):
+        detail = "; ".join(f"{each.get('loc')}: {each.get('msg')}" for each in detail if isinstance(each, dict))
+    return str(detail).replace("\0", "").partition("\n")[0][:300]

@@ -55,10 +55,8 @@ backfill = _table(
     "from_date to_date created_at completed_at",
     "is_paused",
 )
-link = _table(
-    "backfill_dag_run", "backfill_id dag_run_id sort_ordinal exception_reason partition_key", "logical_date"
-)
-dag = _table("dag", "dag_id max_active_runs timetable_summary", flags="is_paused is_stale")
+link = _table("backfill_dag_run", "backfill_id dag_run_id sort_ordinal exception_reason partition_key", "logical_date")
+dag = _table("dag", "dag_id max_active_runs timetable_summary", "next_dagrun", "is_paused is_stale")
 dag_run = _table(
     "dag_run",
     "id dag_id run_id state run_type backfill_id partition_key clear_number",
@@ -67,8 +65,11 @@ dag_run = _table(
 task_instance = _table("task_instance", _TRY_COLUMNS, "start_date end_date")
 task_history = _table("task_instance_history", _TRY_COLUMNS, "start_date end_date")
 log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra", "dttm")
+serialized_dag = _table("serialized_dag", "dag_id data data_compressed", "created_at last_updated")
 
 TABLES = (backfill, link, dag, dag_run, task_instance, task_history, log)
+# Without a grant on these, a feature is missing but the mirror works.
+OPTIONAL_TABLES = (serialized_dag,)
 _ADDED_AFTER_3_0 = {"triggering_user_name", "partition_key"}
 # Newest first: a release, and a column that it was the first to have.
 _RELEASE_MARKS = (
@@ -96,8 +97,11 @@ class Schema:
 
     @property
     def release(self) -> str:
-        marks = (release for release, name, mark in _RELEASE_MARKS if mark in self.columns[name])
+        marks = (release for release, name, mark in _RELEASE_MARKS if mark in self.columns.get(name, ()))
         return next(marks, "3.0")
+
+    def can_read(self, source: TableClause) -> bool:
+        return set(source.c.keys()) <= self.columns.get(source.name, set())
 
     def optional(self, source: TableClause, name: str) -> ColumnElement[Any]:
         """The column, or NULL in a release that lacks it."""
@@ -110,7 +114,9 @@ def inspect(connection: Connection) -> Schema:
     present: dict[str, set[str]] = defaultdict(set)
     forbidden: dict[str, set[str]] = defaultdict(set)
     query = _SQLITE_COLUMNS if is_sqlite else _POSTGRESQL_COLUMNS
-    for table_name, column_name, allowed in connection.execute(query, {"names": [t.name for t in TABLES]}):
+    for table_name, column_name, allowed in connection.execute(
+        query, {"names": [t.name for t in TABLES + OPTIONAL_TABLES]}
+    ):
         present[table_name].add(column_name)
         if not allowed:
             forbidden[table_name].add(column_name)
@@ -130,4 +136,4 @@ def inspect(connection: Connection) -> Schema:
             raise DatabaseUnreadable(f"This is not a complete Airflow 3 database: it has no {lack}.")
     if denied := [source.name for source in TABLES if forbidden[source.name] & set(source.c.keys())]:
         raise DatabaseUnreadable(f"Missing grant: this user needs SELECT on {', '.join(denied)}.")
-    return Schema(dict(present))
+    return Schema({name: columns - forbidden[name] for name, columns in present.items()})

@@ -13,9 +13,7 @@ from tests.support.mirroring import comparable
 def test_check_database_needs_no_set_up_and_leaves_nothing_behind(product, airflow_db):
     airflow_db.load("af332_2_open", as_of_now=False)
 
-    done = product.run(
-        "check", "--database", airflow_db.url, "--now", captured_at("af332_2_open"), "--format", "json"
-    )
+    done = product.run("check", "--database", airflow_db.url, "--now", captured_at("af332_2_open"), "--format", "json")
 
     findings = json.loads(done.stdout)["findings"]
     assert done.returncode == 1
@@ -75,9 +73,7 @@ def test_errors_are_one_plain_line_with_status_2(db, capsys, words, cause):
     assert (output.out, output.err.count("\n")) == ("", 1)
 
 
-@pytest.mark.parametrize(
-    "name", ["BACKFILLWATCH_HISTORY_DAYS", "BACKFILLWATCH_URL", "DATABASE_URL", "REDIS_URL"]
-)
+@pytest.mark.parametrize("name", ["BACKFILLWATCH_HISTORY_DAYS", "BACKFILLWATCH_URL", "DATABASE_URL", "REDIS_URL"])
 def test_a_bad_setting_is_named(product, name):
     done = product.run("sync", **{name: "nonsense"})
     assert (done.returncode, done.stderr.split()[1]) == (2, name)

@@ -13,9 +13,7 @@ def test_with_no_deployment_the_first_page_is_the_form(admin_client):
 def test_a_working_connection_is_saved(admin_client, airflow_db):
     airflow_db.load("af321_1_healthy")
 
-    response = admin_client.post(
-        FORM, {"name": "production", "database_url": f' "{airflow_db.url}" '}, follow=True
-    )
+    response = admin_client.post(FORM, {"name": "production", "database_url": f' "{airflow_db.url}" '}, follow=True)
 
     assert b"Connected production: Airflow 3.2" in response.content
     assert b"for the first time" in response.content

@@ -8,18 +8,9 @@ from django.utils import timezone
 
 from backfills.models import Backfill, BackfillRun, Deployment, Finding
 from dashboard.presenters import grid
+from tests.support.pages import page, words
 
 MARKUP = '<img src=x onerror="alert(1)">'
-
-
-def page(client, url, **query):
-    response = client.get(url, query)
-    assert response.status_code == 200
-    return response.content.decode()
-
-
-def words(html):
-    return " ".join(re.sub(r"<[^>]+>", "", html).split())
 
 
 def backfill_url(backfill):
@@ -64,7 +55,7 @@ class TestOverview:
 
     def test_queries_do_not_grow_with_the_backfills(self, admin_client, watch, django_assert_max_num_queries):
         watch()
-        with django_assert_max_num_queries(10):
+        with django_assert_max_num_queries(12):
             page(admin_client, "/")
 
     def test_a_failure_is_named_and_the_data_is_marked_stale(self, admin_client, watch):

@@ -46,10 +46,7 @@ def test_a_taken_port_is_a_clear_error(product):
         done = product.run("up", "--port", port)
 
     assert done.returncode == 2
-    assert (
-        done.stderr
-        == f"backfillwatch: Port {port} on 127.0.0.1 is already in use. Choose another with --port.\n"
-    )
+    assert done.stderr == f"backfillwatch: Port {port} on 127.0.0.1 is already in use. Choose another with --port.\n"
 
 
 @pytest.mark.servers

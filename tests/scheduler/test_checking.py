@@ -17,9 +17,7 @@ def findings_in(airflow_db, now=None):
 @pytest.mark.parametrize("snapshot", SNAPSHOTS)
 def test_no_miss_and_no_false_alarm_in_real_databases(airflow_db, snapshot):
     airflow_db.load(snapshot, as_of_now=False)
-    assert comparable(findings_in(airflow_db, captured_at(snapshot))) == comparable(
-        expected_findings(snapshot)
-    )
+    assert comparable(findings_in(airflow_db, captured_at(snapshot))) == comparable(expected_findings(snapshot))
 
 
 def test_airflow_3_0_gives_the_same_findings_with_deferrals_inferred(airflow_db):

@@ -51,9 +51,7 @@ def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(watch):
 def test_runs_that_came_and_went_unseen_cause_no_false_inversion(watch):
     watched = watch(LARGE)
     for ordinal in range(151, 251):
-        watched.airflow.update_run(
-            1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now()
-        )
+        watched.airflow.update_run(1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now())
     start(watched, 1, 251)
 
     watched.step()
@@ -80,7 +78,11 @@ def test_runs_marked_in_bulk_are_shown_as_marked(watch):
     serial = backfill_id("serial")
     runs = [watched.airflow.run_at(serial, ordinal) for ordinal in (1, 2)]
     entities = [{"dag_id": run.dag_id, "dag_run_id": run.run_id, "state": "failed"} for run in runs]
-    watched.airflow.log("bulk_dag_runs", dag_id="~", extra=json.dumps({"actions": [{"action": "update", "entities": entities}]}))
+    watched.airflow.log(
+        "bulk_dag_runs",
+        dag_id="~",
+        extra=json.dumps({"actions": [{"action": "update", "entities": entities}]}),
+    )
     for ordinal in (1, 2):
         watched.airflow.update_run(serial, ordinal, state="failed")
 

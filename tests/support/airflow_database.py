@@ -9,9 +9,7 @@ import sqlalchemy as sa
 
 from scheduler.airflow.address import DatabaseAddress
 
-SNAPSHOTS = json.loads(
-    lzma.decompress((Path(__file__).parents[1] / "fixtures/snapshots.json.xz").read_bytes())
-)
+SNAPSHOTS = json.loads(lzma.decompress((Path(__file__).parents[1] / "fixtures/snapshots.json.xz").read_bytes()))
 TYPES = {
     "int": sa.Integer,
     "float": sa.Float,
@@ -28,15 +26,11 @@ def captured_at(snapshot):
 
 def expected_findings(snapshot):
     cases = SNAPSHOTS[snapshot]["backfills"]
-    return [
-        {"backfill_id": int(number), **found} for number, case in cases.items() for found in case["expected"]
-    ]
+    return [{"backfill_id": int(number), **found} for number, case in cases.items() for found in case["expected"]]
 
 
 def backfill_id(scenario, snapshot="af332_2_open"):
-    return next(
-        int(n) for n, case in SNAPSHOTS[snapshot]["backfills"].items() if case["scenario"] == scenario
-    )
+    return next(int(n) for n, case in SNAPSHOTS[snapshot]["backfills"].items() if case["scenario"] == scenario)
 
 
 class AirflowDatabase:
@@ -46,7 +40,7 @@ class AirflowDatabase:
         self.metadata = sa.MetaData()
         self.shift = None
 
-    def load(self, snapshot, *, as_of_now=True):
+    def load(self, snapshot, *, as_of_now=True, rows=True):
         """Replace everything. Times are moved so that the first snapshot loaded was captured just now."""
         if self.shift is None:
             self.shift = (datetime.now(UTC) if as_of_now else captured_at(snapshot)) - captured_at(snapshot)
@@ -55,12 +49,10 @@ class AirflowDatabase:
             self.metadata.clear()
             for name, content in SNAPSHOTS[snapshot]["tables"].items():
                 columns = content["columns"]
-                table = sa.Table(
-                    name, self.metadata, *(sa.Column(c, TYPES[kind]) for c, kind in columns.items())
-                )
+                table = sa.Table(name, self.metadata, *(sa.Column(c, TYPES[kind]) for c, kind in columns.items()))
                 table.create(connection)
-                if rows := [self._row(columns, values) for values in content["rows"]]:
-                    connection.execute(table.insert(), rows)
+                if rows and content["rows"]:
+                    connection.execute(table.insert(), [self._row(columns, values) for values in content["rows"]])
         return self
 
     def _row(self, columns, values):
@@ -84,9 +76,7 @@ class AirflowDatabase:
 
     def update(self, name, where, **values):
         with self.engine.begin() as connection:
-            assert connection.execute(
-                self.metadata.tables[name].update().filter_by(**where).values(**values)
-            ).rowcount
+            assert connection.execute(self.metadata.tables[name].update().filter_by(**where).values(**values)).rowcount
 
     def delete(self, name, **where):
         with self.engine.begin() as connection:

@@ -52,6 +52,4 @@ class Watched:
         return list(self.backfill(which).runs.order_by("ordinal").values_list("outcome", flat=True))
 
     def findings(self):
-        return [
-            finding.as_json() for finding in Finding.objects.unresolved().filter(deployment=self.deployment)
-        ]
+        return [finding.as_json() for finding in Finding.objects.unresolved().filter(deployment=self.deployment)]

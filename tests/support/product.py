@@ -42,9 +42,7 @@ class Product:
         return done.stdout
 
     def findings(self, name):
-        return json.loads(self.run("check", name, "--format", "json").stdout or '{"findings": []}')[
-            "findings"
-        ]
+        return json.loads(self.run("check", name, "--format", "json").stdout or '{"findings": []}')["findings"]
 
     def up(self, *arguments):
         with self.log.open("w") as log:

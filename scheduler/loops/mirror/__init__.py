@@ -4,15 +4,13 @@ import logging
 import time
 from datetime import timedelta
 
-from django.conf import settings
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import DagRun, Deployment
 from scheduler import leases
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.database import open_database
+from scheduler.access import database_of
 from scheduler.loops.mirror.cycle import Cycle
 
 logger = logging.getLogger(__name__)
@@ -72,8 +70,7 @@ def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False,
     deployment = Deployment.objects.get(pk=deployment_id)
     started = timezone.now()
     try:
-        address = DatabaseAddress(deployment.credentials.database_url)
-        with open_database(address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT) as database:
+        with database_of(deployment) as database:
             cycle = Cycle(deployment, lease, database, hurry=hurry)
             cycle.run(survey=survey)
     except leases.LeaseLost:

@@ -10,7 +10,7 @@ from django.utils import timezone
 from backfills.batches import batched
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.models import Backfill, DagRun, Deployment
-from backfills.records import EventKind, EventRecord, QueueDigest
+from backfills.records import EventKind, EventRecord
 from backfills.status import ACTIVE, Status
 from backfills.summary import Summary
 from scheduler.airflow.database import Database
@@ -27,13 +27,14 @@ SWEEP_REST = 500
 SHORTEST_SWEEP_REST = timedelta(minutes=1)
 SWEPT_PER_SURVEY = 5
 ORDINALS_PER_COMMIT = 500
+DEFINITIONS_PER_CYCLE = 100
 
 
 class Cycle:
     def __init__(self, deployment: Deployment, lease: Lease, database: Database, *, hurry: bool) -> None:
         """`hurry` lifts the limit on how often a backfill is read whole."""
         self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
-        self.present = deployment.backfills.filter(removed_at=None).select_related("dag")
+        self.present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
         self.has_backlog = False
         self.is_busy = False
 
@@ -58,6 +59,7 @@ class Cycle:
                 cursor=asdict(look.cursor),
                 mirrored_at=started,
                 clock_offset=look.now - started,
+                history_starts_at=look.history_starts_at,
                 airflow_version=self.database.release,
             )
             if self.deployment.mirrored_at is None:
@@ -68,8 +70,25 @@ class Cycle:
             self._read_due_backfills()
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
+        if look.is_survey or self.hurry:
+            self.has_backlog |= self._read_definitions()
         moving = (Status.CREATING, Status.RUNNING, Status.QUEUED, Status.CANCELLING)
         self.is_busy = self.has_backlog or any(backfill.status in moving for backfill in look.stored)
+
+    def _read_definitions(self) -> bool:
+        """True if more have changed than one cycle reads."""
+        ours = dict(self.deployment.dags.values_list("name", "defined_at"))
+        with self.database.snapshot() as airflow:
+            times = airflow.definition_times()
+            changed = [name for name in ours if name in times and times[name] != ours[name]]
+            read = {name: airflow.definition(name) for name in changed[:DEFINITIONS_PER_CYCLE]}
+        if read:
+            with self.lease.transaction():
+                for name, definition in read.items():
+                    stored = definition.to_json() if definition else {}
+                    self.deployment.dags.filter(name=name).update(stored_definition=stored, defined_at=times[name])
+                self.deployment.touch()
+        return len(changed) > len(read)
 
     def _store(self, look: Look) -> set[int]:
         """Returns the ids of the backfills whose summary may have changed."""
@@ -81,13 +100,14 @@ class Cycle:
         runs = store.store_runs(deployment, look.runs, self.now, look.horizon)
         events = store.store_events(deployment, look.events)
 
-        named = {
-            runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key
-        }
+        named = {runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key}
         for batch in batched(named):
             DagRun.objects.filter(pk__in=batch).update(tries_due=True)
         self._reread_after_blanket_actions(events)
-        touched = ordinals.follow_runs(runs.changed_ids | named, self.now)
+        linked = ordinals.link_ordered_runs(deployment, runs.by_key)
+        if runs.has_news:
+            deployment.touch()
+        touched = ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
         if changed_dags:
             deployment.touch()
             changed_ids = {dag.pk for dag in changed_dags}
@@ -109,13 +129,11 @@ class Cycle:
         # What an empty backfill means depends on its age.
         touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
         touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
-        touched |= {
-            b.pk for b in look.stored if b.queue_digest != look.digests.get(b.airflow_id, QueueDigest())
-        }
+        touched |= {b.pk for b in look.stored if b.queue_digest != look.digest_of(b)}
         for batch in batched(touched):
             for backfill in self.present.filter(pk__in=batch, read_due=False):
                 summary = Summary(backfill)
-                theirs = look.digests.get(backfill.airflow_id, QueueDigest())
+                theirs = look.digest_of(backfill)
                 if look.has_all_events and summary.queue_digest == theirs:
                     summary.save(self.now)
                 else:
@@ -147,19 +165,17 @@ class Cycle:
     def _read_whole(self, backfill: Backfill, started: datetime) -> None:
         with self.database.snapshot() as airflow:
             now = airflow.now()
-            record = next(iter(airflow.backfills([backfill.airflow_id])), None)
+            record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
             if record is None or record.created_at != backfill.created_at:
                 return  # It has left Airflow, which the next survey records.
-            places = airflow.ordinals(backfill.airflow_id)
+            places = airflow.ordinals(record.airflow_id)
 
         others: set[int] = set()
         for batch in batched(places, ORDINALS_PER_COMMIT):
             with self.lease.transaction():
                 affected = ordinals.store_ordinals(backfill, batch, now)
                 # If we die before the end, they are summed up by a read of their own.
-                others |= set(
-                    self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True)
-                )
+                others |= set(self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True))
                 self.present.filter(pk__in=affected).update(read_due=True)
         with self.lease.transaction():
             backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else 0).delete()

@@ -13,10 +13,11 @@ from django.db.models import Max, Q, QuerySet
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.outcomes import Outcome
-from backfills.records import QUEUED, RUNNING, EventRecord, RunRecord
+from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunRecord
 from backfills.status import ACTIVE, Status
 from scheduler.airflow.database import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.ordinals import unlinked_places
 
 EVENT_PAGE = 2000
 RUN_PAGE = 2000
@@ -38,6 +39,7 @@ class Look:
         self.starts_afresh = self.cursor.is_fresh
         self.is_survey = survey or self.starts_afresh
         self.has_backlog = False
+        self.history_starts_at = deployment.history_starts_at
         self.runs: dict[RunKey, RunRecord | None] = {}
         """None for a run that we asked about and Airflow does not have."""
 
@@ -46,11 +48,15 @@ class Look:
         self.events = self._read_events()
         self._read_backfills()
         self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
-        self.filled_ids = airflow.having_ordinals([backfill.airflow_id for backfill in self.empty])
+        self.filled_ids = airflow.having_ordinals(_ids(self.empty))
         wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
+        wanted |= set(unlinked_places(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
         self._read_runs(wanted)
         self.cursor.is_fresh = False
+
+    def digest_of(self, backfill: Backfill) -> QueueDigest:
+        return self.digests.get(backfill.airflow_id or 0, QueueDigest())
 
     def _checked(self, cursor: Cursor) -> Cursor:
         """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""
@@ -72,20 +78,23 @@ class Look:
         return events
 
     def _read_backfills(self) -> None:
-        present = self._deployment.backfills.filter(removed_at=None).select_related("dag")
+        present = self._deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
         if self.is_survey:
             self.stored = list(present)
             self.backfills = self._airflow.backfills()
             self.dags = self._airflow.dags()
             self.dag_names = None
+            first_run = self._airflow.first_run_queued_at()
+            self.history_starts_at = self.horizon if first_run and first_run < self.horizon else None
             return
         newest_id = present.aggregate(newest=Max("airflow_id"))["newest"] or 0
         live_ids = self._airflow.open_or_new_backfill_ids(newest_id) | set(self.digests)
         live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
         may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
         self.stored = list(present.filter(Q(airflow_id__in=live_ids) | Q(status__in=ACTIVE) | may_get_runs))
-        self.backfills = self._airflow.backfills(live_ids | {backfill.airflow_id for backfill in self.stored})
-        self.dag_names = {backfill.dag_id for backfill in self.backfills}
+        self.backfills = self._airflow.backfills(live_ids | _ids(self.stored))
+        ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None)
+        self.dag_names = {*(b.dag_id for b in self.backfills), *ordered.values_list("dag__name", flat=True)}
         self.dags = self._airflow.dags(self.dag_names)
 
     def _unfinished_here(self) -> set[RunKey]:
@@ -95,9 +104,9 @@ class Look:
         """Runs leave a queue from its head. If others left too, the digest says so afterwards."""
         keys: set[RunKey] = set()
         for backfill in self.stored:
-            ours, theirs = backfill.queue_digest, self.digests.get(backfill.airflow_id)
+            ours, theirs = backfill.queue_digest, self.digest_of(backfill)
             if ours.size and ours != theirs and not backfill.read_due:
-                left = max(ours.size - (theirs.size if theirs else 0), 0)
+                left = max(ours.size - theirs.size, 0)
                 keys |= _queue_head(backfill, min(left + QUEUE_HEAD_MARGIN, RUN_PAGE))
         return keys
 
@@ -137,12 +146,14 @@ class Look:
         self.runs.update(((run.dag_id, run.run_id), run) for run in runs)
 
 
+def _ids(backfills: list[Backfill]) -> set[int]:
+    return {backfill.airflow_id for backfill in backfills if backfill.airflow_id}
+
+
 def _keys(runs: QuerySet[DagRun]) -> set[RunKey]:
     return set(runs.values_list("dag__name", "run_id"))
 
 
 def _queue_head(backfill: Backfill, size: int) -> set[RunKey]:
     head = backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")[:size]
-    return {
-        (backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id
-    }
+    return {(backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id}

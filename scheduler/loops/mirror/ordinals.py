@@ -3,12 +3,31 @@
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
+from django.db.models import QuerySet
+
 from backfills.batches import batched
-from backfills.models import Backfill, BackfillRun, DagRun
-from backfills.outcomes import latest_marks, outcome_of
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment
+from backfills.outcomes import LOST, latest_marks, outcome_of
 from backfills.records import EventRecord, OrdinalRecord, RunRecord
 from backfills.summary import events_of
 from scheduler.loops.mirror import store
+
+
+def unlinked_places(deployment: Deployment) -> QuerySet[BackfillRun]:
+    """Ordered runs that have been released, and whose DagRun we have not met yet."""
+    unlinked = BackfillRun.objects.filter(backfill__deployment=deployment, run_id__gt="", dag_run=None)
+    return unlinked.exclude(queued_at=None).exclude(outcome__in=LOST)
+
+
+def link_ordered_runs(deployment: Deployment, runs: Mapping[tuple[str, str], DagRun]) -> set[int]:
+    """Returns the ids of the runs that were linked."""
+    linked = set()
+    for pk, dag_id, run_id in unlinked_places(deployment).values_list("pk", "backfill__dag__name", "run_id"):
+        if run := runs.get((dag_id, run_id)):
+            BackfillRun.objects.filter(pk=pk).update(dag_run=run)
+            DagRun.objects.filter(pk=run.pk).update(tries_due=True)
+            linked.add(run.pk)
+    return linked
 
 
 def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfill | None = None) -> set[int]:
@@ -16,6 +35,9 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
     marks: dict[int, Mapping[str, EventRecord]] = {}
     for batch in batched(dag_run_ids):
         places = BackfillRun.objects.filter(dag_run_id__in=batch, backfill__removed_at=None)
+        # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
+        places.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
+        places = places.filter(backfill__is_ordered=False)
         if but_for:
             places = places.exclude(backfill=but_for)
         for place in places.select_related("backfill__dag", "dag_run"):
@@ -33,9 +55,7 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
     """Store consecutive ordinals of a whole read. Returns the ids of other backfills that this affected."""
     span = (records[0].ordinal, records[-1].ordinal)
     places = {place.ordinal: place for place in backfill.runs.filter(ordinal__range=span)}
-    runs = store.store_runs(
-        backfill.deployment, {(r.run.dag_id, r.run.run_id): r.run for r in records if r.run}, now
-    )
+    runs = store.store_runs(backfill.deployment, {(r.run.dag_id, r.run.run_id): r.run for r in records if r.run}, now)
     marks = latest_marks(events_of(backfill))
     new: list[BackfillRun] = []
     unlinked_ids, has_news = [], False
@@ -82,6 +102,4 @@ def _observe(
 
 
 def _as_record(run: DagRun | None, dag_id: str) -> RunRecord | None:
-    if run is None or run.removed_at:
-        return None
-    return RunRecord._make(dag_id if name == "dag_id" else getattr(run, name) for name in RunRecord._fields)
+    return run.as_record(dag_id) if run and not run.removed_at else None

@@ -48,7 +48,7 @@ def store_backfills(
     deployment: Deployment, stored: Iterable[Backfill], records: list[BackfillRecord], now: datetime
 ) -> None:
     """`stored` are the backfills that were looked for. A new or changed one becomes due for a whole read."""
-    ours = {(backfill.airflow_id, backfill.created_at): backfill for backfill in stored}
+    ours = {(backfill.as_record().airflow_id, backfill.created_at): backfill for backfill in stored}
     theirs = {(record.airflow_id, record.created_at): record for record in records}
     for identity in ours.keys() - theirs.keys():
         _remove(ours[identity], now)
@@ -65,6 +65,7 @@ def store_backfills(
                     "status": Status.READING.value,
                     "removed_at": None,
                     "read_due": True,
+                    "due_at": None,
                 },
             )
             backfill.touch()
@@ -107,6 +108,7 @@ class StoredRuns(NamedTuple):
     by_key: dict[tuple[str, str], DagRun]
     changed_ids: set[int]
     """Rows that were there before and have changed, or left Airflow."""
+    has_news: bool
 
 
 def store_runs(
@@ -146,7 +148,7 @@ def store_runs(
         for record in unknown
     }
     DagRun.objects.bulk_create(new.values())
-    return StoredRuns(ours | new, changed_ids)
+    return StoredRuns(ours | new, changed_ids, bool(new or changed_ids))
 
 
 def _our_runs(deployment: Deployment, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], DagRun]:

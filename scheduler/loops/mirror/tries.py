@@ -34,9 +34,10 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bo
     mismatched = set(mismatches.values_list("dag_id", "run_id"))
 
     groups: dict[tuple[str, bool], list[DagRun]] = defaultdict(list)
+    in_backfills = set(BackfillRun.objects.filter(dag_run__in=runs).values_list("dag_run", flat=True))
     for run in runs:
         has_mismatch = (run.dag.name, run.run_id) in mismatched
-        if has_mismatch or run.airflow_backfill_id:
+        if has_mismatch or run.pk in in_backfills:
             groups[run.dag.name, has_mismatch].append(run)
     with database.snapshot() as airflow:
         read = {
@@ -49,9 +50,7 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bo
         for run in changed:
             if (run.dag.name, run.run_id) in mismatched:
                 mismatches.filter(dag_id=run.dag.name, run_id=run.run_id).update(review_due=True)
-        for backfill in deployment.backfills.filter(
-            airflow_id__in={run.airflow_backfill_id for run in changed}, removed_at=None
-        ):
+        for backfill in deployment.backfills.filter(runs__dag_run__in=changed).distinct():
             backfill.touch()
         DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
     return len(due) == RUNS_PER_CYCLE
@@ -74,9 +73,7 @@ def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
 
 def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
     found = defaultdict(set)
-    for row in TaskTry.objects.filter(dag_run__in=runs).values_list(
-        "dag_run__run_id", *TryRecord._fields[1:]
-    ):
+    for row in TaskTry.objects.filter(dag_run__in=runs).values_list("dag_run__run_id", *TryRecord._fields[1:]):
         found[row[0]].add(TryRecord._make(row))
     return found
 

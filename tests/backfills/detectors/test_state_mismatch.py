@@ -4,9 +4,7 @@ from backfills.detectors.state_mismatch import detect, owner_at
 from backfills.records import TryRecord
 from tests.support.records import at, event
 
-MISMATCH = event(
-    "mismatch", 10, run_id="run-1", task_id="load", try_number=1, executor_state="success", state="queued"
-)
+MISMATCH = event("mismatch", 10, run_id="run-1", task_id="load", try_number=1, executor_state="success", state="queued")
 
 
 def task(state, try_number, map_index=-1):
@@ -22,7 +20,11 @@ def task(state, try_number, map_index=-1):
         (task("failed", 1), "critical", "the task was lost"),
         (task("failed", 2), "critical", "the task was lost"),
         (task("skipped", 2), "warning", "the task was then skipped"),
-        ([task("success", 2)[0]._replace(is_current=False), *task("failed", 3)], "info", "the retry recovered"),
+        (
+            [task("success", 2)[0]._replace(is_current=False), *task("failed", 3)],
+            "info",
+            "the retry recovered",
+        ),
         (task("success", 1), "info", "the task was then set by hand"),
         (task("success", 2, map_index=0), "info", "the task is no longer in Airflow"),
     ],

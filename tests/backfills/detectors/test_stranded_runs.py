@@ -39,9 +39,7 @@ def test_an_early_closing_on_a_paused_dag_does_not_claim_movement():
 @pytest.mark.parametrize(
     "backfill",
     [
-        pytest.param(
-            whole(run(queued=130), run(queued=131), completed=120), id="all created after the closing"
-        ),
+        pytest.param(whole(run(queued=130), run(queued=131), completed=120), id="all created after the closing"),
         pytest.param(
             whole(run(119, clear_number=1), run(121, clear_number=1), completed=120, reprocess="completed"),
             id="reprocessing, closed half way through its creation",
@@ -72,15 +70,11 @@ def test_ways_of_closing_early(backfill):
         pytest.param(whole(FINISHED, run(30, was_scheduled=True), completed=20), id="marked queued"),
         pytest.param(whole(run(30), FINISHED, completed=20), id="first run marked queued, nothing logged"),
         pytest.param(
-            whole(
-                FINISHED, run(30), completed=20, events=[event("marked", 30, run_id="run-2", state="queued")]
-            ),
+            whole(FINISHED, run(30), completed=20, events=[event("marked", 30, run_id="run-2", state="queued")]),
             id="marked successful, then queued",
         ),
         pytest.param(
-            whole(
-                run(30, clear_number=2), completed=20, reprocess="completed", events=[event("cleared", 30)]
-            ),
+            whole(run(30, clear_number=2), completed=20, reprocess="completed", events=[event("cleared", 30)]),
             id="every run of a reprocessing backfill cleared",
         ),
         pytest.param(

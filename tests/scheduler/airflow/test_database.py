@@ -76,9 +76,7 @@ def test_a_file_that_is_not_sqlite(tmp_path):
 
 
 def test_a_closed_port():
-    assert "the connection was refused" in failure_of(
-        f"postgresql://u:hunter2@127.0.0.1:{free_port()}/airflow"
-    )
+    assert "the connection was refused" in failure_of(f"postgresql://u:hunter2@127.0.0.1:{free_port()}/airflow")
 
 
 def test_a_server_that_never_answers():
@@ -129,7 +127,8 @@ class TestOnPostgreSQL:
         assert failure_of(url) == "Missing grant: this user needs SELECT on task_instance_history, log."
 
         database.sql(f"GRANT SELECT ON task_instance_history, log TO {user}")
-        assert release_of(url) == "3.3"
+        with open_database(DatabaseAddress(url)) as opened, opened.snapshot() as airflow:
+            assert (opened.release, airflow.definition("orders_sync")) == ("3.3", None)
 
     def test_tables_in_a_schema_of_their_own(self, loaded):
         database = loaded[0]

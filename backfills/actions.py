@@ -1,0 +1,147 @@
+"""Accepts a person's wish to change Airflow, as an Action. The loops carry it out."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
+from backfills.models.action import ActionKind, ActionState
+from backfills.models.plan import PlanState
+from backfills.outcomes import RETRYABLE, Outcome
+from backfills.planning.facts import Remark
+from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
+from backfills.status import Status
+
+
+def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:
+    """Raises Blocked, and stores nothing, for a request that is wrong on its face."""
+    if deployment.write_refusal:
+        raise Blocked(Remark("no_writes", "deployment", deployment.write_refusal))
+    now = deployment.airflow_now()
+    parse_request(typed, now)
+    fields = {name: typed[name] for name in FIELDS if typed.get(name)}
+    return Plan.objects.create(deployment=deployment, typed=fields, created_by=user, created_at=now)
+
+
+def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
+    """However often it is asked for, a plan has one launch."""
+    if existing := Action.objects.filter(plan=plan).first():
+        return existing
+    _require_writes(plan.deployment)
+    if plan.state != PlanState.READY:
+        raise PlainError("This plan cannot be launched: it has blockers, or is still being built.")
+    if plan.risk and not accepts_risk:
+        raise PlainError(f"Confirm that you accept this risk: {plan.risk}")
+    request = plan.request
+    dag, _ = plan.deployment.dags.get_or_create(name=request.dag_id)
+    kind = ActionKind.MARK_SUCCESS if request.mode == Mode.MARK_SUCCESS else ActionKind.LAUNCH
+    try:
+        with transaction.atomic():
+            plan.deployment.touch()
+            return plan.deployment.actions.create(dag=dag, plan=plan, kind=kind.value, created_by=user)
+    except IntegrityError:
+        if existing := Action.objects.filter(plan=plan).first():
+            return existing
+        raise PlainError(f"Another launch of {dag.name} is under way. Wait for it; see Activity.") from None
+
+
+def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
+    in_doubt = Q(stage=BackfillRun.Stage.IN_DOUBT)
+    deleted = Q(outcome=Outcome.DELETED, is_excused=False) if backfill.is_ordered else Q(pk__in=[])
+    return backfill.runs.filter(Q(outcome__in=RETRYABLE) | in_doubt | deleted)
+
+
+def refusal(backfill: Backfill, kind: ActionKind) -> str:
+    """Why this control makes no sense for the backfill as last seen, if it does not."""
+    if backfill.deployment.write_refusal:
+        return backfill.deployment.write_refusal
+    if backfill.removed_at:
+        return "This backfill is no longer in Airflow."
+    if kind == ActionKind.RETRY:
+        return _retry_refusal(backfill)
+    if kind in (ActionKind.SKIP, ActionKind.SET_CAP) and not backfill.is_ordered:
+        return "Only an ordered backfill can do that."
+    if backfill.completed_at or backfill.is_cancelled:
+        return "This backfill is closed, and can no longer be changed."
+    if kind == ActionKind.CANCEL and backfill.status == Status.EMPTY:
+        return "It may still be being created, and cancelling it then would strand every run."
+    if kind == ActionKind.SKIP and not backfill.halt_reason:
+        return "This backfill has not stopped."
+    if kind == ActionKind.PAUSE and backfill.is_paused:
+        return "This backfill is already paused."
+    if kind == ActionKind.RESUME and not backfill.is_paused:
+        return "This backfill is not paused."
+    return ""
+
+
+def _retry_refusal(backfill: Backfill) -> str:
+    if not backfill.is_ordered and backfill.is_paused and not backfill.completed_at:
+        return "Resume the backfill first: if Airflow closed it while paused, cleared runs would never start."
+    if backfill.is_ordered and backfill.completed_at and (other := backfill.dag.open_backfill()):
+        return f"Backfill {other.number} of this DAG is still open. Wait for it to end."
+    return "" if retryable(backfill).exists() or backfill.halt_reason else "No run has failed or was cancelled."
+
+
+def control(
+    backfill: Backfill,
+    kind: ActionKind,
+    *,
+    user: str,
+    ordinals: Collection[int] | None = None,
+    cap: int | None = None,
+) -> Action:
+    """A second click, while the first is still being carried out, gives the same action."""
+    arguments: dict[str, Any] = {} if cap is None else {"cap": cap}
+    if ordinals is not None:
+        arguments["ordinals"] = sorted(ordinals)
+    unfinished = backfill.actions.filter(finished_at=None, kind=kind)
+    if existing := unfinished.first():
+        if existing.arguments == arguments:
+            return existing
+        raise PlainError(f"{kind.label} is already under way for this backfill. Wait for it; see Activity.")
+    if reason := refusal(backfill, kind):
+        raise PlainError(reason)
+    if ordinals is not None:
+        if not ordinals:
+            raise PlainError("No run is selected.")
+        if unfit := set(ordinals) - set(retryable(backfill).values_list("ordinal", flat=True)):
+            raise PlainError(f"Only failed and cancelled runs can be retried, not {wording.ordinals(unfit)}.")
+    try:
+        with transaction.atomic():
+            backfill.touch()
+            return backfill.actions.create(
+                deployment=backfill.deployment,
+                dag=backfill.dag,
+                kind=kind.value,
+                arguments=arguments,
+                created_by=user,
+                # The release loop, which alone writes an ordered backfill, takes its actions up.
+                due_at=None if backfill.is_ordered else timezone.now(),
+            )
+    except IntegrityError:
+        return backfill.actions.filter(kind=kind).latest("pk")
+
+
+@transaction.atomic
+def answer(action_id: int, *, user: str, go_on: bool) -> None:
+    """Settle an action that has stopped to ask, or leave off a long one."""
+    action = Action.objects.select_for_update().get(pk=action_id)
+    if go_on and action.state == ActionState.ASKING:
+        action.add_step(f"{user} chose to go on.")
+        action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()
+        action.memory["may_go_on"] = True
+    elif not go_on and action.can_be_stopped:
+        action.add_step(action.message)
+        action.finish(ActionState.FAILED, f"{user} stopped it. What it had done by then stays as it is.")
+        Action.objects.filter(pk=action.pk).update(lease_token=None, leased_until=None)
+    action.store()
+
+
+def _require_writes(deployment: Deployment) -> None:
+    if deployment.write_refusal:
+        raise PlainError(deployment.write_refusal)

@@ -1,0 +1,16 @@
+"""An ordered backfill has stopped, and releases nothing until a person decides."""
+
+from datetime import datetime
+
+from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.records import WholeBackfill
+
+ADVICE = "On the backfill's page, retry and continue, skip and continue, or cancel."
+
+
+def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+    if whole.ordered is None or not whole.ordered.halt_reason:
+        return None
+    summary, _, detail = whole.ordered.halt_reason.partition("\n")
+    evidence = list(filter(None, [detail, "No later date is released while it is stopped."]))
+    return Fault(Kind.ORDERED_STOPPED, Severity.CRITICAL, summary, evidence, ADVICE)

@@ -1,0 +1,104 @@
+from enum import StrEnum
+
+from django.db import models
+from django.utils import timezone
+
+from backfills.models.backfill import Backfill
+from backfills.models.dag import Dag
+from backfills.models.deployment import Deployment
+from backfills.models.leased import Leased
+from backfills.models.plan import Plan
+
+MOST_STEPS = 200
+
+
+class ActionKind(StrEnum):
+    LAUNCH = "launch"
+    MARK_SUCCESS = "mark_success"
+    PAUSE = "pause"
+    RESUME = "resume"
+    CANCEL = "cancel"
+    RETRY = "retry"
+    SKIP = "skip"
+    SET_CAP = "set_cap"
+
+    @property
+    def label(self) -> str:
+        special = {
+            "mark_success": "Mark successful",
+            "set_cap": "Change the cap",
+            "skip": "Skip and continue",
+        }
+        return special.get(self.value, self.value.capitalize())
+
+
+class ActionState(StrEnum):
+    WORKING = "working"
+    ASKING = "asking"
+    DONE = "done"
+    FAILED = "failed"
+
+    @property
+    def label(self) -> str:
+        return "Needs an answer" if self == ActionState.ASKING else self.value.capitalize()
+
+
+class Action(Leased):
+    """A stored intent to change Airflow, with the steps done so far. Actions are the audit log."""
+
+    deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="actions")
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="actions")
+    backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="actions")
+    plan = models.OneToOneField(Plan, models.RESTRICT, null=True, related_name="action")
+    kind = models.CharField(max_length=20)
+    arguments = models.JSONField(default=dict)
+    created_by = models.CharField(max_length=150)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    state = models.CharField(max_length=20, default=ActionState.WORKING.value)
+    message = models.TextField(blank=True, help_text="What it is waiting for, what it asks, or how it ended.")
+    steps = models.JSONField(default=list)
+    memory = models.JSONField(default=dict, help_text="What it needs to carry on after a crash.")
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["backfill", "kind"],
+                condition=models.Q(finished_at=None),
+                name="one_unfinished_action_of_a_kind",
+            ),
+            models.UniqueConstraint(
+                fields=["dag"],
+                condition=models.Q(finished_at=None, plan__isnull=False),
+                name="one_launch_at_a_time",
+            ),
+        ]
+        indexes = [models.Index(fields=["due_at"], condition=models.Q(finished_at=None), name="unfinished_actions")]
+
+    def __str__(self) -> str:
+        return f"{self.kind_label} ({self.pk})"
+
+    @property
+    def kind_label(self) -> str:
+        return ActionKind(self.kind).label
+
+    @property
+    def state_label(self) -> str:
+        return ActionState(self.state).label
+
+    @property
+    def can_be_stopped(self) -> bool:
+        """Between its stretches, a long retry can be left off with no harm."""
+        return self.state == ActionState.ASKING or (self.finished_at is None and "stretch" in self.memory)
+
+    def add_step(self, text: str) -> None:
+        self.steps = [*self.steps[1 - MOST_STEPS :], {"at": timezone.now().isoformat(), "text": text}]
+
+    def finish(self, state: ActionState, message: str) -> None:
+        self.state, self.message, self.finished_at, self.due_at = state.value, message, timezone.now(), None
+
+    def store(self) -> None:
+        """Save its progress, and tell open pages."""
+        self.save(update_fields=["backfill", "state", "message", "steps", "memory", "finished_at", "due_at"])
+        (self.backfill or self.deployment).touch()

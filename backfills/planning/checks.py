@@ -1,0 +1,192 @@
+"""Blockers and warnings that hold for every mode. Airflow 3.0 accepts several of these requests."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from backfills import wording
+from backfills.planning import conf
+from backfills.planning.facts import DagFacts, ExistingRun, PlannedRun, Remark, Step
+from backfills.planning.request import Mode, Request
+from backfills.records import SUCCESS
+
+MOST_RUNS = 200_000
+RISKY_NATIVE_RUNS = 5000
+
+
+@dataclass(frozen=True)
+class Proposal:
+    request: Request
+    dag: DagFacts
+    runs: Sequence[PlannedRun]
+    existing: Sequence[ExistingRun]
+    now: datetime
+    downstream_dags: Sequence[str] = ()
+    paused_backfill_run_ids: frozenset[str] = frozenset()
+    """Runs that a cancelled or paused native backfill holds."""
+
+    @cached_property
+    def dates_to_run(self) -> list[datetime]:
+        return sorted(run.period.date for run in self.runs if run.step != Step.SKIP)
+
+    def reruns(self) -> list[PlannedRun]:
+        return [run for run in self.runs if run.step == Step.RERUN]
+
+    def describe(self, dates: Sequence[datetime]) -> str:
+        first, last = self.request.show(min(dates)), self.request.show(max(dates))
+        return f"{wording.count(len(dates), 'date')} ({first if first == last else f'{first} to {last}'})"
+
+    @property
+    def range_field(self) -> str:
+        return "dates" if self.request.dates else "from_date"
+
+
+def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
+    """What rules the request out before any date is listed."""
+    name = dag.dag_id
+    if dag.is_stale:
+        text = f"DAG {name} is stale: Airflow no longer finds it in its file. Restore the file or fix its import."
+        yield Remark("stale_dag", "dag", text)
+    elif not dag.is_periodic:
+        text = (
+            f"DAG {name} has no periodic schedule ({dag.schedule or 'none'}), so it has no dates to backfill. "
+            "Give it a schedule, or trigger it in Airflow."
+        )
+        yield Remark("unscheduled_dag", "dag", text)
+    run_type = "manual" if request.mode == Mode.ORDERED else "backfill"
+    if dag.allowed_run_types is not None and run_type not in dag.allowed_run_types:
+        way_out = "Use a native backfill, or add" if request.mode == Mode.ORDERED else "Add"
+        text = (
+            f"DAG {name} does not allow {run_type} runs, only {', '.join(dag.allowed_run_types)}. "
+            f"{way_out} {run_type} to its allowed_run_types."
+        )
+        yield Remark(f"{run_type}_not_allowed", "dag", text)
+    if dag.past_dependent_tasks:
+        tasks = f"Task {wording.names(dag.past_dependent_tasks)} has depends_on_past"
+        if request.is_reversed:
+            text = f"{tasks}, so its dates cannot run in reverse. Choose forward."
+            yield Remark("past_in_reverse", "direction", text, {"direction": "forward"})
+        if request.reprocess == "none" and request.mode != Mode.MARK_SUCCESS:
+            text = f"{tasks}, so reprocess cannot be none: a failed date would hold up the rest. Choose failed."
+            yield Remark("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
+    for text in conf.violations(request.conf, dag.params):
+        yield Remark("bad_conf", "conf", text)
+    if request.run_on_latest and not dag.can_run_on_latest:
+        text = "Airflow 3.0 cannot choose the DAG version of a re-run. Leave that option at its default."
+        yield Remark("no_run_on_latest", "run_on_latest", text, {"run_on_latest": ""})
+
+
+def too_many_runs(number: int) -> Remark:
+    text = f"The range holds about {number:,} runs; the limit is {MOST_RUNS:,}. Split it into shorter ranges."
+    return Remark("too_many_runs", "to_date", text)
+
+
+def blockers(proposal: Proposal) -> Iterator[Remark]:
+    request, runs = proposal.request, proposal.runs
+    if not runs:
+        text = (
+            f"The schedule ({proposal.dag.schedule}) has no finished period from {request.show(request.first)} "
+            f"to {request.show(request.last.replace(second=0))}. Widen the range, or check the time zone."
+        )
+        yield Remark("no_ticks", proposal.range_field, text)
+    elif not proposal.dates_to_run:
+        states = {run.existing_state for run in runs}
+        reprocess = "failed" if "failed" in states else "completed" if SUCCESS in states else ""
+        way_out = f"Set reprocess to {reprocess} to run them again." if reprocess else "Wait for them to end."
+        text = (
+            f"Nothing is left to run: {proposal.describe([run.period.date for run in runs])} "
+            f"already {'has a run' if len(runs) == 1 else 'have runs'} ({', '.join(sorted(states))}). {way_out}"
+        )
+        yield Remark("nothing_to_run", "reprocess", text, {"reprocess": reprocess} if reprocess else None)
+
+
+def warnings(proposal: Proposal) -> Iterator[Remark]:
+    request, dag = proposal.request, proposal.dag
+    will_run = request.mode != Mode.MARK_SUCCESS
+    if dag.is_paused and will_run:
+        yield Remark("dag_paused", "dag", f"DAG {dag.dag_id} is paused. No run starts until it is unpaused.")
+    if request.mode != Mode.ORDERED:
+        if outside := outside_dates(proposal.dates_to_run, dag.start_date, dag.end_date):
+            bounds = describe_bounds(request, dag.start_date, dag.end_date)
+            text = f"The plan has {proposal.describe(outside)} outside the DAG's own range, which {bounds}."
+            yield Remark("outside_dag_dates", proposal.range_field, text)
+        if len(proposal.runs) > RISKY_NATIVE_RUNS:
+            text = (
+                f"Creating {len(proposal.runs):,} runs may take Airflow over 2 minutes, and then it closes the "
+                "backfill early: the runs still start, but it can no longer be paused or cancelled."
+            )
+            yield Remark("early_closing_risk", "mode", text, {"mode": "ordered"} if will_run else None)
+    yield from _misaligned(proposal)
+    if request.mode == Mode.NATIVE and (lost := catchup_loss(proposal)):
+        yield lost
+    if overwritten := [run.period.date for run in proposal.reruns() if run.existing_state == SUCCESS]:
+        text = f"Successful runs will be overwritten on {proposal.describe(overwritten)}."
+        yield Remark("overwrites_success", "reprocess", text)
+    if will_run:
+        yield from _conf_warnings(proposal)
+        if proposal.downstream_dags:
+            text = f"Each run emits asset events, which can trigger {wording.names(proposal.downstream_dags)}."
+            yield Remark("triggers_downstream", "dag", text)
+
+
+def outside_dates(dates: Sequence[datetime], start: datetime | None, end: datetime | None) -> list[datetime]:
+    return [date for date in dates if (start and date < start) or (end and date > end)]
+
+
+def describe_bounds(request: Request, start: datetime | None, end: datetime | None) -> str:
+    return " and ".join(f"{verb} {request.show(at)}" for verb, at in (("starts", start), ("ends", end)) if at)
+
+
+def catchup_loss(proposal: Proposal) -> Remark | None:
+    """Catch-up goes on from the newest scheduled or backfilled date, and never looks behind it."""
+    dag, request = proposal.dag, proposal.request
+    first = min(run.period.date for run in proposal.runs)
+    if not (dag.catchup and dag.next_date and dag.next_date < first):
+        return None
+    start = dag.timetable.tick_of(dag.next_date) if dag.timetable else dag.next_date
+    text = (
+        f"Catch-up has only reached {request.show(dag.next_date)}. This backfill would move it past "
+        f"{request.show(first)}, and the dates in between would never run. Start from {request.show(start)}, "
+        "or let catch-up get there first."
+    )
+    return Remark("catchup_loses_dates", "from_date", text, {"from_date": request.show(start)})
+
+
+def _misaligned(proposal: Proposal) -> Iterator[Remark]:
+    request, timetable = proposal.request, proposal.dag.timetable
+    if request.dates or timetable is None or timetable.cron:
+        return
+    reference = schedule_anchor(proposal.dag, proposal.existing)
+    if reference and (aligned := timetable.aligned(request.first, reference)) != request.first:
+        text = (
+            f"A schedule of every {timedelta(seconds=timetable.delta_seconds)} counts from the backfill's start, "
+            f"so these dates fall between the DAG's own. Start at {request.show(aligned)} to match them."
+        )
+        yield Remark("misaligned", "from_date", text, {"from_date": request.show(aligned)})
+
+
+def schedule_anchor(dag: DagFacts, existing: Sequence[ExistingRun]) -> datetime | None:
+    """A logical date on a timedelta schedule's own beat: of a run in the range, if there is one."""
+    for run_type in ("scheduled", "backfill"):
+        if dates := [run.logical_date for run in existing if run.run_type == run_type and run.logical_date]:
+            return min(dates)
+    return dag.next_date or dag.start_date
+
+
+def _conf_warnings(proposal: Proposal) -> Iterator[Remark]:
+    request, dag = proposal.request, proposal.dag
+    if dag.params and (unknown := sorted(request.conf.keys() - dag.params.keys())):
+        text = f"The DAG has no param {wording.names(unknown)}. Its params are {wording.names(list(dag.params))}."
+        yield Remark("unknown_params", "conf", text)
+    if not request.conf or (request.mode == Mode.NATIVE and dag.reprocess_replaces_conf):
+        return
+    defaults, old = conf.defaults(dag.params), {run.run_id: run.conf for run in proposal.existing}
+    wanted = defaults | request.conf
+    if kept := [run.period.date for run in proposal.reruns() if defaults | old[run.existing_run_id] != wanted]:
+        why = (
+            "an ordered backfill re-runs by clearing, which cannot change conf"
+            if request.mode == Mode.ORDERED
+            else f"Airflow {'.'.join(map(str, dag.airflow_version))} ignores a backfill's conf on re-runs"
+        )
+        yield Remark("conf_ignored", "conf", f"The old conf stays on {proposal.describe(kept)}: {why}.")

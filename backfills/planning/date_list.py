@@ -1,0 +1,54 @@
+"""A list of dates, as people paste it or save it from a spreadsheet."""
+
+import codecs
+import re
+from datetime import tzinfo
+
+from backfills.errors import PlainError
+from backfills.planning.dates import Span, parse_span
+
+MOST_DATES = 20_000
+# Commas separate dates, but for the one in "May 13, 2026" and the one before a time.
+_SEPARATOR = re.compile(r"[;\t|]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|(?<=\d\d) +(?=\d{4}[-/]\d)")
+_WEEKDAY_ALONE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?", re.IGNORECASE)
+_DATE_LIKE = re.compile(r"\d\D+\d|\d{6}")
+
+
+def decode(content: bytes) -> str:
+    if content.startswith(b"PK\x03\x04"):
+        raise PlainError("That is a spreadsheet file. Save it as CSV first.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def parse_list(text: str, zone: tzinfo) -> list[Span]:
+    """Sorted, without duplicates. Lines above the first date that hold no date are headers."""
+    spans: set[Span] = set()
+    for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), start=1):
+        cells = [cell.strip(" \u00a0'\"[]=") for cell in _SEPARATOR.split(line)]
+        cells = [cell for cell in cells if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
+        if line.lstrip().startswith("#") or (not spans and all(_is_heading(cell, zone) for cell in cells)):
+            continue
+        try:
+            spans.update(parse_span(cell, zone) for cell in cells)
+        except PlainError as error:
+            raise PlainError(f"Line {number}: {error}") from None
+        if len(spans) > MOST_DATES:
+            raise PlainError(f"The list has more than {MOST_DATES:,} dates. Use a range instead.")
+    if not spans:
+        raise PlainError("The list holds no date. Write one per line, like 2026-05-13.")
+    return sorted(spans)
+
+
+def _is_heading(cell: str, zone: tzinfo) -> bool:
+    """A mistyped first date must not pass for a heading, or it would be dropped unseen."""
+    try:
+        parse_span(cell, zone)
+    except PlainError:
+        words = re.findall(r"[^\W\d_]{2,}", cell)
+        return not cell[0].isdigit() and (len(words) > 1 or not _DATE_LIKE.search(cell))
+    return False

@@ -1,0 +1,126 @@
+"""Dates as people type them."""
+
+import calendar
+import re
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from backfills.errors import PlainError
+
+YEARS = range(1900, 9000)
+_MONTHS = [name.lower() for name in calendar.month_name[1:]]
+_NAME, _DAY, _YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4})"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_TIME = (
+    r"(?:(?:t|,? |, ?)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"|(?= ?[ap]m)) ?(?P<half>[ap]m)?)?"
+    r" ?(?P<offset>z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?"
+)
+_FORMS = [
+    re.compile(_WEEKDAY + day + _TIME, re.ASCII)
+    for day in (
+        rf"{_YEAR} ?[-/.] ?(?P<month>\d\d?) ?[-/.] ?{_DAY}",
+        rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
+        rf"{_DAY}[ .\-/]+{_NAME}[ ,\-/]+{_YEAR}",
+        rf"{_NAME} {_DAY},? {_YEAR}",
+        rf"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.]{_YEAR}(?P<either_order>)",
+    )
+]
+
+
+class Span(NamedTuple):
+    """What was typed, in UTC. A bare date covers its whole day; a time is one instant."""
+
+    first: datetime
+    last: datetime
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    return frozenset(available_timezones() - {"localtime", "Factory"})
+
+
+def parse_zone(text: str) -> ZoneInfo:
+    wanted = text.strip().replace(" ", "_").lower() or "utc"
+    if name := next((name for name in zone_names() if name.lower() == wanted), None):
+        return ZoneInfo(name)
+    raise PlainError(f"{text.strip()!r} is not a time zone. Use a name such as UTC or America/New_York.")
+
+
+def parse_span(typed: str, zone: tzinfo) -> Span:
+    shown = " ".join(re.sub("[\u200b\ufeff]", "", typed).split()).strip("'\"“”‘’ ")
+    text = re.sub("[\u2010-\u2015\u2212]", "-", shown.lower())
+    if not text:
+        raise PlainError("Enter a date, such as 2026-05-13.")
+    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
+    if match is None:
+        raise PlainError(f"{shown[:60]!r} is not a date. Write it like 2026-05-13 or 13 May 2026 14:30.")
+    try:
+        day = _day(match, shown)
+        zone = _offset(match["offset"]) if match["offset"] else zone
+        if match["hour"] is None:
+            return Span(day_start(day, zone), day_start(day + timedelta(days=1), zone) - timedelta.resolution)
+        instant = _instant(datetime.combine(day, _time(match), zone), shown)
+    except ValueError as error:
+        raise PlainError(f"{shown!r} is not a real date or time: {error}.") from None
+    return Span(instant, instant)
+
+
+def day_start(day: date, zone: tzinfo) -> datetime:
+    return datetime.combine(day, time(), zone).astimezone(UTC)
+
+
+def _day(match: re.Match[str], shown: str) -> date:
+    year, day, name = int(match["year"]), int(match["day"]), match["month"]
+    if year not in YEARS:
+        raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}")
+    if not name.isdigit():
+        month = next((number for number, full in enumerate(_MONTHS, 1) if full.startswith(name)), None)
+        if month is None:
+            raise ValueError(f"{name} is not a month")
+        return date(year, month, day)
+    month = int(name)
+    if "either_order" in match.groupdict():
+        if day != month and min(day, month) >= 1 and max(day, month) <= 12:
+            raise PlainError(
+                f"{shown!r} is ambiguous. Write {date(year, month, day)} for {day} {calendar.month_name[month]}, "
+                f"or {date(year, day, month)} for {month} {calendar.month_name[day]}."
+            )
+        day, month = max(day, month), min(day, month)
+    return date(year, month, day)
+
+
+def _time(match: re.Match[str]) -> time:
+    hour = int(match["hour"])
+    if match["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError("with am or pm the hour must be in 1..12")
+        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+    microsecond = int((match["fraction"] or "").ljust(6, "0")[:6])
+    return time(hour, int(match["minute"] or 0), int(match["second"] or 0), microsecond)
+
+
+def _offset(text: str) -> tzinfo:
+    match = re.search(r"([+-])(\d\d?):?(\d\d)?$", text)
+    if match is None:
+        return UTC
+    hours, minutes = (match[2], match[3]) if len(match[0]) != 4 else (match[0][1], match[0][2:])
+    if int(hours) > 14 or int(minutes or 0) > 59:
+        raise ValueError("no zone has that offset")
+    return timezone(timedelta(hours=int(hours), minutes=int(minutes or 0)) * (-1 if match[1] == "-" else 1))
+
+
+def _instant(local: datetime, shown: str) -> datetime:
+    before, after = local, local.replace(fold=1)
+    if before.utcoffset() == after.utcoffset():
+        return local.astimezone(UTC)
+    if before.astimezone(UTC) > after.astimezone(UTC):
+        later = before.astimezone(UTC).astimezone(local.tzinfo)
+        raise PlainError(
+            f"{shown} does not exist in {local.tzinfo}: the clocks skip it. The same time after the change "
+            f"is {later:%Y-%m-%d %H:%M}."
+        )
+    first, second = (each.isoformat(" ", "minutes") for each in (before, after))
+    raise PlainError(f"{shown} happens twice in {local.tzinfo}, as the clocks go back. Write {first} or {second}.")

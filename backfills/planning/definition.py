@@ -1,0 +1,29 @@
+"""What the mirror keeps of a DAG's definition, so that pages need not ask Airflow."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from backfills.planning.timetable import Timetable
+
+
+@dataclass(frozen=True)
+class Definition:
+    timetable_class: str = ""
+    timetable: Timetable | None = None
+    catchup: bool = False
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    param_defaults: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        dates = {"start_date": self.start_date, "end_date": self.end_date}
+        return asdict(self) | {name: at and at.isoformat() for name, at in dates.items()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Definition":
+        values = dict(stored)
+        for name in ("start_date", "end_date"):
+            values[name] = datetime.fromisoformat(values[name]) if values.get(name) else None
+        values["timetable"] = Timetable(**values["timetable"]) if values.get("timetable") else None
+        return cls(**values)

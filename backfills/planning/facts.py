@@ -1,0 +1,145 @@
+"""What planning knows of a DAG, and what it concludes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from backfills.planning.timetable import Timetable
+
+
+class Param(NamedTuple):
+    default: Any
+    schema: dict[str, Any]
+
+
+class TaskFacts(NamedTuple):
+    task_id: str
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    depends_on_past: bool = False
+    is_latest_only: bool = False
+    is_teardown: bool = False
+
+
+@dataclass(frozen=True)
+class DagFacts:
+    dag_id: str
+    airflow_version: tuple[int, ...]
+    schedule: str = ""
+    timetable: Timetable | None = None
+    """None where we cannot work out its dates ourselves."""
+    is_custom_timetable: bool = False
+    is_periodic: bool = True
+    is_partitioned: bool = False
+    is_paused: bool = False
+    is_stale: bool = False
+    catchup: bool = False
+    max_active_runs: int = 16
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    next_date: datetime | None = None
+    """The logical date of the run that the scheduler will create next."""
+    next_interval_end: datetime | None = None
+    allowed_run_types: Sequence[str] | None = None
+    params: Mapping[str, Param] = field(default_factory=dict)
+    tasks: Sequence[TaskFacts] = ()
+
+    @property
+    def can_run_on_latest(self) -> bool:
+        return self.airflow_version >= (3, 1)
+
+    @property
+    def reprocess_replaces_conf(self) -> bool:
+        return self.airflow_version >= (3, 3)
+
+    @property
+    def past_dependent_tasks(self) -> list[str]:
+        return [task.task_id for task in self.tasks if task.depends_on_past]
+
+
+class ExistingRun(NamedTuple):
+    """A run as Airflow's API describes it."""
+
+    run_id: str
+    state: str
+    run_type: str
+    logical_date: datetime | None
+    partition_key: str
+    queued_at: datetime | None
+    start_date: datetime | None
+    end_date: datetime | None
+    conf: dict[str, Any]
+
+
+class Period(NamedTuple):
+    """One date of a backfill. A partitioned DAG has a key, and `date` is the partition's."""
+
+    date: datetime
+    partition_key: str = ""
+    interval_end: datetime | None = None
+
+    @property
+    def identity(self) -> datetime | str:
+        return self.partition_key or self.date
+
+
+class Step(StrEnum):
+    RERUN = "rerun"
+    CREATE = "create"
+    SKIP = "skip"
+
+
+class PlannedRun(NamedTuple):
+    period: Period
+    step: Step
+    existing_state: str = ""
+    existing_run_id: str = ""
+
+    @property
+    def label(self) -> str:
+        if self.step == Step.CREATE:
+            return "create"
+        state = {"success": "succeeded"}.get(self.existing_state, self.existing_state)
+        return f"re-run (had {state})" if self.step == Step.RERUN else f"skip (already {state})"
+
+    @property
+    def skip_reason(self) -> str:
+        """In Airflow's own words."""
+        if self.step != Step.SKIP:
+            return ""
+        return "already exists" if self.existing_state in ("success", "failed") else "in flight"
+
+
+class Remark(NamedTuple):
+    """A blocker or a warning, with the field that it belongs beside."""
+
+    code: str
+    field: str
+    text: str
+    offer: Mapping[str, str] | None = None
+    """Field values that would settle it."""
+    backfill_pk: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"code": self.code, "field": self.field, "message": self.text, "offer": self.offer}
+
+
+@dataclass
+class Draft:
+    """The outcome of planning."""
+
+    runs: list[PlannedRun] = field(default_factory=list)
+    blockers: list[Remark] = field(default_factory=list)
+    warnings: list[Remark] = field(default_factory=list)
+    range_end: datetime | None = None
+    """What to send Airflow as the end, so that no date that has come due since is added."""
+    reprocess: str = "none"
+    task_count: int = 0
+    seconds: float | None = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(run.step.value for run in self.runs))

@@ -1,0 +1,167 @@
+"""A request for a backfill. The page, the command line and a stored plan all hold it as typed text."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.planning.conf import parse_conf
+from backfills.planning.date_list import parse_list
+from backfills.planning.dates import Span, parse_span, parse_zone
+from backfills.planning.facts import Remark
+
+Value = TypeVar("Value")
+
+DEFAULT_CAP = 10
+HIGHEST_COUNT = 10_000
+LONGEST_NOTE = 1000
+REPROCESS = ("none", "failed", "completed")
+FIELDS = (
+    *("dag", "mode", "from_date", "to_date", "dates", "zone", "direction", "max_active_runs", "reprocess"),
+    *("conf", "run_on_latest", "stop_after_failures", "use_all_slots", "note"),
+)
+
+
+class Mode(StrEnum):
+    NATIVE = "native"
+    ORDERED = "ordered"
+    MARK_SUCCESS = "mark_success"
+
+
+class Blocked(PlainError):
+    def __init__(self, *blockers: Remark) -> None:
+        super().__init__("\n".join(blocker.text for blocker in blockers))
+        self.blockers = list(blockers)
+
+
+@dataclass(frozen=True)
+class Request:
+    dag_id: str
+    mode: Mode
+    first: datetime
+    last: datetime
+    dates: list[Span]
+    """If not empty, only these dates between `first` and `last`."""
+    zone: ZoneInfo
+    is_reversed: bool
+    cap: int
+    reprocess: str
+    conf: dict[str, Any]
+    run_on_latest: bool | None
+    stop_after_failures: int | None
+    use_all_slots: bool
+    note: str
+
+    def show(self, at: datetime) -> str:
+        """A time in the request's zone, in a form that may be typed back in."""
+        local = at.astimezone(self.zone)
+        text = local.isoformat(" ", "seconds" if local.second else "minutes")
+        return text.replace("+00:00", " UTC")
+
+
+def parse_cap(text: str) -> int:
+    return _count(text, "Max active runs", least=1, why=" Below 1, no run would ever start.")
+
+
+def _count(text: str, name: str, *, least: int, why: str = "") -> int:
+    digits = text.strip()
+    if not (digits.isdecimal() and len(digits) < 10 and least <= int(digits) <= HIGHEST_COUNT):
+        raise PlainError(f"{name} must be a whole number from {least} to {HIGHEST_COUNT:,}, not {digits[:20]!r}.{why}")
+    return int(digits)
+
+
+def _choice(text: str, name: str, *options: str) -> str:
+    """The first option is the default."""
+    if (chosen := text.strip() or options[0]) in options:
+        return chosen
+    raise PlainError(f"{name} must be one of {', '.join(filter(None, options))}, not {chosen[:20]!r}.")
+
+
+def _text(text: str, name: str, longest: int) -> str:
+    if "\0" in text or len(text.strip()) > longest:
+        raise PlainError(f"{name} must be plain text of at most {longest:,} characters.")
+    return text.strip()
+
+
+def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
+    """Raises Blocked with every fault that can be seen without asking Airflow."""
+    blockers: list[Remark] = []
+
+    def read(field: str, parse: Callable[[str], Value], fallback: Value) -> Value:
+        try:
+            return parse(typed.get(field, ""))
+        except PlainError as error:
+            blockers.append(Remark(f"bad_{field}", field, str(error)))
+            return fallback
+
+    dag_id = read("dag", lambda text: _text(text, "A DAG id", 250), "?")
+    if not dag_id:
+        blockers.append(Remark("bad_dag", "dag", "Choose a DAG."))
+    mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
+    zone, unknown = read("zone", parse_zone, ZoneInfo("UTC")), Span(now, now)
+    if typed.get("dates", "").strip():
+        dates = read("dates", lambda text: parse_list(text, zone), [unknown])
+        first, last = dates[0].first, max(span.last for span in dates)
+    else:
+        dates = []
+        first = read("from_date", lambda text: parse_span(text, zone), unknown).first
+        last = read("to_date", lambda text: parse_span(text, zone), unknown).last
+    has_range = not any(blocker.field in ("zone", "dates", "from_date", "to_date") for blocker in blockers)
+
+    latest = read("run_on_latest", lambda text: _choice(text, "Run on latest version", "", "yes", "no"), "")
+    request = Request(
+        dag_id=dag_id,
+        mode=mode,
+        first=first,
+        last=last,
+        dates=dates,
+        zone=zone,
+        is_reversed=read("direction", lambda t: _choice(t, "The direction", "forward", "reverse"), "") == "reverse",
+        cap=read("max_active_runs", lambda text: parse_cap(text) if text.strip() else DEFAULT_CAP, 1),
+        reprocess=read("reprocess", lambda text: _choice(text, "Reprocess", *REPROCESS), "none"),
+        conf=read("conf", parse_conf, {}),
+        run_on_latest=latest == "yes" if latest else None,
+        stop_after_failures=read(
+            "stop_after_failures",
+            lambda t: _count(t, "Stop after failures", least=0) if t.strip() else None,
+            None,
+        ),
+        use_all_slots=bool(typed.get("use_all_slots")),
+        note=read("note", lambda text: _text(text, "The note", LONGEST_NOTE), ""),
+    )
+    blockers += _range_blockers(request, now) if has_range else []
+    blockers += _mode_blockers(request, typed)
+    if blockers:
+        raise Blocked(*blockers)
+    return request
+
+
+def _range_blockers(request: Request, now: datetime) -> list[Remark]:
+    if request.first > request.last:
+        first, last = request.show(request.first), request.show(request.last.replace(second=0))
+        text = f"From ({first}) is after to ({last}). Swap them; to run the newest first, choose reverse."
+        return [Remark("reversed_range", "from_date", text)]
+    if request.first >= now:
+        text = (
+            f"The whole range, from {request.show(request.first)}, is in the future: it is now "
+            f"{wording.moment(now)}. Choose past dates; the scheduler runs future ones."
+        )
+        return [Remark("future_range", "dates" if request.dates else "from_date", text)]
+    return []
+
+
+def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[Remark]:
+    found = []
+    if request.dates and (typed.get("from_date", "").strip() or typed.get("to_date", "").strip()):
+        found.append(Remark("list_and_range", "dates", "Give a list of dates or a range, not both."))
+    if request.mode != Mode.ORDERED:
+        if request.dates:
+            found.append(Remark("needs_ordered", "dates", "Only an ordered backfill takes a list of dates."))
+        if request.stop_after_failures:
+            text = "Only an ordered backfill can stop after failures."
+            found.append(Remark("needs_ordered", "stop_after_failures", text))
+    return found

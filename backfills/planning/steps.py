@@ -1,0 +1,49 @@
+"""Joins a backfill's dates with the runs that exist: what is created, re-run and skipped."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from backfills.planning.dates import Span
+from backfills.planning.facts import ExistingRun, Period, PlannedRun, Step
+from backfills.records import FAILED, SUCCESS
+
+
+def step_for(state: str | None, reprocess: str) -> Step:
+    """Airflow's own rule, for a date whose run is in `state`, or that has none."""
+    if state is None:
+        return Step.CREATE
+    reruns = {"none": (), "failed": (FAILED,), "completed": (FAILED, SUCCESS)}[reprocess]
+    return Step.RERUN if state in reruns else Step.SKIP
+
+
+def by_identity(existing: Iterable[ExistingRun]) -> dict[datetime | str | None, ExistingRun]:
+    """A partition can have several runs. Airflow goes by the one that started last."""
+    oldest_first = sorted(existing, key=lambda run: run.start_date.timestamp() if run.start_date else 0)
+    return {run.logical_date or run.partition_key: run for run in oldest_first}
+
+
+def lay_out(
+    periods: Sequence[Period], existing: Iterable[ExistingRun], reprocess: str, *, is_reversed: bool
+) -> list[PlannedRun]:
+    """In ordinal order."""
+    runs, planned = by_identity(existing), []
+    for period in reversed(periods) if is_reversed else periods:
+        if run := runs.get(period.identity):
+            planned.append(PlannedRun(period, step_for(run.state, reprocess), run.state, run.run_id))
+        else:
+            planned.append(PlannedRun(period, Step.CREATE))
+    return planned
+
+
+def pick(periods: Sequence[Period], spans: Iterable[Span]) -> tuple[list[Period], list[Span]]:
+    """The periods that a list of dates names, and the entries that name none."""
+    dates = [period.date for period in periods]
+    chosen: set[int] = set()
+    unmatched = []
+    for span in spans:
+        within = range(bisect_left(dates, span.first), bisect_right(dates, span.last))
+        chosen.update(within)
+        if not within:
+            unmatched.append(span)
+    return [periods[index] for index in sorted(chosen)], unmatched

@@ -1,0 +1,103 @@
+"""The dates and data intervals of Airflow's built-in cron and timedelta timetables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cached_property
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from croniter import croniter
+
+
+class Interval(NamedTuple):
+    """`start` is the run's logical date, and it is due at `end`."""
+
+    start: datetime
+    end: datetime
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """It ticks by `cron` or every `delta_seconds`.
+
+    A trigger timetable's interval is the `window_seconds` before each tick. With None there, it is a data
+    interval timetable, whose intervals run from one tick to the next.
+    """
+
+    cron: str = ""
+    zone_name: str | int = "UTC"
+    delta_seconds: float = 0
+    window_seconds: float | None = 0
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        name = self.zone_name
+        return ZoneInfo(name) if isinstance(name, str) else timezone(timedelta(seconds=name))
+
+    def tick_of(self, logical_date: datetime) -> datetime:
+        """A backfill's range selects ticks, which come after the logical dates where there is a window."""
+        return logical_date + timedelta(seconds=self.window_seconds or 0)
+
+    def aligned(self, moment: datetime, reference: datetime) -> datetime:
+        """The first tick from `moment` on, of a timedelta schedule that has a run dated `reference`."""
+        return moment + (self.tick_of(reference) - moment) % timedelta(seconds=self.delta_seconds)
+
+    def intervals(self, first: datetime, last: datetime, now: datetime) -> Iterator[Interval]:
+        """What a backfill over this range covers. A timedelta schedule counts from `first`."""
+        ticks = self._ticks(first)
+        tick = next(ticks)
+        for following in ticks:
+            if self.window_seconds is None:
+                interval = Interval(tick, following)
+            else:
+                interval = Interval(tick - timedelta(seconds=self.window_seconds), tick)
+            if tick > last or interval.end >= now:
+                return
+            yield interval
+            tick = following
+
+    def roughly_count(self, first: datetime, last: datetime) -> int:
+        """The number of ticks, to within a day's worth, without listing them."""
+        if last < first:
+            return 0
+        if not self.cron:
+            return int((last - first).total_seconds() // self.delta_seconds) + 1
+        fields = croniter.expand(self.cron)[0]
+        minutes, hours = (size if field == ["*"] else len(field) for field, size in zip(fields, (60, 24), strict=False))
+        seconds = 1 if len(fields) < 6 else 60 if fields[5] == ["*"] else len(fields[5])
+        day_fields = self.cron.split()[2:5]
+        days = (last - first) / timedelta(days=1)
+        if day_fields != ["*"] * 3:
+            each_day = croniter(" ".join(["0", "0", *day_fields]), self._wall(first))
+            days, end = 0, self._wall(last)
+            while each_day.get_next(datetime) <= end:
+                days += 1
+        return int(days * hours * minutes * seconds) + 1
+
+    def _ticks(self, first: datetime) -> Iterator[datetime]:
+        tick = first.astimezone(UTC)
+        if not self.cron:
+            while True:
+                yield tick
+                tick += timedelta(seconds=self.delta_seconds)
+        cron = croniter(self.cron)
+        following = self._step(cron, tick, forward=True)
+        if self._step(cron, following, forward=False) != tick:
+            tick = following
+        while True:
+            yield tick
+            tick = self._step(cron, tick, forward=True)
+
+    def _step(self, cron: croniter, moment: datetime, *, forward: bool) -> datetime:
+        wall = self._wall(moment)
+        cron.set_current(wall, force=True)
+        found: datetime = cron.get_next(datetime) if forward else cron.get_prev(datetime)
+        # An hourly schedule keeps its pace through a clock change. Any other keeps its time of day: in a
+        # repeated hour the second occurrence, and in a skipped hour the same time after the change.
+        if cron.expanded[1] == ["*"]:
+            return moment + (found - wall)
+        return max(found.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+
+    def _wall(self, moment: datetime) -> datetime:
+        return moment.astimezone(self.zone).replace(tzinfo=None)

@@ -1,0 +1,123 @@
+"""Plan a backfill, show the plan, and launch it. The running loops carry it on."""
+
+import argparse
+import json
+import sys
+import time
+from datetime import timedelta
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.planning import date_list
+from backfills.planning.request import FIELDS, REPROCESS, Blocked, Mode
+from dashboard.cli.startup import confirm, deployment_named, read_file, shell_user, start_django
+
+if TYPE_CHECKING:
+    from backfills.models import Plan
+
+MOST_STRETCHES = 20
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the deployment")
+    add("dag", metavar="DAG")
+    add("--from", dest="from_date", metavar="D", help="such as 2026-05-13, or '13 May 2026 14:00'")
+    add("--to", dest="to_date", metavar="D", help="a date alone includes that whole day")
+    add(
+        "--dates-file", metavar="FILE", help="with --ordered: a list of dates instead of a range; - reads it from input"
+    )
+    add("--timezone", dest="zone", metavar="ZONE", help="of dates that name none (default UTC)")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--ordered", dest="mode", action="store_const", const="ordered", help="release the runs in strict order")
+    mode("--mark-success", dest="mode", action="store_const", const="mark_success", help="mark the range; run nothing")
+    add("--max-active-runs", metavar="N", help="default 10")
+    add("--reverse", dest="direction", action="store_const", const="reverse", help="newest first")
+    add("--reprocess", choices=REPROCESS, help="which existing runs to run again (default none)")
+    add("--stop-after-failures", metavar="N", help="with --ordered; 0 is never (default 1 at a cap of one, else 0)")
+    add("--use-all-slots", action="store_const", const="yes", help="with --ordered: leave no run free for the schedule")
+    add("--conf", metavar="JSON")
+    add("--run-on-latest-version", action=argparse.BooleanOptionalAction, help="for re-runs (default: Airflow's)")
+    add("--note", metavar="TEXT")
+    add("--dry-run", action="store_true", help="only show the plan")
+    add("--yes", action="store_true", help="launch without asking, accepting every warning")
+    add("--format", choices=["text", "json"], default="text")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start_django()
+    from backfills import actions
+    from backfills.models import Action
+
+    as_json = arguments.format == "json"
+    try:
+        plan = _build(arguments)
+    except Blocked as blocked:
+        if as_json:
+            print(json.dumps({"state": "blocked", "blockers": [each.as_json() for each in blocked.blockers]}))
+        raise
+    if not as_json:
+        print(_as_text(plan), flush=True)
+    action: Action | None = None
+    if not arguments.dry_run:
+        confirm(f"{plan.risk} Launch this plan?".strip(), yes=arguments.yes)
+        action = actions.launch(plan, user=shell_user(), accepts_risk=True)
+        if plan.deployment.is_stale or plan.deployment.mirrored_at is None:
+            print("Note: it waits until `backfillwatch up`, or a worker and beat, is running.", file=sys.stderr)
+    if as_json:
+        print(json.dumps({**plan.as_json(), "action_id": action and action.pk}))
+    elif action:
+        print(f"Accepted as action {action.pk}. Follow it on the Activity page.")
+    return 0
+
+
+def _build(arguments: argparse.Namespace) -> "Plan":
+    from backfills import actions
+    from backfills.models.plan import PlanState
+    from scheduler.loops import plan as plan_loop
+
+    given: dict[str, Any] = vars(arguments)
+    typed = {name: given[name] for name in FIELDS if given.get(name)}
+    if arguments.dates_file:
+        typed["dates"] = date_list.decode(read_file(arguments.dates_file))
+        if not typed["dates"].strip():
+            raise PlainError(f"{arguments.dates_file} is empty.")
+    elif not (arguments.from_date and arguments.to_date):
+        raise PlainError("Give both --from and --to, or --dates-file.")
+    if arguments.run_on_latest_version is not None:
+        typed["run_on_latest"] = "yes" if arguments.run_on_latest_version else "no"
+
+    plan = actions.request_plan(deployment_named(arguments.name), typed, user=shell_user())
+    while plan.state == PlanState.BUILDING:
+        plan_loop.step(plan.pk)  # Unless a worker got there first.
+        plan.refresh_from_db()
+        time.sleep(0.2 if plan.state == PlanState.BUILDING else 0)
+    if plan.blockers:
+        raise Blocked(*plan.blocker_remarks)
+    return plan
+
+
+def _as_text(plan: "Plan") -> str:
+    request = plan.request
+    kind = {
+        Mode.NATIVE: "Native backfill of",
+        Mode.ORDERED: "Ordered backfill of",
+        Mode.MARK_SUCCESS: "Mark successful:",
+    }
+    lines = [f"{kind[request.mode]} {request.dag_id} in {plan.deployment.name}"]
+    stretches = [(label, list(group)) for label, group in groupby(plan.runs, lambda run: run.label)]
+    for label, runs in stretches[:MOST_STRETCHES]:
+        ends = dict.fromkeys(run.period.partition_key or request.show(run.period.date) for run in (runs[0], runs[-1]))
+        lines.append(f"{len(runs):>8,} {label}: {' to '.join(ends)}")
+    if len(stretches) > MOST_STRETCHES:
+        lines.append(f"     and {len(stretches) - MOST_STRETCHES:,} more stretches; --format json lists every date")
+    if request.mode != Mode.MARK_SUCCESS:
+        takes = (
+            "no past runs to estimate from"
+            if plan.seconds is None
+            else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
+        )
+        lines.append(f"{wording.count(plan.runs_to_do, 'run')}, {wording.count(plan.task_total, 'task')}, {takes}.")
+    return "\n".join([*lines, *(f"Warning: {warning.text}" for warning in plan.warning_remarks)])

@@ -1,0 +1,52 @@
+"""A DAG's coverage as months of days. A day with several periods shows the worst."""
+
+import calendar
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import date, tzinfo
+from typing import NamedTuple
+
+from backfills.coverage import Absence, Covered
+from backfills.outcomes import FAILURES, Outcome
+
+WORST_FIRST: list[Outcome | Absence] = [
+    *FAILURES,
+    Absence.GAP,
+    *(o for o in Outcome if o not in FAILURES),
+    Absence.AHEAD,
+    Absence.UNSEEN,
+]
+
+
+class Day(NamedTuple):
+    date: date
+    look: str
+    letter: str
+    title: str
+
+
+class Month(NamedTuple):
+    name: str
+    blanks: range
+    days: list[Day]
+
+
+def months_of(periods: Sequence[Covered], year: int, numbers: Sequence[int], zone: tzinfo) -> list[Month]:
+    by_day = defaultdict(list)
+    for period in periods:
+        by_day[period.date.astimezone(zone).date()].append(period)
+    months = []
+    for number in numbers:
+        first_weekday, length = calendar.monthrange(year, number)
+        days = [date(year, number, day) for day in range(1, length + 1)]
+        months.append(Month(calendar.month_name[number], range(first_weekday), [_day(d, by_day[d]) for d in days]))
+    return months
+
+
+def _day(day: date, periods: list[Covered]) -> Day:
+    if not periods:
+        return Day(day, "", "", "")
+    worst = min(periods, key=lambda period: WORST_FIRST.index(period.state))
+    tally = Counter(f"{p.state.label} ({p.origin})" if p.origin else p.state.label for p in periods)
+    told = ", ".join(label if len(periods) == 1 else f"{number} {label}" for label, number in tally.items())
+    return Day(day, worst.state, worst.origin.letter if worst.origin else "", f"{day}: {told}")

@@ -1,0 +1,50 @@
+from datetime import datetime
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
+
+from backfills import actions
+from backfills.models import Action, Deployment, Plan
+from backfills.models.action import ActionKind, ActionState
+from dashboard.views.live import live_page
+from dashboard.views.requests import go_back, go_to
+
+PAGE_SIZE = 30
+
+
+@require_safe
+def activity(request: HttpRequest) -> HttpResponse:
+    def context() -> dict[str, Any]:
+        rows = Action.objects.filter(dag__name__icontains=request.GET.get("q", "").strip())
+        if deployment := request.GET.get("deployment"):
+            rows = rows.filter(deployment__name=deployment)
+        rows = rows.select_related("dag", "backfill", "deployment").order_by("-pk")
+        return {"page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))}
+
+    return live_page(request, "activity.html", list(Deployment.objects.all()), context)
+
+
+@require_safe
+def action_page(request: HttpRequest, pk: int) -> HttpResponse:
+    action = get_object_or_404(Action.objects.select_related("dag", "backfill", "deployment"), pk=pk)
+    has_launched = action.kind == ActionKind.LAUNCH and action.state == ActionState.DONE
+    if has_launched and "launching" in request.GET:
+        return go_to(request, reverse("backfill", args=[action.backfill_id]))
+
+    def context() -> dict[str, Any]:
+        replacement = Plan.objects.filter(replaces=action.plan_id).only("pk").first() if action.plan_id else None
+        steps = [(datetime.fromisoformat(step["at"]), step["text"]) for step in action.steps]
+        return {"action": action, "steps": steps, "replacement": replacement}
+
+    return live_page(request, "action.html", [action.deployment], context)
+
+
+@require_POST
+def answer(request: HttpRequest, pk: int) -> HttpResponse:
+    action = get_object_or_404(Action, pk=pk)
+    actions.answer(action.pk, user=request.user.get_username(), go_on="go_on" in request.POST)
+    return go_back(request)

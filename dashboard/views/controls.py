@@ -1,0 +1,52 @@
+"""A backfill's controls. GET asks for confirmation, saying what will happen; POST accepts the action."""
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods
+
+from backfills import actions, wording
+from backfills.errors import PlainError
+from backfills.models import Backfill
+from backfills.models.action import ActionKind
+from backfills.planning.request import parse_cap
+from dashboard.views.requests import ordinals_in, pick_text
+
+KINDS = (
+    *(ActionKind.PAUSE, ActionKind.RESUME, ActionKind.CANCEL),
+    *(ActionKind.RETRY, ActionKind.SKIP, ActionKind.SET_CAP),
+)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
+    backfill = get_object_or_404(Backfill.objects.select_related("dag", "deployment"), pk=pk)
+    if kind not in KINDS:
+        raise Http404
+    chosen, fields = ActionKind(kind), request.POST if request.method == "POST" else request.GET
+    try:
+        ordinals = ordinals_in(fields["pick"]) if fields.get("pick") else None
+        if fields.get("pick") and ordinals is None:
+            raise PlainError("The selection should look like 1-3,7.")
+        if request.method != "POST":
+            return _confirmation(request, backfill, chosen, ordinals)
+        cap = parse_cap(fields.get("cap", "")) if chosen == ActionKind.SET_CAP else None
+        actions.control(backfill, chosen, user=request.user.get_username(), ordinals=ordinals, cap=cap)
+    except PlainError as error:
+        messages.error(request, str(error))
+    return redirect("backfill", pk)
+
+
+def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, picked: set[int] | None) -> HttpResponse:
+    if reason := actions.refusal(backfill, kind):
+        raise PlainError(reason)
+    ordinals = set(actions.retryable(backfill).values_list("ordinal", flat=True)) if picked is None else picked
+    context = {
+        "backfill": backfill,
+        "kind": kind,
+        "pick": pick_text(ordinals),
+        "number": len(ordinals),
+        "ordinals": wording.ordinals(ordinals),
+        "stretches": len(wording.stretches(ordinals)),
+    }
+    return render(request, "control.html", context)

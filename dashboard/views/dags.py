@@ -1,0 +1,89 @@
+from collections import Counter
+from datetime import UTC, date, timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from backfills import coverage
+from backfills.coverage import Absence
+from backfills.models import Dag, Deployment
+from backfills.planning.dates import YEARS, day_start
+from dashboard.presenters.calendar import WORST_FIRST, months_of
+from dashboard.presenters.progress import Progress
+from dashboard.views.live import live_page
+from dashboard.views.requests import whole_number
+
+PAGE_SIZE = 50
+MOST_ROWS = 20
+# A denser schedule is shown a month at a time.
+MOST_PERIODS_A_YEAR = 10_000
+
+
+@require_safe
+def dag_list(request: HttpRequest) -> HttpResponse:
+    def context() -> dict[str, Any]:
+        dags = Dag.objects.filter(name__icontains=request.GET.get("q", "").strip()).select_related("deployment")
+        if deployment := request.GET.get("deployment"):
+            dags = dags.filter(deployment__name=deployment)
+        return {"page": Paginator(dags.order_by("is_stale", "name", "pk"), PAGE_SIZE).get_page(request.GET.get("page"))}
+
+    return live_page(request, "dags.html", list(Deployment.objects.all()), context)
+
+
+@require_safe
+def dag_page(request: HttpRequest, pk: int) -> HttpResponse:
+    dag = get_object_or_404(Dag.objects.select_related("deployment"), pk=pk)
+    return live_page(request, "dag.html", [dag.deployment], lambda: _context(request, dag))
+
+
+def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
+    now, timetable = dag.deployment.airflow_now(), dag.definition.timetable
+    zone = timetable.zone if timetable else UTC
+    latest = min(now, dag.definition.end_date or now).astimezone(zone)
+    year = number if (number := whole_number(request, "year")) and number in YEARS else latest.year
+    is_dense = timetable is not None and timetable.roughly_count(now - timedelta(days=365), now) > MOST_PERIODS_A_YEAR
+    month = number if (number := whole_number(request, "month")) and number <= 12 else latest.month
+    months = [month] if is_dense else range(1, 13)
+    first = day_start(date(year, months[0], 1), zone)
+    following = date(year + months[-1] // 12, months[-1] % 12 + 1, 1)
+    previous = date(year, months[0], 1) - timedelta(days=1)
+    periods = coverage.coverage(dag, first, day_start(following, zone) - timedelta.resolution, now)
+
+    def form_link(**fields: str) -> str:
+        zone_name = timetable.zone_name if timetable and isinstance(timetable.zone_name, str) else "UTC"
+        query = {"deployment": dag.deployment.name, "dag": dag.name, "zone": zone_name, **fields}
+        return f"{reverse('new_backfill')}?{urlencode(query)}"
+
+    def range_from(start: Any, end: Any) -> dict[str, str]:
+        ticks = (timetable.tick_of(each) if timetable else each for each in (start, end))
+        return dict(zip(("from_date", "to_date"), (t.astimezone(zone).isoformat(" ") for t in ticks), strict=True))
+
+    gaps = [period.date for period in periods if period.state == Absence.GAP]
+    states = Counter(period.state for period in periods)
+    backlog = coverage.catchup_backlog(dag, now)
+    skip_range = range_from(backlog.first, now) | {"to_date": f"{latest.date() - timedelta(days=1)}"} if backlog else {}
+    backfills = dag.backfills.select_related("dag", "deployment").order_by("-created_at")[:MOST_ROWS]
+    return {
+        "dag": dag,
+        "definition": dag.definition,
+        "zone": str(zone),
+        "shown": f"{date(year, month, 1):%B %Y}" if is_dense else year,
+        "previous": previous,
+        "following": following,
+        "months": months_of(periods, year, months, zone),
+        "states": [(state, states[state]) for state in WORST_FIRST if states[state]],
+        "origins": sorted(Counter(period.origin for period in periods if period.origin).items()),
+        "gap_count": len(gaps),
+        "fill_link": form_link(**range_from(gaps[0], gaps[-1])) if gaps else "",
+        "new_link": form_link(),
+        "mark_link": form_link(mode="mark_success"),
+        "backlog": backlog,
+        "skip_link": form_link(mode="mark_success", **skip_range),
+        "findings": dag.findings.unresolved().filter(backfill=None).select_related("dag").worst_first()[:MOST_ROWS],
+        "rows": [(backfill, Progress.of(backfill), 0) for backfill in backfills],
+    }

@@ -1,0 +1,70 @@
+"""Reads a serialized DAG, whose format is Airflow's own. Whatever is not understood is left unknown."""
+
+import json
+import zlib
+from datetime import UTC, datetime
+from typing import Any
+
+from croniter import croniter
+
+from backfills.planning.definition import Definition
+from backfills.planning.timetable import Timetable
+
+_PACKAGES = ("airflow.timetables.", "airflow.sdk.definitions.timetables.")
+_HAS_WINDOW = {
+    "CronTriggerTimetable": True,
+    "DeltaTriggerTimetable": True,
+    "CronDataIntervalTimetable": False,
+    "DeltaDataIntervalTimetable": False,
+}
+
+
+def parse(data: Any, compressed: bytes | None) -> Definition | None:
+    try:
+        if compressed:
+            data = zlib.decompress(compressed)
+        dag = (json.loads(data) if isinstance(data, str | bytes) else data)["dag"]
+        params = {name: _plain(param.get("default")) for name, param in dict(dag.get("params") or {}).items()}
+        return Definition(
+            timetable_class=dag["timetable"]["__type"],
+            timetable=_timetable(dag["timetable"]),
+            catchup=bool(dag.get("catchup")),
+            start_date=_time(dag.get("start_date")),
+            end_date=_time(dag.get("end_date")),
+            param_defaults={name: value for name, value in params.items() if value is not None},
+        )
+    except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
+        return None
+
+
+def _timetable(stored: dict[str, Any]) -> Timetable | None:
+    path, values = stored["__type"], stored["__var"]
+    has_window = _HAS_WINDOW.get(path.rpartition(".")[2])
+    if has_window is None or not path.startswith(_PACKAGES):
+        return None
+    delta, window = values.get("delta", 0), values.get("interval", 0)
+    if isinstance(delta, dict) or isinstance(window, dict):  # relativedelta, such as "one month"
+        return None
+    timetable = Timetable(
+        values.get("expression", ""), values.get("timezone", "UTC"), delta, window if has_window else None
+    )
+    try:
+        return timetable if timetable.zone and (delta > 0 or croniter.is_valid(timetable.cron)) else None
+    except KeyError:  # A zone that this machine does not know.
+        return None
+
+
+def _time(value: Any) -> datetime | None:
+    seconds = _plain(value)
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _plain(value: Any) -> Any:
+    """Airflow wraps each dict, and each value that JSON lacks, as {"__type": ..., "__var": ...}."""
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "__type" in value:
+        return _plain(value.get("__var"))
+    return {key: _plain(each) for key, each in value.items()}

@@ -1,0 +1,52 @@
+"""Pause, resume and cancel of a native backfill. Each is safe to send again."""
+
+from datetime import timedelta
+
+from django.db.models import Max
+
+from backfills.errors import PlainError
+from backfills.models.action import ActionKind
+from backfills.status import Status
+from scheduler.airflow.client import NativeBackfill
+from scheduler.loops.act.job import Job, Wait
+
+# On SQLite a backfill's runs appear one by one. When none has for this long, the creation is over.
+QUIET_AFTER_CREATION = timedelta(seconds=5)
+
+
+def current(job: Job) -> NativeBackfill:
+    native = job.client.backfill(job.backfill.as_record().airflow_id)
+    if native.created_at != job.backfill.created_at:
+        raise PlainError("Airflow's database was reset, and this id now belongs to another backfill.")
+    return native
+
+
+def pause_or_resume(job: Job) -> str:
+    if current(job).is_closed:
+        raise PlainError("Airflow has closed this backfill, and no longer lets it be paused or resumed.")
+    job.before_write()
+    job.client.control_backfill(job.backfill.as_record().airflow_id, job.action.kind)
+    return "Paused. Runs that had started go on." if job.action.kind == ActionKind.PAUSE else "Resumed."
+
+
+def cancel(job: Job) -> str:
+    native = current(job)
+    if native.is_closed and not (native.is_paused and job.memory.get("has_sent")):
+        raise PlainError("Airflow had already closed this backfill, and no longer lets it be cancelled.")
+    if not native.is_closed:
+        _require_created(job)
+        job.before_write(has_sent=True)
+        job.client.control_backfill(native.airflow_id, "cancel")
+    return "Cancelled. Queued runs will not start; runs that had started go on."
+
+
+def _require_created(job: Job) -> None:
+    """Runs that are committed after a cancel stay queued for ever."""
+    backfill = job.backfill
+    if backfill.status == Status.EMPTY:
+        raise PlainError("It has no runs and may still be being created, so it was not cancelled.")
+    last = backfill.runs.exclude(queued_at=None).aggregate(time=Max("queued_at"))["time"] or backfill.created_at
+    mirrored_at = job.deployment.mirrored_at
+    is_quiet = mirrored_at and mirrored_at + job.deployment.clock_offset - last > QUIET_AFTER_CREATION
+    if backfill.read_due or not backfill.total or not is_quiet:
+        raise Wait("Waiting until Airflow has finished creating the runs: cancelling sooner would strand them.")

@@ -1,0 +1,155 @@
+"""Launches a plan: exactly that plan, or none."""
+
+import json
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from backfills import wording
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.errors import PlainError
+from backfills.models import Backfill, BackfillRun, Plan
+from backfills.outcomes import Outcome
+from backfills.planning.facts import PlannedRun, Step
+from backfills.planning.request import Mode
+from backfills.summary import Summary
+from scheduler import planner
+from scheduler.airflow.client import BackfillOrder
+from scheduler.loops.act import once
+from scheduler.loops.act.job import Job, Wait
+
+CREATION = "creation"
+# How long the mirror gets to show the runs, once Airflow has finished with the request.
+MIRROR_ALLOWANCE = timedelta(minutes=1)
+
+
+def launch(job: Job) -> str:
+    plan = plan_of(job)
+    if plan.request.mode == Mode.ORDERED:
+        return _launch_ordered(job, plan)
+    if not once.has_sent(job, CREATION):
+        require_unchanged(job, plan)
+    backfill = create_native(job, plan)
+    return f"Backfill {backfill.number} has the {wording.count(backfill.total, 'date')} that were planned."
+
+
+def plan_of(job: Job) -> Plan:
+    assert job.action.plan is not None
+    return job.action.plan
+
+
+def require_unchanged(job: Job, plan: Plan) -> None:
+    """Plan again. If that gives anything else, offer it as a new plan instead of launching."""
+    job.action.message = "Checking that Airflow has not changed since the plan was made."
+    job.save()
+    request = plan.request
+    draft = planner.draft(request, job.deployment, job.client, plan.created_at)
+    seen = {warning.code for warning in plan.warning_remarks}
+    news = [each.text for each in (*draft.blockers, *(w for w in draft.warnings if w.code not in seen))]
+    if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
+        news.insert(0, "The dates to create, re-run or skip are different now.")
+    if not news:
+        return
+    with job.lease.transaction():
+        Plan.objects.update_or_create(
+            replaces=plan,
+            defaults={
+                "deployment": job.deployment,
+                "typed": plan.typed,
+                "created_by": plan.created_by,
+                "created_at": plan.created_at,
+                **Plan.fields_of(draft),
+            },
+        )
+    raise PlainError(f"Airflow has changed since this plan was made, so nothing was launched. {news[0]}")
+
+
+def _essence(runs: list[PlannedRun]) -> list[object]:
+    return [(run.period, run.step) for run in runs]
+
+
+def native_order(plan: Plan) -> BackfillOrder:
+    request = plan.request
+    assert plan.range_end is not None
+    return BackfillOrder(
+        *(request.dag_id, request.first, plan.range_end, plan.reprocess),
+        *(request.cap, request.is_reversed, request.conf, request.run_on_latest),
+    )
+
+
+def create_native(job: Job, plan: Plan) -> Backfill:
+    """Returns once the mirror has the backfill, with the runs of the plan."""
+    native = once.create_backfill(job, CREATION, native_order(plan))
+    backfill = job.mirrored(native)
+    if backfill and job.action.backfill is None:
+        job.action.backfill = backfill
+        job.save()
+    difference = _difference(plan, backfill) if backfill and not backfill.read_due else "its runs were not seen"
+    if backfill and not difference:
+        return backfill
+    # On SQLite the runs appear one by one, so a difference counts only once no more can come.
+    patience = MIRROR_ALLOWANCE if job.memory[CREATION].get("has_ended") else LONGEST_CREATION
+    is_whole = backfill and not backfill.read_due and backfill.total >= len(plan.rows)
+    if not is_whole and job.time_since("creation ended") < patience:
+        raise Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+    raise PlainError(f"Airflow created backfill #{native.airflow_id}, but {difference}. Look at it before going on.")
+
+
+def _difference(plan: Plan, backfill: Backfill) -> str:
+    planned = [(run.period.identity, run.step == Step.SKIP) for run in plan.runs]
+    rows = backfill.runs.order_by("ordinal").values_list("partition_key", "logical_date", "skip_reason")
+    made = [(key or date, bool(reason)) for key, date, reason in rows]
+    # Skipped dates that the plan could not know of do no harm.
+    unplanned = {date for date, skipped in made if not skipped} ^ {date for date, skipped in planned if not skipped}
+    if not unplanned:
+        return ""
+    names = sorted(wording.moment(each) if isinstance(each, datetime) else str(each) for each in unplanned)
+    return f"it differs from the plan on {wording.count(len(names), 'date')}: {wording.names(names, 3)}"
+
+
+def _launch_ordered(job: Job, plan: Plan) -> str:
+    if job.action.backfill is None:
+        require_unchanged(job, plan)
+        with job.lease.transaction():
+            job.action.backfill = _store_ordered(job, plan)
+            job.action.store()
+    return f"Backfill {job.backfill.number} is releasing {wording.count(plan.runs_to_do, 'run')}."
+
+
+def _store_ordered(job: Job, plan: Plan) -> Backfill:
+    request, runs, now = plan.request, plan.runs, job.deployment.airflow_now()
+    dates = [run.period.date for run in runs]
+    backfill = Backfill.objects.create(
+        deployment=job.deployment,
+        dag=job.action.dag,
+        is_ordered=True,
+        from_date=min(dates),
+        to_date=max(dates),
+        max_active_runs=request.cap,
+        reprocess=request.reprocess,
+        conf=json.dumps(request.conf),
+        stop_after_failures=request.stop_after_failures,
+        use_all_slots=request.use_all_slots,
+        run_on_latest=request.run_on_latest,
+        created_by=job.action.created_by,
+        created_at=now,
+        read_due=False,
+        due_at=timezone.now(),
+    )
+    places = []
+    for ordinal, run in enumerate(runs, start=1):
+        is_rerun = run.step == Step.RERUN
+        place = BackfillRun(
+            backfill=backfill,
+            ordinal=ordinal,
+            logical_date=run.period.date,
+            interval_end=run.period.interval_end,
+            skip_reason=run.skip_reason,
+            is_rerun=is_rerun,
+            run_id=run.existing_run_id if is_rerun else backfill.run_id_for(run.period.date),
+        )
+        place.observe(Outcome.SKIPPED if run.step == Step.SKIP else Outcome.WAITING, None, now)
+        places.append(place)
+    BackfillRun.objects.bulk_create(places, batch_size=1000)
+    Summary(backfill).save(now)
+    return backfill

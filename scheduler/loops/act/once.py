@@ -1,0 +1,86 @@
+"""The two calls that must never be repeated on a guess: creating a backfill, and clearing a run."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from backfills.planning.facts import ExistingRun
+from scheduler.airflow.client import BackfillOrder, NativeBackfill
+from scheduler.airflow.rest import ApiError
+from scheduler.loops.act.job import Job, Wait
+
+# Airflow lists the dates before it commits the backfill, which takes long for a long range.
+CREATE_SETTLES_IN = timedelta(minutes=3)
+CLEAR_SETTLES_IN = timedelta(minutes=1)
+
+
+def has_sent(job: Job, name: str) -> bool:
+    return name in job.memory
+
+
+def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill:
+    """`name` tells this creation from any other of the same action."""
+    attempt = job.memory.get(name)
+    if attempt and "id" in attempt:
+        return job.client.backfill(attempt["id"])
+    existing = job.client.backfills(job.dag_id)
+    if attempt:
+        wanted = (order.first, order.last, order.reprocess, order.cap)
+        for each in existing:
+            if (
+                each.airflow_id > attempt["newest_before"]
+                and (each.first, each.last, each.reprocess, each.cap) == wanted
+            ):
+                job.save(
+                    f"Found backfill #{each.airflow_id} in Airflow, and adopted it.",
+                    **{name: attempt | {"id": each.airflow_id}},
+                )
+                return each
+        if job.time_since(name) < CREATE_SETTLES_IN:
+            raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.")
+        job.require_consent(
+            "The answer to the request was lost, and no such backfill has appeared in Airflow. Send it again?"
+        )
+
+    job.reset_clock(name)
+    attempt = {"newest_before": max((each.airflow_id for each in existing), default=0)}
+    job.action.message = "Airflow is creating the runs. That can take a second for every 50."
+    job.before_write("Asked Airflow to create the backfill.", **{name: attempt})
+    try:
+        created = job.client.create_backfill(order)
+    except ApiError as error:
+        if error.had_no_effect:
+            del job.memory[name]
+            raise
+        # Only Airflow's own 500 proves that it has stopped creating; a gateway's timeout does not.
+        job.save(str(error), **{name: attempt | {"has_ended": error.status in (500, 503)}})
+        raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.") from None
+    job.save(
+        f"Airflow created backfill #{created.airflow_id}.",
+        **{name: {"id": created.airflow_id, "has_ended": True}},
+    )
+    return created
+
+
+def clear(job: Job, run: ExistingRun, send: Callable[[], object]) -> None:
+    """Clears a finished run with `send`. Call `clear_has_landed` first."""
+    if "clearing" in job.memory:
+        if job.time_since("clearing") < CLEAR_SETTLES_IN:
+            raise Wait(f"The answer to clearing {run.run_id} was lost. Watching whether it landed.")
+        job.require_consent(f"The answer to clearing {run.run_id} was lost, and it has not moved. Clear it again?")
+    job.reset_clock("clearing")
+    job.before_write(clearing=str(run.queued_at))
+    try:
+        send()
+    except ApiError as error:
+        if error.had_no_effect:
+            del job.memory["clearing"]
+        raise
+    del job.memory["clearing"]
+
+
+def clear_has_landed(job: Job, run: ExistingRun | None) -> bool:
+    """Whether a clear of this run whose answer was lost has taken effect: that moves its `queued_at`."""
+    if "clearing" in job.memory and (run is None or str(run.queued_at) != job.memory["clearing"]):
+        del job.memory["clearing"]
+        return True
+    return False

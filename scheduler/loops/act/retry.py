@@ -1,0 +1,126 @@
+"""Runs the failed and cancelled dates of a native backfill again."""
+
+import json
+from datetime import datetime
+from functools import partial
+
+from backfills import actions, wording
+from backfills.errors import PlainError
+from backfills.models import BackfillRun
+from backfills.records import FAILED
+from scheduler import planner
+from scheduler.airflow.client import BackfillOrder
+from scheduler.loops.act import controls, once
+from scheduler.loops.act.job import Job, Wait
+
+
+def retry(job: Job) -> str:
+    if "left" not in job.memory:
+        chosen = job.action.arguments.get("ordinals")
+        everything = actions.retryable(job.backfill).order_by("ordinal").values_list("ordinal", flat=True)
+        job.save(left=chosen or list(everything))
+    return rerun_what_is_left(job)
+
+
+def rerun_what_is_left(job: Job) -> str:
+    """Works through the ordinals in `memory["left"]`."""
+    job.memory.setdefault("rerun", 0)
+    job.memory.setdefault("asked", len(job.memory["left"]))
+    while job.memory["left"]:
+        native = controls.current(job)
+        if "clearing" in job.memory or not native.is_paused:
+            _clear_next(job, may_clear=not native.is_paused)
+        elif native.is_closed:
+            _rerun_next_stretch(job)
+        else:
+            raise Wait("The backfill is paused. Its runs are cleared once it is resumed.")
+    done, passed = job.memory["rerun"], job.memory["asked"] - job.memory["rerun"]
+    ending = f" {passed:,} had changed since, and were left alone." if passed else ""
+    return f"Sent {wording.count(done, 'run')} to run again.{ending}"
+
+
+def _clear_next(job: Job, *, may_clear: bool) -> None:
+    place = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
+    run = job.client.run(job.dag_id, place.dag_run.run_id) if place.dag_run else None
+    was_cleared = once.clear_has_landed(job, run)
+    if not was_cleared and not may_clear:
+        del job.memory["clearing"]  # The stretch's dry run shows it if the clear lands after all.
+        return
+    # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
+    is_ours = run and place.dag_run and place.dag_run.airflow_backfill_id == job.backfill.airflow_id
+    if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == place.queued_at:
+        once.clear(job, run, partial(job.client.clear, job.dag_id, run.run_id))
+        was_cleared = True
+    step = f"Cleared ordinal {place.ordinal}." if was_cleared else f"Left ordinal {place.ordinal} alone."
+    job.save(step, left=job.memory["left"][1:], rerun=job.memory["rerun"] + was_cleared)
+
+
+def _rerun_next_stretch(job: Job) -> None:
+    """A cancelled backfill never starts a cleared run, so each unbroken stretch gets a backfill of its own."""
+    job.memory.setdefault("stretch", None)
+    if not (job.memory["stretch"] and once.has_sent(job, _name(job.memory["stretch"]))):
+        _wait_for_turn(job)
+        if not _choose_stretch(job):
+            return
+    first, last = job.memory["stretch"]
+    native = once.create_backfill(job, _name([first, last]), _order(job, *job.memory["range"]))
+    del job.memory[_name([first, last])]
+    job.save(
+        f"Backfill #{native.airflow_id} re-runs {wording.ordinals(range(first, last + 1))}.",
+        left=[ordinal for ordinal in job.memory["left"] if ordinal > last],
+        rerun=job.memory["rerun"] + last - first + 1,
+        stretch=None,
+        previous=native.airflow_id,
+    )
+
+
+def _name(stretch: list[int]) -> str:
+    return "stretch {}-{}".format(*stretch)
+
+
+def _wait_for_turn(job: Job) -> None:
+    if "previous" in job.memory:
+        previous = job.client.backfill(job.memory["previous"])
+        if previous.is_closed and previous.is_paused:
+            raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
+    if blockers := planner.open_backfill(job.deployment, job.client, job.dag_id):
+        left = wording.count(len(job.memory["left"]), "more date")
+        raise Wait(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.")
+
+
+def _choose_stretch(job: Job) -> bool:
+    """The next stretch whose runs are all still failed, if Airflow's dry run of it names just those."""
+    first, last = wording.stretches(job.memory["left"])[0]
+    places = list(job.backfill.runs.filter(ordinal__range=(first, last)).select_related("dag_run").order_by("ordinal"))
+    dates = [place.logical_date for place in places if place.logical_date]
+    if len(dates) < len(places):
+        raise PlainError("Partitions of a cancelled backfill cannot be retried here. Start a new backfill for them.")
+    failed = {run.logical_date for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
+    if changed := {place.ordinal for place in places if place.logical_date not in failed}:
+        left = [ordinal for ordinal in job.memory["left"] if ordinal not in changed]
+        job.save(f"Left {wording.ordinals(changed)} alone: no longer failed.", left=left)
+        return False
+
+    bounds = _ticks(job, places)
+    listed = [period.date for period in job.client.dry_run(_order(job, *bounds))]
+    if listed != sorted(dates):
+        raise PlainError(
+            f"A backfill of {wording.ordinals(range(first, last + 1))} would now run other dates than those, "
+            "so it was not started. Has the DAG's schedule changed?"
+        )
+    job.memory.update(stretch=[first, last], range=bounds)
+    return True
+
+
+def _ticks(job: Job, places: list[BackfillRun]) -> list[str]:
+    timetable = job.action.dag.definition.timetable
+    dates = sorted(place.logical_date for place in places if place.logical_date)
+    return [(timetable.tick_of(date) if timetable else date).isoformat() for date in (dates[0], dates[-1])]
+
+
+def _order(job: Job, first: str, last: str) -> BackfillOrder:
+    backfill = job.backfill
+    return BackfillOrder(
+        *(job.dag_id, datetime.fromisoformat(first), datetime.fromisoformat(last), "failed"),
+        *(max(backfill.max_active_runs, 1), backfill.is_reversed, json.loads(backfill.conf or "null")),
+    )

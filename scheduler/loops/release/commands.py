@@ -1,0 +1,89 @@
+"""A person's controls of an ordered backfill. They change only our own rows, under the release loop's lease."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from backfills import actions, wording
+from backfills.models import Action, Backfill, BackfillRun
+from backfills.models.action import ActionKind, ActionState
+from backfills.outcomes import FAILURES, Outcome
+
+_PLACE_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
+_BACKFILL_FIELDS = ["is_paused", "is_cancelled", "max_active_runs", "halt_reason", "completed_at"]
+
+
+def apply(action: Action, backfill: Backfill, now: datetime) -> None:
+    kind = ActionKind(action.kind)
+    if refusal := actions.refusal(backfill, kind):
+        action.finish(ActionState.FAILED, refusal)
+    else:
+        action.finish(ActionState.DONE, _COMMANDS[kind](action, backfill, now))
+        backfill.save(update_fields=_BACKFILL_FIELDS)
+    action.store()
+
+
+def _pause(action: Action, backfill: Backfill, now: datetime) -> str:
+    backfill.is_paused = True
+    return "Paused. Runs already released go on."
+
+
+def _resume(action: Action, backfill: Backfill, now: datetime) -> str:
+    backfill.is_paused = False
+    return "Resumed."
+
+
+def _set_cap(action: Action, backfill: Backfill, now: datetime) -> str:
+    before, backfill.max_active_runs = backfill.max_active_runs, action.arguments["cap"]
+    return f"Max active runs is now {backfill.max_active_runs}; it was {before}."
+
+
+def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
+    backfill.is_cancelled, backfill.halt_reason = True, ""
+    unreleased = list(backfill.runs.filter(outcome=Outcome.WAITING).exclude(stage=BackfillRun.Stage.SENDING))
+    for place in unreleased:
+        _move(place, Outcome.CANCELLED, now)
+    return f"Cancelled. {wording.count(len(unreleased), 'date')} will not be released; nothing in Airflow was touched."
+
+
+def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
+    chosen = action.arguments.get("ordinals")
+    places = [place for place in actions.retryable(backfill) if chosen is None or place.ordinal in chosen]
+    for place in places:
+        if place.outcome == Outcome.DELETED:
+            place.is_rerun, place.run_id = False, backfill.run_id_for(place.logical_date)
+            BackfillRun.objects.filter(pk=place.pk).update(dag_run=None)
+        elif place.outcome in FAILURES:
+            place.is_rerun = True
+        elif place.stage:
+            place.sent_at = None  # As far as anyone knows it was never cleared.
+        place.is_excused = False
+        _move(place, Outcome.WAITING, now)
+    if places:
+        backfill.is_cancelled, backfill.completed_at = False, None
+    backfill.halt_reason = ""
+    return f"{wording.count(len(places), 'date')} will be released again, in order." if places else "Carrying on."
+
+
+def _skip(action: Action, backfill: Backfill, now: datetime) -> str:
+    backfill.halt_reason = ""
+    for place in backfill.runs.filter(stage=BackfillRun.Stage.IN_DOUBT):
+        place.skip_reason = "passed over"
+        _move(place, Outcome.SKIPPED, now)
+    backfill.runs.filter(outcome__in=[*FAILURES, Outcome.DELETED]).update(is_excused=True)
+    return "Carrying on. Failed dates stay failed, and can be retried later."
+
+
+def _move(place: BackfillRun, outcome: Outcome, now: datetime) -> None:
+    place.observe(outcome, None, now)
+    place.stage = ""
+    place.save(update_fields=_PLACE_FIELDS)
+
+
+_COMMANDS: dict[ActionKind, Callable[[Action, Backfill, datetime], str]] = {
+    ActionKind.PAUSE: _pause,
+    ActionKind.RESUME: _resume,
+    ActionKind.SET_CAP: _set_cap,
+    ActionKind.CANCEL: _cancel,
+    ActionKind.RETRY: _retry,
+    ActionKind.SKIP: _skip,
+}

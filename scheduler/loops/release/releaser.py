@@ -1,0 +1,262 @@
+"""One look at an ordered backfill: take in commands, observe what is in flight, and release what may go."""
+
+import json
+import time
+from datetime import datetime, timedelta
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.models import Backfill, BackfillRun
+from backfills.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
+from backfills.planning.facts import ExistingRun, Period, Step
+from backfills.planning.mode_checks import usable_slots
+from backfills.planning.steps import step_for
+from backfills.records import UNFINISHED
+from backfills.summary import Summary, events_of
+from scheduler.airflow.client import Client
+from scheduler.airflow.rest import ApiError
+from scheduler.leases import Lease
+from scheduler.loops.act import once
+from scheduler.loops.release import commands
+
+Stage = BackfillRun.Stage
+FEW_IN_FLIGHT = 4
+MOST_RELEASES_PER_LOOK = 50
+# Summing up reads every ordinal, so it gets at most this share of the loop's time.
+SUMMING_SHARE = 0.1
+
+
+class Releaser:
+    def __init__(self, backfill_id: int, lease: Lease) -> None:
+        self._id, self.lease = backfill_id, lease
+        self._has_news, self._next_sum = True, 0.0
+        self.reload()
+        last_sent = self.backfill.runs.filter(outcome__in=IN_FLIGHT).order_by("-ordinal").first()
+        self._changed_at = (last_sent and last_sent.sent_at) or timezone.now() - timedelta(minutes=1)
+
+    def reload(self) -> None:
+        self.backfill = Backfill.objects.select_related("dag", "deployment").get(pk=self._id)
+        self.dag_id = self.backfill.dag.name
+
+    def quiet_for(self) -> timedelta:
+        return timezone.now() - self._changed_at
+
+    def sum_up(self, *, unless_recent: bool = False) -> None:
+        started = time.monotonic()
+        if self._has_news and not (unless_recent and started < self._next_sum):
+            summary = Summary(self.backfill)
+            with self.lease.transaction():
+                summary.save(self._now())
+            self._has_news, self._next_sum = False, started + (time.monotonic() - started) / SUMMING_SHARE
+
+    def advance(self, client: Client) -> None:
+        self.client = client
+        self.reload()
+        self._obey()
+        self._observe()
+        self._stop_on_failures()
+        for _ in range(MOST_RELEASES_PER_LOOK):
+            place = self._next_to_release()
+            if place is None:
+                break
+            self._release(place)
+        self._complete()
+
+    def _obey(self) -> None:
+        for action in self.backfill.actions.filter(finished_at=None, plan=None).order_by("pk"):
+            with self.lease.transaction():
+                commands.apply(action, self.backfill, self._now())
+            self._note_change()
+
+    def _in_flight(self) -> QuerySet[BackfillRun]:
+        return self.backfill.runs.filter(outcome__in=IN_FLIGHT)
+
+    def _being_sent(self) -> BackfillRun | None:
+        """Ordinals go out lowest first and one at a time, but a retry can put lower ones back before it."""
+        return self.backfill.runs.filter(outcome=Outcome.WAITING, stage__gt="").first()
+
+    def _observe(self) -> None:
+        if place := self._being_sent():
+            self._settle(place)
+        # Taken before the look, so that a change during it asks again.
+        rechecks = list(self.backfill.runs.filter(recheck_due=True)[:MOST_RELEASES_PER_LOOK])
+        places = list({*self._in_flight(), *(place for place in rechecks if place.queued_at)})
+        flags = self.backfill.runs.filter(pk__in=[place.pk for place in rechecks])
+        if rechecks:
+            flags.update(recheck_due=False)
+        try:
+            listed = self.client.runs(self.dag_id, states=UNFINISHED) if len(places) > FEW_IN_FLIGHT else []
+            unfinished = {run.run_id: run for run in listed}
+            for place in places:
+                self._take_in(place, unfinished.get(place.run_id) or self.client.run(self.dag_id, place.run_id))
+        except ApiError:
+            flags.update(recheck_due=True)
+            raise
+
+    def _take_in(self, place: BackfillRun, run: ExistingRun | None) -> None:
+        if run is None:
+            self._record(place, Outcome.DELETED)
+        elif place.queued_at and (run.queued_at is None or run.queued_at < place.queued_at):
+            return  # From before our clear: a cache or a replica is behind.
+        elif run.queued_at != place.queued_at and self._is_taken_over(place, run):
+            self._record(place, Outcome.TAKEN_OVER)
+        else:
+            mark = None if run.state in UNFINISHED else latest_marks(events_of(self.backfill)).get(run.run_id)
+            self._record(place, outcome_of_own(run, mark), run)
+
+    def _is_taken_over(self, place: BackfillRun, run: ExistingRun) -> bool:
+        """Whether it was a later backfill that queued the run again, rather than a person."""
+        later = self.backfill.dag.backfills.filter(created_at__gt=self.backfill.created_at)
+        theirs = BackfillRun.objects.filter(backfill__in=later, logical_date=place.logical_date)
+        return place.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists()
+
+    def _settle(self, place: BackfillRun) -> None:
+        """A release whose answer was lost: look at Airflow first."""
+        run = self.client.run(self.dag_id, place.run_id)
+        if run and (not place.is_rerun or run.queued_at != place.queued_before):
+            if place.stage == Stage.IN_DOUBT:
+                self._halt("")
+            self._record(place, outcome_of_own(run), run)
+        elif run is None and place.is_rerun:
+            self._record(place, Outcome.DELETED)
+        elif run is None:
+            self._send(place)  # Its run id makes a second trigger harmless.
+        elif place.stage == Stage.SENDING and place.sent_at and timezone.now() - place.sent_at > once.CLEAR_SETTLES_IN:
+            self._record(place, Outcome.WAITING, stage=Stage.IN_DOUBT)
+            if self.backfill.is_cancelled:
+                self._record(place, Outcome.CANCELLED)
+            else:
+                self._halt(
+                    f"Stopped: it is not known whether ordinal {place.ordinal} was cleared\n"
+                    f"The answer to the clear of {place.run_id} was lost, and the run has not moved since."
+                )
+
+    def _stop_on_failures(self) -> None:
+        backfill = self.backfill
+        if backfill.halt_reason or backfill.is_cancelled or not backfill.failure_limit:
+            return
+        unfinished_when_lost = Q(outcome=Outcome.DELETED) & ~Q(
+            kept_outcome__in=[Outcome.SUCCESS, Outcome.MARKED_SUCCESS]
+        )
+        failures = backfill.runs.filter(Q(outcome__in=FAILURES) | unfinished_when_lost, is_excused=False)
+        failed = list(failures.values_list("ordinal", flat=True))
+        if len(failed) >= backfill.failure_limit and backfill.runs.filter(outcome=Outcome.WAITING).exists():
+            self._halt(
+                f"Stopped after {wording.count(len(failed), 'failure')}\n"
+                f"{wording.ordinals(failed).capitalize()} did not succeed, and the limit is {backfill.failure_limit}."
+            )
+
+    def _next_to_release(self) -> BackfillRun | None:
+        backfill = self.backfill
+        if backfill.is_paused or backfill.is_cancelled or backfill.halt_reason or self._being_sent():
+            return None
+        in_flight = list(self._in_flight().values_list("outcome", flat=True))
+        slots = usable_slots(
+            backfill.max_active_runs, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots
+        )
+        # While one of ours is queued, a second scheduler could start the next one before it.
+        if Outcome.QUEUED in in_flight or len(in_flight) >= slots:
+            return None
+        return backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
+
+    def _release(self, place: BackfillRun) -> None:
+        if place.is_rerun:
+            run = self.client.run(self.dag_id, place.run_id)
+            # Once we have tried a date, a retry of it is for its failure only.
+            reprocess = "failed" if place.sent_at else self.backfill.reprocess
+            if run is None:
+                place.is_rerun, place.run_id = False, self.backfill.run_id_for(place.logical_date)
+            elif step_for(run.state, reprocess) == Step.SKIP:
+                self._pass_over(place, run)
+                return
+            elif self._is_held(place):
+                self._halt(
+                    f"Stopped: a cancelled native backfill holds the run of ordinal {place.ordinal}\n"
+                    "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill."
+                )
+                self._record(place, Outcome.CANCELLED)
+                return
+            else:
+                place.queued_before = run.queued_at
+        self._send(place)
+
+    def _pass_over(self, place: BackfillRun, run: ExistingRun) -> None:
+        if place.sent_at:
+            self._record(place, outcome_of_own(run), run)  # Someone retried it before we did.
+        else:
+            place.skip_reason = "in flight" if run.state in UNFINISHED else "already exists"
+            self._record(place, Outcome.SKIPPED)
+
+    def _is_held(self, place: BackfillRun) -> bool:
+        paused = self.backfill.dag.backfills.filter(is_ordered=False, is_paused=True, removed_at=None)
+        runs = self.backfill.dag.runs.filter(run_id=place.run_id, removed_at=None)
+        return runs.filter(airflow_backfill_id__in=paused.values("airflow_id")).exists()
+
+    def _send(self, place: BackfillRun) -> None:
+        if refusal := self.backfill.deployment.write_refusal:
+            raise PlainError(refusal)
+        # A trigger that is being repeated may have landed the first time, whatever this one's fate.
+        is_repeat, sent_before = bool(place.stage), place.sent_at
+        place.sent_at = timezone.now()
+        self._record(place, Outcome.WAITING, stage=Stage.SENDING)
+        try:
+            run = self._clear(place) if place.is_rerun else self._trigger(place)
+        except ApiError as error:
+            if error.had_no_effect and not (is_repeat and error.is_transient):
+                place.sent_at = sent_before
+                self._record(place, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
+            if error.is_transient or error.status == 401:
+                raise
+            self._halt(f"Stopped: Airflow refused to release ordinal {place.ordinal}\n{error}")
+        else:
+            self._record(place, outcome_of_own(run) if run else Outcome.SKIPPED, run)
+
+    def _trigger(self, place: BackfillRun) -> ExistingRun | None:
+        assert place.logical_date is not None
+        period = Period(place.logical_date, "", place.interval_end)
+        try:
+            return self.client.trigger(self.dag_id, place.run_id, period, json.loads(self.backfill.conf))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+        run = self.client.run(self.dag_id, place.run_id)
+        if run is None:
+            place.skip_reason = "another run"
+        return run
+
+    def _clear(self, place: BackfillRun) -> ExistingRun | None:
+        run = self.client.clear(self.dag_id, place.run_id, run_on_latest=self.backfill.run_on_latest)
+        if run.queued_at == place.queued_before:
+            place.skip_reason = "no task to clear"
+            return None
+        return run
+
+    def _complete(self) -> None:
+        backfill = self.backfill
+        if backfill.completed_at is None and not backfill.runs.filter(outcome__in=UNSETTLED).exists():
+            backfill.completed_at, backfill.halt_reason = self._now(), ""
+            self.lease.update(completed_at=backfill.completed_at, halt_reason="")
+            self._note_change()
+
+    def _halt(self, reason: str) -> None:
+        self.backfill.halt_reason = reason
+        self.lease.update(halt_reason=reason)
+        self._note_change()
+
+    def _record(self, place: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = "") -> None:
+        is_news = place.observe(outcome, run, self._now())
+        if is_news or stage or place.stage:
+            place.stage = stage
+            with self.lease.transaction():
+                place.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
+                self.backfill.touch()
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self._has_news, self._changed_at = True, timezone.now()
+
+    def _now(self) -> datetime:
+        return self.backfill.deployment.airflow_now()

@@ -1,0 +1,149 @@
+"""Gathers from Airflow what the planning rules need. It only reads."""
+
+import math
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from difflib import get_close_matches
+
+from backfills import wording
+from backfills.models import DagRun, Deployment
+from backfills.planning import checks, mode_checks, steps
+from backfills.planning.checks import Proposal
+from backfills.planning.facts import DagFacts, Draft, Remark
+from backfills.planning.request import Blocked, Mode, Request
+from backfills.records import SUCCESS
+from scheduler.access import database_of
+from scheduler.airflow.causes import DatabaseUnreadable
+from scheduler.airflow.client import Client
+from scheduler.airflow.rest import ApiError
+from scheduler.planner.periods import Lister
+
+RUNS_FOR_ESTIMATE = 50
+# What the scheduler adds to each run, between the end of one and the start of the next.
+HANDOVER_SECONDS = 1
+
+
+def draft(
+    request: Request,
+    deployment: Deployment,
+    client: Client,
+    as_of: datetime,
+    say: Callable[[str], None] = lambda text: None,
+) -> Draft:
+    """Periods that end after `as_of` are left out, and `say` is told each stage."""
+    try:
+        say("Reading the DAG")
+        dag = dag_facts(deployment, client, request.dag_id)
+        if found := [*checks.dag_blockers(request, dag), *open_backfill(deployment, client, dag.dag_id)]:
+            raise Blocked(*found)
+        return _draft(request, deployment, client, dag, as_of, say)
+    except Blocked as blocked:
+        return Draft(blockers=blocked.blockers)
+
+
+def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
+    # Airflow reads "~" as every DAG, and dots alone would climb out of the path.
+    dag = client.dag(dag_id) if re.fullmatch(r"[\w.-]*\w[\w.-]*", dag_id) else None
+    if dag is None:
+        raise Blocked(_unknown_dag(deployment, client, dag_id))
+    if dag.is_stale:
+        return dag
+    try:
+        with database_of(deployment) as database, database.snapshot() as airflow:
+            definition = airflow.definition(dag_id)
+    except DatabaseUnreadable:
+        definition = None
+    timetable = definition.timetable if definition else None
+    return replace(
+        dag,
+        tasks=client.tasks(dag_id),
+        timetable=timetable,
+        is_custom_timetable=bool(definition and not timetable),
+    )
+
+
+def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> Remark:
+    if not client.has_dags():
+        return Remark("unknown_dag", "dag", "Airflow's API lists no DAGs: it has none, or its user may see none.")
+    known = deployment.dags.filter(is_stale=False).exclude(name=dag_id).values_list("name", flat=True)
+    close = get_close_matches(dag_id, list(known), n=1)
+    hint = f"Did you mean {close[0]}?" if close else "Check the spelling, and that Airflow has parsed its file."
+    return Remark("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
+
+
+def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[Remark]:
+    """Airflow's word on native backfills, and ours on ordered ones and those closed early."""
+    mirrored = deployment.backfills.filter(dag__name=dag_id, removed_at=None)
+    ours = (dag := deployment.dags.filter(name=dag_id).first()) and dag.open_backfill()
+    if native := next((each for each in client.backfills(dag_id) if not each.is_closed), None):
+        number, ours = f"#{native.airflow_id}", mirrored.filter(airflow_id=native.airflow_id).first()
+    elif ours and (ours.is_ordered or ours.completed_at):
+        number = ours.number
+    else:
+        return []
+    if ours and ours.total and not ours.remaining:
+        way_out = "Its runs have ended, and Airflow closes it within 30 seconds."
+    else:
+        way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
+    text = f"Backfill {number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
+    return [Remark("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
+
+
+def _draft(
+    request: Request,
+    deployment: Deployment,
+    client: Client,
+    dag: DagFacts,
+    now: datetime,
+    say: Callable[[str], None],
+) -> Draft:
+    listing = Lister(request, dag, client, now, say).listing()
+    runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
+    say(f"Checking {wording.count(len(runs), 'date')}")
+    proposal = Proposal(request, dag, runs, listing.existing, now)
+    result = Draft(runs, range_end=listing.range_end, reprocess=request.reprocess, task_count=len(dag.tasks))
+    result.blockers = list(checks.blockers(proposal))
+    if result.blockers:
+        return result
+
+    proposal = replace(proposal, paused_backfill_run_ids=paused_backfill_run_ids(deployment, dag.dag_id))
+    try:
+        proposal = replace(proposal, downstream_dags=client.downstream_dags(dag.dag_id))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        text = "The API user may not read assets, so DAGs that this one would trigger are not known."
+        result.warnings.append(Remark("downstream_unknown", "dag", text))
+    result.blockers = list(mode_checks.blockers(proposal))
+    result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
+    if request.mode != Mode.MARK_SUCCESS:
+        result.seconds = _estimate(deployment, proposal)
+    elif dag.past_dependent_tasks and request.reprocess == "none":
+        # Airflow insists. The checks have made sure that no failed run is in the range.
+        result.reprocess = "failed"
+    return result
+
+
+def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[str]:
+    paused = deployment.backfills.filter(dag__name=dag_id, is_ordered=False, is_paused=True, removed_at=None)
+    runs = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag_id, removed_at=None)
+    held = runs.filter(airflow_backfill_id__in=paused.values("airflow_id"))
+    return frozenset(held.values_list("run_id", flat=True))
+
+
+def _estimate(deployment: Deployment, proposal: Proposal) -> float | None:
+    request, dag = proposal.request, proposal.dag
+    past = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag.dag_id, state=SUCCESS)
+    spans: list[tuple[datetime | None, datetime | None]] = list(
+        past.exclude(start_date=None).order_by("-start_date").values_list("start_date", "end_date")[:RUNS_FOR_ESTIMATE]
+    )
+    seconds = [(end - start).total_seconds() for start, end in spans if start and end]
+    if not seconds:
+        return None
+    at_once = 1 if dag.past_dependent_tasks else request.cap
+    if request.mode == Mode.ORDERED:
+        at_once = mode_checks.usable_slots(at_once, dag.max_active_runs, use_all_slots=request.use_all_slots)
+    return math.ceil(len(proposal.dates_to_run) / at_once) * (statistics.mean(seconds) + HANDOVER_SECONDS)

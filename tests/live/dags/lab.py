@@ -1,0 +1,80 @@
+"""DAGs for the live tests. Each test has DAGs of its own, paused until it needs them."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+
+import pendulum
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset, Param, get_parsing_context, task
+from airflow.timetables.interval import CronDataIntervalTimetable, DeltaDataIntervalTimetable
+from airflow.timetables.trigger import CronTriggerTimetable
+
+HOME = Path(os.environ["AIRFLOW_HOME"])
+NEW_YORK = "America/New_York"
+START = pendulum.datetime(2020, 1, 1)
+IN_NEW_YORK = pendulum.datetime(2020, 1, 1, tz=NEW_YORK)
+
+
+def instant(**options):
+    EmptyOperator(task_id="load", **options)
+
+
+def recorded(**options):
+    """Notes each execution, and fails on a date while a file says so."""
+
+    @task(task_id="load", **options)
+    def load(dag, ds):
+        with (HOME / f"executed_{dag.dag_id}").open("a") as record:
+            record.write(f"{ds}\n")
+        if (HOME / f"fail_{dag.dag_id}_{ds}").exists():
+            raise ValueError(f"source partition missing: s3://lake/{dag.dag_id}/{ds}")
+
+    load()
+
+
+def define(dag_id, tasks=instant, schedule="@daily", task_options=None, **options):
+    # A worker parses this file before each task, and needs only that task's DAG.
+    if get_parsing_context().dag_id in (None, dag_id):
+        options = {"start_date": START, "is_paused_upon_creation": True, **options}
+        with DAG(dag_id, schedule=schedule, **options):
+            tasks(**(task_options or {}))
+
+
+# Ended, so that unpausing them schedules nothing by itself.
+ENDED = {"end_date": pendulum.datetime(2025, 12, 31)}
+
+for name in ("contract", "blockers", "lost_answer"):
+    define(name, params={"size": Param(1, type="integer")})
+for name in ("race_native_forward", "race_native_reverse", "race_ordered_forward", "race_ordered_reverse"):
+    define(name, **ENDED)
+for name in ("from_the_form", "controlled", "retried", "killed", "stopped"):
+    define(name, recorded, params={"region": Param("eu", enum=["eu", "us"])}, **ENDED)
+define("unscheduled", schedule=None)
+define("on_the_past", task_options={"depends_on_past": True})
+define("producer", task_options={"outlets": [Asset("orders_table")]})
+define("consumer", schedule=[Asset("orders_table")])
+define("every_minute", schedule="* * * * *")
+define(
+    "catching_up",
+    recorded,
+    catchup=True,
+    start_date=pendulum.datetime(2024, 1, 1),
+    end_date=pendulum.datetime(2024, 7, 21),
+)
+if not (HOME / "remove_vanishing").exists():
+    define("vanishing")
+if "allowed_run_types" in {attribute.name for attribute in DAG.__attrs_attrs__}:
+    define("no_backfills", allowed_run_types=["scheduled", "manual"])
+
+TIMETABLES = {
+    "cron": lambda: "30 2 * * *",
+    "delta": lambda: timedelta(days=1),
+    "cron_interval": lambda: CronDataIntervalTimetable("30 2 * * *", NEW_YORK),
+    "cron_interval_weekdays": lambda: CronDataIntervalTimetable("30 1 * * 0,1,5", NEW_YORK),
+    "delta_interval": lambda: DeltaDataIntervalTimetable(timedelta(days=1)),
+    "cron_window": lambda: CronTriggerTimetable("30 2 * * *", timezone=NEW_YORK, interval=timedelta(days=1)),
+    "hourly_interval": lambda: CronDataIntervalTimetable("15 * * * *", NEW_YORK),
+}
+for name, schedule in TIMETABLES.items():
+    define(f"zone_{name}", schedule=schedule(), start_date=IN_NEW_YORK)

@@ -1,0 +1,191 @@
+"""The five guarantees of docs/ordered.md, under crashes, lost replies, rival workers and outside edits."""
+
+import copy
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import httpx
+import pytest
+from django.db import transaction
+from django.utils import timezone
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from backfills.errors import PlainError
+from backfills.models import Backfill
+from scheduler import leases
+from scheduler.loops import release
+from scheduler.loops.act import once
+from tests.support.fake_airflow import Crash, FakeAirflow, day
+from tests.support.rig import outcomes
+
+DATES = 5
+WRITE = "POST /dags/orders/dagRuns"
+FAULTS = st.sampled_from([Crash(), httpx.ReadTimeout("slow"), httpx.ReadError("cut"), 500])
+
+
+class Guarantees(RuleBasedStateMachine):
+    rig = monkeypatch = None
+
+    @initialize(cap=st.integers(1, 3), reverse=st.booleans(), existing=st.sets(st.integers(1, DATES)))
+    def launch(self, cap, reverse, existing):
+        self.savepoint = transaction.savepoint()
+        self.airflow = self.rig.airflow
+        FakeAirflow.__init__(self.airflow)
+        self.old = {day(number): copy.copy(self.airflow.add_run(day(number))) for number in sorted(existing)}
+        self.order = sorted((day(number) for number in range(1, DATES + 1)), reverse=reverse)
+        self.cap, self.released, self.is_held = cap, [], False
+        self.watch_releases()
+        typed = {"max_active_runs": str(cap), "direction": "reverse" if reverse else "forward"}
+        action = self.rig.request_launch(mode="ordered", reprocess="completed", **typed)
+        self.rig.work()
+        action.refresh_from_db()
+        self.backfill = action.backfill
+
+    def teardown(self):
+        if hasattr(self, "backfill"):
+            self.can_still_finish()
+        if hasattr(self, "savepoint"):
+            transaction.savepoint_rollback(self.savepoint)
+
+    def watch_releases(self):
+        """Judge each release at the moment that Airflow carries it out."""
+        airflow = self.airflow
+
+        def check(date):
+            ours = [run for each in self.released if (run := airflow.run_on(each))]
+            problems = {
+                "once": date in self.released,
+                "order": any(self.order.index(each) > self.order.index(date) for each in self.released),
+                "gate": any(run.state == "queued" for run in ours),
+                "cap": sum(run.state == "running" for run in ours) >= self.cap,
+                "stop on failure": self.cap == 1 and any(run.state == "failed" for run in ours),
+                "pause or cancel": self.is_held and date not in self.may_still_go,
+            }
+            self.broken = [*getattr(self, "broken", []), *(name for name, is_so in problems.items() if is_so)]
+            self.released.append(date)
+
+        def trigger(body):
+            date = datetime.fromisoformat(body["logical_date"])
+            if not airflow.run_on(date):
+                check(date)
+            return FakeAirflow._trigger(airflow, body)
+
+        def clear(run):
+            check(run.logical_date)
+            assert run.state in ("success", "failed")
+            return FakeAirflow.clear(airflow, run)
+
+        airflow._trigger, airflow.clear = trigger, clear
+
+    def step(self):
+        Backfill.objects.filter(completed_at=None).update(due_at=timezone.now())
+        with suppress(Crash):
+            release.step(self.backfill.pk)
+        self.backfill.refresh_from_db()
+
+    @rule()
+    def a_worker_takes_a_step(self):
+        self.step()
+
+    @rule(fault=FAULTS, request=st.sampled_from([WRITE, "GET"]), landed=st.booleans())
+    def a_call_goes_wrong(self, fault, request, landed):
+        self.airflow.fail(request, **{"after" if landed else "before": fault})
+        self.step()
+        self.airflow.faults.clear()
+
+    @rule(commits=st.integers(0, 3))
+    def the_worker_dies_before_a_commit(self, commits):
+        update, left = leases.Lease.update, iter(range(commits))
+
+        def update_or_die(lease, **values):
+            if next(left, None) is None:
+                raise Crash
+            update(lease, **values)
+
+        with self.monkeypatch.context() as patch:
+            patch.setattr(leases.Lease, "update", update_or_die)
+            self.step()
+
+    @rule(request=st.sampled_from([WRITE, "GET"]), landed=st.booleans(), has_expired=st.booleans())
+    def a_second_worker_comes_during_a_call(self, request, landed, has_expired):
+        def rival():
+            if has_expired:
+                Backfill.objects.update(leased_until=timezone.now() - timedelta(seconds=1))
+            for _ in range(2):
+                self.step()
+                self.the_scheduler_starts_the_worst_one()
+
+        self.airflow.fail(request, **{"after" if landed else "before": rival})
+        self.step()
+        self.airflow.faults.clear()
+
+    @rule()
+    def the_scheduler_starts_the_worst_one(self):
+        if queued := self.airflow.in_state("queued"):
+            self.airflow.start(max(queued, key=lambda run: self.order.index(run.logical_date)))
+
+    @rule(index=st.integers(0, 2), state=st.sampled_from(["success", "success", "failed"]))
+    def a_run_ends_or_is_marked(self, index, state):
+        for run in (self.airflow.in_state("running") + self.airflow.in_state("queued"))[index : index + 1]:
+            self.airflow.end(run, state)
+
+    @rule(number=st.integers(1, DATES))
+    def another_run_takes_a_date(self, number):
+        if not self.airflow.run_on(day(number)):
+            self.airflow.add_run(day(number))
+
+    @rule()
+    def a_cache_serves_a_cleared_runs_old_success(self):
+        current = dict(self.airflow.runs)
+        settled = self.backfill.runs.filter(outcome__in=["queued", "running"]).values_list("logical_date", flat=True)
+        stale = {self.old[date].run_id: self.old[date] for date in settled if date in self.old}
+        self.airflow._run = lambda run_id: stale.get(run_id) or FakeAirflow._run(self.airflow, run_id)
+        self.step()
+        del self.airflow._run
+        assert all(self.airflow.runs[run_id] is run for run_id, run in current.items())
+
+    @rule(kind=st.sampled_from(["pause", "resume", "cancel"]))
+    def a_person_uses_a_control(self, kind):
+        self.is_held = self.is_held and kind != "resume"
+        with suppress(PlainError):
+            self.rig.control(self.backfill, kind)
+        self.may_still_go = set(self.backfill.runs.exclude(stage="").values_list("logical_date", flat=True))
+        self.step()
+        self.is_held = self.backfill.is_paused or self.backfill.is_cancelled
+
+    @invariant()
+    def no_release_broke_a_rule(self):
+        assert getattr(self, "broken", []) == []
+
+    @invariant()
+    def outcomes_are_true_and_completion_waits_for_them(self):
+        for place in self.backfill.runs.all():
+            if place.outcome.endswith(("success", "failed")):
+                assert place.logical_date in self.released
+                assert place.outcome.endswith(self.airflow.run_on(place.logical_date).state)
+            elif place.outcome == "cancelled":
+                assert place.logical_date not in self.released
+        if self.backfill.completed_at:
+            assert not {"waiting", "queued", "running"} & set(outcomes(self.backfill))
+
+    def can_still_finish(self):
+        """Left alone it completes, or stops for a person; it never hangs."""
+        self.a_person_uses_a_control("resume")
+        with self.monkeypatch.context() as patch:
+            patch.setattr(once, "CLEAR_SETTLES_IN", timedelta(seconds=-1))
+            for _ in range(3 * DATES):
+                if self.backfill.completed_at or self.backfill.halt_reason:
+                    break
+                self.airflow.schedule()
+                self.step()
+        assert self.backfill.completed_at or self.backfill.halt_reason
+        self.no_release_broke_a_rule()
+        self.outcomes_are_true_and_completion_waits_for_them()
+
+
+@pytest.mark.django_db
+def test_the_guarantees_hold(fake, monkeypatch):
+    Guarantees.rig, Guarantees.monkeypatch = fake, monkeypatch
+    run_state_machine_as_test(Guarantees, settings=settings(max_examples=30, stateful_step_count=25))

@@ -1,0 +1,73 @@
+"""What we rely on Airflow's API to do. The fake and a real Airflow both run these.
+
+A subclass provides `client`, and `dag_id` of a paused daily DAG. Each test uses dates of its own.
+"""
+
+import pytest
+
+from backfills.planning.facts import Period
+from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.rest import ApiError
+from tests.support.fake_airflow import day
+
+
+def status_of(call, *arguments):
+    with pytest.raises(ApiError) as raised:
+        call(*arguments)
+    return raised.value.status
+
+
+class Contract:
+    def test_what_is_not_there(self, client, dag_id):
+        assert client.dag("no_such_dag") is None
+        assert client.run(dag_id, "no such run") is None
+
+    def test_the_dag(self, client, dag_id):
+        dag = client.dag(dag_id)
+        assert (dag.is_paused, dag.is_periodic, dag.schedule, dag.airflow_version[0]) == (True, True, "0 0 * * *", 3)
+        assert [task.task_id for task in client.tasks(dag_id)] == ["load"]
+
+    def test_a_run_id_or_a_date_is_taken_once(self, client, dag_id):
+        run = client.trigger(dag_id, "ours+1", Period(day(1)), {"a": 1})
+
+        assert (run.state, run.run_type, run.logical_date, run.conf) == ("queued", "manual", day(1), {"a": 1})
+        assert status_of(client.trigger, dag_id, "ours+1", Period(day(2)), {}) == 409
+        assert status_of(client.trigger, dag_id, "other", Period(day(1)), {}) == 409
+        assert client.run(dag_id, "ours+1") == run
+
+    def test_a_clear_moves_queued_at_and_forgets_the_end(self, client, dag_id):
+        client.trigger(dag_id, "to_clear", Period(day(3)), {})
+        marked = client.mark(dag_id, "to_clear", "failed")
+        assert (marked.state, marked.start_date) == ("failed", None) and marked.end_date
+
+        cleared = client.clear(dag_id, "to_clear")
+
+        assert (cleared.state, cleared.end_date) == ("queued", None)
+        assert cleared.queued_at > marked.queued_at
+
+    def test_a_dry_run_lists_only_what_would_run(self, client, dag_id):
+        for number, state in ((11, "success"), (12, "failed"), (13, None)):
+            client.trigger(dag_id, f"day_{number}", Period(day(number)), {})
+            if state:
+                client.mark(dag_id, f"day_{number}", state)
+
+        def listed(reprocess):
+            return [period.date.day for period in client.dry_run(BackfillOrder(dag_id, day(11), day(14), reprocess))]
+
+        assert [listed(each) for each in ("none", "failed", "completed")] == [[14], [12, 14], [11, 12, 14]]
+
+    def test_a_backfill_from_creation_to_cancel(self, client, dag_id):
+        order = BackfillOrder(dag_id, day(101), day(230), "none", cap=2)
+        created = client.create_backfill(order)
+
+        assert client.backfills(dag_id)[-1] == created
+        assert (created.first, created.last, created.cap, created.is_closed) == (day(101), day(230), 2, False)
+        assert len(client.runs(dag_id, day(101), day(230), states=["queued"])) == 130
+        assert status_of(client.create_backfill, order) == 409
+
+        client.control_backfill(created.airflow_id, "cancel")
+
+        cancelled = client.backfill(created.airflow_id)
+        assert cancelled.is_paused and cancelled.is_closed
+        assert {(run.state, run.end_date) for run in client.runs(dag_id, day(101), day(230))} == {("failed", None)}
+        assert status_of(client.control_backfill, created.airflow_id, "resume") == 409

@@ -1,0 +1,245 @@
+"""A stand-in for Airflow's REST API, for tests that must be quick or must fail at a chosen moment.
+
+It knows daily UTC schedules only. `contract.py` holds it to the same behaviour as the real one.
+"""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from types import SimpleNamespace as Row
+
+import httpx
+
+from scheduler.airflow import rest
+
+URL = "http://127.0.0.1:1/airflow"
+DAY = timedelta(days=1)
+UNFINISHED = ("queued", "running")
+TIMETABLE = {"__type": "airflow.timetables.trigger.CronTriggerTimetable", "__var": {"expression": "0 0 * * *"}}
+
+
+class Crash(BaseException):
+    """Our own process dies."""
+
+
+class Refusal(Exception):
+    pass
+
+
+def day(number):
+    return datetime(2025, 1, 1, tzinfo=UTC) + (number - 1) * DAY
+
+
+class FakeAirflow:
+    def __init__(self):
+        self.version = "3.3.2"
+        self.dag = {
+            "dag_id": "orders",
+            "is_paused": False,
+            "is_stale": False,
+            "timetable_summary": "0 0 * * *",
+            "max_active_runs": 16,
+            "catchup": False,
+            "params": {},
+            "next_dagrun_logical_date": None,
+        }
+        self.tasks, self.assets = [{"task_id": "load"}], []
+        self.runs, self.backfills, self.links = {}, [], []
+        self.writes, self.started = [], []
+        self.faults = []
+        self._run_count = 0
+
+    def install(self, monkeypatch):
+        monkeypatch.setattr(rest.httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(self._handle)))
+        monkeypatch.setattr(rest, "BACK_OFF_SECONDS", (0,))
+        return self
+
+    def fail(self, pattern, before=None, after=None):
+        """Once, for the next matching request: an exception, a status, or a function to call."""
+        self.faults.append((pattern, before, after))
+
+    # What the scheduler and other people do.
+
+    def add_run(self, date, state="success", **fields):
+        self._run_count += 1
+        now = datetime.now(UTC)
+        run = Row(id=self._run_count, run_id=f"scheduled__{date.isoformat()}", logical_date=date, state=state)
+        vars(run).update(run_type="scheduled", backfill_id=None, queued_at=now, clear_number=0, conf={})
+        run.start_date, run.end_date = (None if state == "queued" else now), (None if state in UNFINISHED else now)
+        vars(run).update(fields)
+        self.runs[run.run_id] = run
+        return run
+
+    def in_state(self, state):
+        return [run for run in self.runs.values() if run.state == state]
+
+    def run_on(self, date):
+        return next((run for run in self.runs.values() if run.logical_date == date), None)
+
+    def start(self, run):
+        run.state, run.start_date = "running", datetime.now(UTC)
+        self.started.append(run.logical_date)
+
+    def end(self, run, state="success"):
+        run.state, run.end_date = state, datetime.now(UTC)
+
+    def schedule(self, failing=()):
+        """End what is running, start what may start, and close finished backfills."""
+        for run in self.in_state("running"):
+            self.end(run, "failed" if run.logical_date in failing else "success")
+        for run in self.in_state("queued"):
+            backfill = run.backfill_id and self.backfills[run.backfill_id - 1]
+            is_held = backfill and (backfill.is_paused or len(self.in_state("running")) >= backfill.max_active_runs)
+            if not (self.dag["is_paused"] or is_held):
+                self.start(run)
+        for backfill in self.backfills:
+            if not any(run.backfill_id == backfill.id and run.state in UNFINISHED for run in self.runs.values()):
+                backfill.completed_at = backfill.completed_at or datetime.now(UTC)
+
+    def publish(self, database):
+        """Write the state out as Airflow's tables, for the mirror."""
+        dag = {
+            name: self.dag[name] for name in ("dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary")
+        }
+        definition = {"dag": {"timetable": TIMETABLE, "catchup": self.dag["catchup"]}}
+        tables = {
+            "dag": [dag | {"next_dagrun": self.dag["next_dagrun_logical_date"]}],
+            "serialized_dag": [{"dag_id": "orders", "data": definition, "last_updated": day(1 + self.dag["catchup"])}],
+            "backfill": [vars(backfill) for backfill in self.backfills],
+            "backfill_dag_run": self.links,
+            "dag_run": [vars(run) | {"dag_id": "orders", "run_after": run.logical_date} for run in self.runs.values()],
+        }
+        with database.engine.begin() as connection:
+            for name, rows in tables.items():
+                connection.execute(database.metadata.tables[name].delete())
+                if rows:
+                    connection.execute(database.metadata.tables[name].insert(), rows)
+
+    # The API.
+
+    def _handle(self, request):
+        line = f"{request.method} {request.url.path.removeprefix('/airflow').removeprefix('/api/v2')}"
+        fault = next((fault for fault in self.faults if re.search(fault[0], line)), None)
+        if fault:
+            self.faults.remove(fault)
+        if fault and (response := self._suffer(fault[1])):
+            return response
+        try:
+            status, answer = 200, self._route(line, request.url.params, json.loads(request.content or "{}"))
+            if not line.startswith("GET") and not line.endswith(("dry_run", "token")):
+                self.writes.append(line)
+        except Refusal as refusal:
+            status, answer = refusal.args[0], {"detail": refusal.args[1]}
+        response = httpx.Response(status, text=json.dumps(answer, default=datetime.isoformat))
+        return (fault and self._suffer(fault[2])) or response
+
+    def _suffer(self, fault):
+        if isinstance(fault, BaseException):
+            raise fault
+        if isinstance(fault, int):
+            return httpx.Response(fault, json={"detail": "Injected"})
+        if fault:
+            fault()
+        return None
+
+    def _route(self, line, query, body):
+        routes = {
+            "POST /auth/token": lambda: {"access_token": "token"},
+            "GET /version": lambda: {"version": self.version},
+            "GET /dags": lambda: self._page("dags", [self.dag], query),
+            "GET /assets": lambda: self._page("assets", self.assets, query),
+            "GET /dags/orders(?:/details)?": lambda: self.dag,
+            "PATCH /dags/orders": lambda: self.dag.update(body) or self.dag,
+            "GET /dags/orders/tasks": lambda: {"tasks": self.tasks},
+            "GET /dags/orders/dagRuns": lambda: self._list_runs(query),
+            "POST /dags/orders/dagRuns": lambda: self._trigger(body),
+            "GET /dags/orders/dagRuns/([^/]+)": lambda run_id: self._show(self._run(run_id)),
+            "PATCH /dags/orders/dagRuns/([^/]+)": lambda run_id: self._mark(self._run(run_id), body["state"]),
+            "POST /dags/orders/dagRuns/([^/]+)/clear": lambda run_id: self._show(self.clear(self._run(run_id))),
+            "POST /backfills/dry_run": lambda: self._dry_run(body),
+            "POST /backfills": lambda: vars(self.create_backfill(body)),
+            "GET /backfills": lambda: self._page("backfills", [vars(each) for each in self.backfills], query),
+            r"GET /backfills/(\d+)": lambda number: vars(self.backfills[int(number) - 1]),
+            r"PUT /backfills/(\d+)/(\w+)": lambda number, verb: vars(self.control(int(number), verb)),
+        }
+        for pattern, handler in routes.items():
+            if match := re.fullmatch(pattern, line):
+                return handler(*match.groups())
+        raise Refusal(404, "Not found")
+
+    def _page(self, key, rows, query):
+        offset = int(query.get("offset", 0))
+        return {key: rows[offset : offset + min(int(query.get("limit", 50)), 100)], "total_entries": len(rows)}
+
+    def _run(self, run_id):
+        if run_id not in self.runs:
+            raise Refusal(404, "No such run")
+        return self.runs[run_id]
+
+    def _show(self, run):
+        return vars(run) | {"dag_run_id": run.run_id}
+
+    def _list_runs(self, query):
+        first = datetime.fromisoformat(query.get("logical_date_gte", "1900-01-01T00:00Z"))
+        last = datetime.fromisoformat(query.get("logical_date_lte", "9000-01-01T00:00Z"))
+        states = query.get_list("state")
+        runs = [r for r in self.runs.values() if first <= r.logical_date <= last and (not states or r.state in states)]
+        return self._page("dag_runs", [self._show(run) for run in runs], query)
+
+    def _trigger(self, body):
+        date = datetime.fromisoformat(body["logical_date"])
+        if body["dag_run_id"] in self.runs or self.run_on(date):
+            raise Refusal(409, {"reason": "Unique constraint violation"})
+        return self._show(self.add_run(date, "queued", run_id=body["dag_run_id"], run_type="manual", conf=body["conf"]))
+
+    def _mark(self, run, state):
+        self.end(run, state)
+        return self._show(run)
+
+    def clear(self, run):
+        run.state, run.queued_at, run.start_date, run.end_date = "queued", datetime.now(UTC), None, None
+        run.clear_number += 1
+        return run
+
+    def _dates(self, body):
+        """Each date, with Airflow's reason for skipping it."""
+        first, last = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
+        reruns = {"none": (), "failed": ("failed",), "completed": ("failed", "success")}[body["reprocess_behavior"]]
+        date = day(1) - (day(1) - first) // DAY * DAY
+        while date <= min(last, datetime.now(UTC)):
+            state = (run := self.run_on(date)) and run.state
+            yield date, None if not run or state in reruns else "in flight" if state in UNFINISHED else "already exists"
+            date += DAY
+
+    def _dry_run(self, body):
+        return {"backfills": [{"logical_date": date} for date, reason in self._dates(body) if not reason]}
+
+    def create_backfill(self, body):
+        if any(backfill.completed_at is None for backfill in self.backfills):
+            raise Refusal(409, "There is already a running backfill for dag orders")
+        backfill = Row(id=len(self.backfills) + 1, dag_id="orders", is_paused=False, completed_at=None)
+        backfill.created_at, backfill.dag_run_conf = datetime.now(UTC), body.get("dag_run_conf")
+        backfill.from_date, backfill.to_date = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
+        backfill.reprocess_behavior, backfill.max_active_runs = body["reprocess_behavior"], body["max_active_runs"]
+        self.backfills.append(backfill)
+        for ordinal, (date, reason) in enumerate(sorted(self._dates(body), reverse=body["run_backwards"]), start=1):
+            run = None
+            if not reason:
+                run = self.run_on(date)
+                run = self.clear(run) if run else self.add_run(date, "queued", run_id=f"backfill__{date.isoformat()}")
+                run.backfill_id, run.run_type, run.conf = backfill.id, "backfill", backfill.dag_run_conf or run.conf
+            link = {"backfill_id": backfill.id, "sort_ordinal": ordinal, "logical_date": date}
+            self.links.append(link | {"exception_reason": reason, "dag_run_id": run and run.id})
+        return backfill
+
+    def control(self, number, verb):
+        backfill = self.backfills[number - 1]
+        if backfill.completed_at:
+            raise Refusal(409, "Backfill is already completed.")
+        backfill.is_paused = verb != "unpause"
+        if verb == "cancel":
+            backfill.completed_at = datetime.now(UTC)
+            for run in self.in_state("queued"):
+                run.state = "failed" if run.backfill_id == number else run.state
+        return backfill

@@ -1,0 +1,75 @@
+"""One real Airflow on PostgreSQL, shared by the live tests.
+
+TEST_AIRFLOW_VENV names the environment of another release to use instead of the demo's.
+"""
+
+import os
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from dashboard.demo.local_airflow import USERNAME, LocalAirflow
+from dashboard.supervisor import Supervisor
+from scheduler.airflow.client import Client
+from scheduler.connecting import Connection, connect
+from tests.support.rig import Loops
+from tests.support.waiting import wait_for
+
+DAGS = Path(__file__).parents[1] / "live/dags"
+
+
+class RealAirflow(LocalAirflow):
+    def sql(self, statement, *values):
+        with self.connect() as connection:
+            cursor = connection.execute(statement, values or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def connect(self):
+        return psycopg.connect(self.database_url.replace("+psycopg2", ""), row_factory=namedtuple_row)
+
+    def unpause(self, dag_id):
+        self.client.set_dag_paused(dag_id, False)
+
+    def executed(self, dag_id):
+        record = self.home / f"executed_{dag_id}"
+        return record.read_text().split() if record.exists() else []
+
+    def failure_switch(self, dag_id, date):
+        return self.home / f"fail_{dag_id}_{date}"
+
+    def connect_product(self, product):
+        flags = ("--database", self.database_url, "--api", self.url, "--username", USERNAME, "--password-env", "PW")
+        product.succeed("connect", "production", *flags, PW=self.password)
+
+
+@contextmanager
+def real_airflow(home, postgres, dags=DAGS, **options):
+    venv = os.environ.get("TEST_AIRFLOW_VENV")
+    with Supervisor() as supervisor:
+        database_url = postgres.new_database().replace("postgresql:", "postgresql+psycopg2:")
+        airflow = RealAirflow(
+            supervisor, home, dags, database_url=database_url, options=options, venv=venv and Path(venv)
+        )
+        if not (venv or airflow.is_installed):
+            airflow.install()
+        airflow.migrate()
+        airflow.start(triggerer=True)
+        threading.Thread(target=supervisor.watch, daemon=True).start()
+        with airflow.api() as api:
+            airflow.client = Client(api)
+            airflow.wait_for("the DAGs", airflow.client.has_dags)
+            yield airflow
+
+
+class LiveLoops(Loops):
+    def __init__(self, airflow):
+        super().__init__(
+            connect(Connection("production", airflow.database_url, airflow.url, USERNAME, airflow.password))
+        )
+        self.sync()
+
+    def until(self, what, probe):
+        wait_for(what, lambda: self.turn() or probe(), seconds=180)
