@@ -12,7 +12,7 @@ from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
-from backfills.outcomes import RETRYABLE, Outcome
+from backfills.outcomes import RETRYABLE
 from backfills.planning.facts import Remark
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
 from backfills.status import Status
@@ -52,13 +52,15 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
 
 def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
     in_doubt = Q(stage=BackfillRun.Stage.IN_DOUBT)
-    deleted = Q(outcome=Outcome.DELETED, is_excused=False) if backfill.is_ordered else Q(pk__in=[])
+    deleted = BackfillRun.DELETED_UNFINISHED if backfill.is_ordered else Q(pk__in=[])
     return backfill.runs.filter(Q(outcome__in=RETRYABLE) | in_doubt | deleted)
 
 
 def refusal(backfill: Backfill, kind: ActionKind) -> str:
     """Why this control makes no sense for the backfill as last seen, if it does not."""
-    if backfill.deployment.write_refusal:
+    # Holding an ordered backfill back changes nothing in Airflow.
+    only_holds_back = backfill.is_ordered and kind in (ActionKind.PAUSE, ActionKind.CANCEL)
+    if backfill.deployment.write_refusal and not only_holds_back:
         return backfill.deployment.write_refusal
     if backfill.removed_at:
         return "This backfill is no longer in Airflow."
@@ -133,8 +135,8 @@ def answer(action_id: int, *, user: str, go_on: bool) -> None:
     action = Action.objects.select_for_update().get(pk=action_id)
     if go_on and action.state == ActionState.ASKING:
         action.add_step(f"{user} chose to go on.")
+        action.memory["consent"] = action.message
         action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()
-        action.memory["may_go_on"] = True
     elif not go_on and action.can_be_stopped:
         action.add_step(action.message)
         action.finish(ActionState.FAILED, f"{user} stopped it. What it had done by then stays as it is.")

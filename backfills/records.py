@@ -6,8 +6,11 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from backfills.planning.timetable import Timetable
+
 QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
 UNFINISHED = (QUEUED, RUNNING)
+RUNS_IN_HISTORY = 50
 
 
 class DagRecord(NamedTuple):
@@ -53,6 +56,8 @@ class RunRecord(NamedTuple):
     clear_number: int
     was_scheduled: bool
     """Whether a scheduler has looked at the run's tasks since it was created or cleared."""
+    rerun_conf: str = ""
+    """JSON text, read only for a backfill's runs that have been cleared."""
 
 
 class OrdinalRecord(NamedTuple):
@@ -84,6 +89,8 @@ class EventKind(StrEnum):
     PAUSED = "paused"
     RESUMED = "resumed"
     CANCELLED = "cancelled"
+    DAG_PAUSED = "dag_paused"
+    DAG_RESUMED = "dag_resumed"
 
 
 class EventRecord(NamedTuple):
@@ -115,6 +122,16 @@ class QueueDigest(NamedTuple):
 class OrderedState(NamedTuple):
     halt_reason: str
     is_cancelled: bool
+    highest_cap: int
+    steered_at: datetime | None
+    """When a person last used a control."""
+
+
+class Expectation(NamedTuple):
+    """The timetable in force when a backfill was created, and how many runs it certainly gives."""
+
+    timetable: Timetable
+    runs: int
 
 
 @dataclass(frozen=True)
@@ -126,6 +143,10 @@ class WholeBackfill:
     ordinals: Sequence[OrdinalRecord]
     events: Sequence[EventRecord] = field(default_factory=tuple)
     ordered: OrderedState | None = None
+    history: Sequence[float] = ()
+    """The seconds that recent successful runs of its DAG took."""
+    expectation: Expectation | None = None
+    under_repair: frozenset[int] = frozenset()
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
         """Ordinal and run, leaving out the runs that a later backfill has taken over."""
@@ -134,3 +155,15 @@ class WholeBackfill:
             for place in self.ordinals
             if place.run and place.run.airflow_backfill_id == self.backfill.airflow_id
         ]
+
+    def moved_at(self) -> datetime:
+        """When a run was last queued, started or ended, or a person let the backfill go on."""
+        times = [at for _, run in self.own_runs() for at in (run.queued_at, run.start_date, run.end_date)]
+        times += [
+            event.at
+            for event in self.events
+            if event.kind in (EventKind.RESUMED, EventKind.DAG_RESUMED)
+            and event.airflow_backfill_id in (None, self.backfill.airflow_id)
+        ]
+        times.append(self.ordered.steered_at if self.ordered else None)
+        return max([self.backfill.created_at, *filter(None, times)])

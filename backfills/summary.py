@@ -8,11 +8,14 @@ from django.db.models import Q
 
 from backfills import findings, pace
 from backfills.models import Backfill, LogEvent
+from backfills.models.action import ActionKind
 from backfills.models.changes import assign
 from backfills.models.dag_run import RECORD_LOOKUPS
-from backfills.outcomes import LOST, Outcome
+from backfills.outcomes import LOST, UNSETTLED, Outcome
+from backfills.planning.mode_checks import usable_slots
 from backfills.records import (
     QUEUED,
+    RUNNING,
     EventKind,
     EventRecord,
     OrderedState,
@@ -21,7 +24,7 @@ from backfills.records import (
     RunRecord,
     WholeBackfill,
 )
-from backfills.status import ACTIVE, status_of
+from backfills.status import ACTIVE, Status, status_of
 
 
 def events_of(backfill: Backfill) -> list[EventRecord]:
@@ -79,12 +82,43 @@ class Summary:
                 self.ends.append(end)
             if start and end and outcome in (Outcome.SUCCESS, Outcome.FAILED):
                 self.spans.append((start, end))
-        ordered = OrderedState(backfill.halt_reason, backfill.is_cancelled) if backfill.is_ordered else None
+        self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
+        repairs = (arguments for kind, _, arguments, _ in self.steps if kind == ActionKind.REPAIR)
         self.whole = WholeBackfill(
-            backfill.as_record(), backfill.dag.as_record(), ordinals, events_of(backfill), ordered
+            backfill.as_record(),
+            backfill.dag.as_record(),
+            ordinals,
+            events_of(backfill),
+            ordered=self._ordered_state() if backfill.is_ordered else None,
+            history=backfill.dag.run_seconds() if any(self.counts[each] for each in UNSETTLED) else (),
+            expectation=backfill.expectation,
+            under_repair=frozenset(n for facts in repairs if "will_start" in facts for n in facts["ordinals"]),
         )
         queued_ids = [run.airflow_id for _, run in self.whole.own_runs() if run.state == QUEUED]
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))
+
+    def _ordered_state(self) -> OrderedState:
+        backfill = self.backfill
+        highest_cap = max([backfill.max_active_runs, *(memory.get("cap_before", 0) for *_, memory in self.steps)])
+        steered_at = max((at for _, at, *_ in self.steps if at), default=None)
+        return OrderedState(backfill.halt_reason, backfill.is_cancelled, highest_cap, steered_at)
+
+    def _forecast(self, now: datetime) -> list[object] | None:
+        backfill, cap = self.backfill, self.backfill.max_active_runs
+        if backfill.is_ordered:
+            cap = usable_slots(cap, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots)
+        # A run that sat through a pause of its DAG, or ran under another cap, says nothing about the pace.
+        pauses = [event.at for event in self.whole.events if event.kind == EventKind.DAG_PAUSED]
+        since = max(
+            (at for kind, at, *_ in self.steps if at and kind == ActionKind.SET_CAP), default=backfill.created_at
+        )
+        spans = [
+            (start, end) for start, end in self.spans if end > since and not any(start < at < end for at in pauses)
+        ]
+        running = [run.start_date for _, run in self.whole.own_runs() if run.state == RUNNING and run.start_date]
+        not_started = self.counts[Outcome.QUEUED] + self.counts[Outcome.WAITING]
+        found = pace.forecast(spans, running, not_started, cap, self.whole.history, now)
+        return [value.isoformat() if isinstance(value, datetime) else value for value in found] if found else None
 
     def save(self, now: datetime) -> None:
         """Store the sums and review the findings. Only for a backfill known to be whole."""
@@ -96,7 +130,8 @@ class Summary:
             "status": status.value,
             "counts": dict(self.counts),
             "is_reversed": bool(first and last and first > last),
-            "seconds_per_run": pace.seconds_per_run(self.spans),
+            "stored_forecast": self._forecast(now) if status in (Status.RUNNING, Status.QUEUED) else None,
+            "moved_at": self.whole.moved_at(),
             "queued_id_sum": self.queue_digest.id_sum,
             "ended_at": None if status in ACTIVE else ended_at,
         }

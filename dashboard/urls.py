@@ -8,17 +8,20 @@ from dashboard.views import (
     controls,
     dags,
     deployments,
+    export,
     findings,
     health,
     overview,
     plans,
     preferences,
+    repairs,
 )
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("backfills/<int:pk>/", backfill.backfill_page, name="backfill"),
     path("backfills/<int:pk>/<slug:kind>/", controls.control, name="control"),
+    path("backfills/<int:pk>/runs.<slug:extension>", export.export, name="export"),
     path("backfills/new/", plans.new_backfill, name="new_backfill"),
     path("backfills/new/dag/", plans.dag_details, name="dag_details"),
     path("plans/<int:pk>/", plans.plan_page, name="plan"),
@@ -30,6 +33,7 @@ urlpatterns = [
     path("dags/<int:pk>/", dags.dag_page, name="dag"),
     path("findings/", findings.finding_list, name="findings"),
     path("findings/<int:pk>/acknowledge/", findings.acknowledge, name="acknowledge"),
+    path("findings/<int:pk>/repair/", repairs.repair, name="repair"),
     path("deployments/", deployments.deployment_list, name="deployments"),
     path("deployments/new/", deployments.connect_form, name="connect"),
     path("deployments/<int:pk>/", deployments.connect_form, name="edit_deployment"),

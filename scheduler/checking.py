@@ -7,7 +7,7 @@ from typing import Any
 
 from backfills import detectors
 from backfills.detectors import state_mismatch
-from backfills.records import BackfillRecord, EventKind, EventRecord, WholeBackfill
+from backfills.records import UNFINISHED, BackfillRecord, EventKind, EventRecord, WholeBackfill
 from scheduler.airflow.database import Database, Snapshot
 
 EVENT_PAGE = 5000
@@ -29,7 +29,16 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
         found = []
         for number, backfill in backfills.items():
             events = actions[backfill.dag_id] + actions[number]
-            whole = WholeBackfill(backfill, dags.get(backfill.dag_id), airflow.ordinals(number), events)
+            ordinals = airflow.ordinals(number)
+            is_unfinished = any(place.run and place.run.state in UNFINISHED for place in ordinals)
+            whole = WholeBackfill(
+                backfill,
+                dags.get(backfill.dag_id),
+                ordinals,
+                events,
+                history=airflow.run_seconds(backfill.dag_id) if is_unfinished else (),
+                expectation=airflow.expectation(backfill),
+            )
             found += [
                 fault.as_json(finding_id=None, dag_id=backfill.dag_id, backfill_id=number)
                 for fault in detectors.detect(whole, now)

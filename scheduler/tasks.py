@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
-from scheduler.loops import act, mirror, plan, release
+from scheduler.loops import act, errors, mirror, plan, release
 
 
 @app.task(name="tick")
@@ -39,4 +39,9 @@ def release_runs(backfill_id: int) -> None:
     release.step(backfill_id, stay=True)
 
 
-TASKS = {mirror: mirror_deployment, plan: build_plan, act: advance_action, release: release_runs}
+@app.task(name="errors")
+def read_errors(search_id: int) -> None:
+    errors.step(search_id)
+
+
+TASKS = {errors: read_errors, mirror: mirror_deployment, plan: build_plan, act: advance_action, release: release_runs}

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from backfills.detectors import ordered_stopped, orphan_backfill, out_of_order, stranded_runs
+from backfills.detectors import (
+    cap_exceeded,
+    conf_drift,
+    missing_runs,
+    ordered_stopped,
+    orphan_backfill,
+    out_of_order,
+    stalled,
+    stranded_runs,
+)
 from backfills.detectors.fault import Fault, Kind
 from backfills.records import WholeBackfill
 
@@ -14,6 +23,10 @@ BACKFILL_DETECTORS: dict[Kind, Detector] = {
     Kind.OUT_OF_ORDER: out_of_order.detect,
     Kind.STRANDED_RUNS: stranded_runs.detect,
     Kind.ORPHAN_BACKFILL: orphan_backfill.detect,
+    Kind.STALLED: stalled.detect,
+    Kind.CAP_EXCEEDED: cap_exceeded.detect,
+    Kind.CONF_DRIFT: conf_drift.detect,
+    Kind.MISSING_RUNS: missing_runs.detect,
     Kind.ORDERED_STOPPED: ordered_stopped.detect,
 }
 

@@ -8,6 +8,10 @@ class Kind(StrEnum):
     STRANDED_RUNS = "stranded_runs"
     STATE_MISMATCH = "state_mismatch"
     ORPHAN_BACKFILL = "orphan_backfill"
+    STALLED = "stalled"
+    CAP_EXCEEDED = "cap_exceeded"
+    CONF_DRIFT = "conf_drift"
+    MISSING_RUNS = "missing_runs"
     ORDERED_STOPPED = "ordered_stopped"
 
     @property
@@ -26,7 +30,7 @@ class Severity(StrEnum):
 
 
 # These happened; they do not stop being true when Airflow overwrites the evidence.
-PAST_EVENTS = (Kind.OUT_OF_ORDER, Kind.STATE_MISMATCH)
+PAST_EVENTS = (Kind.OUT_OF_ORDER, Kind.STATE_MISMATCH, Kind.CAP_EXCEEDED)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from backfills.status import is_being_created
 
 # 10,000 runs take Airflow over 3 minutes to create, and none is visible until the last is written.
 LONGEST_CREATION = timedelta(hours=1)
+# Airflow 3.3 spares an empty backfill for 2 minutes, and looks for such every 30 seconds.
+CLOSED_WITHIN = timedelta(seconds=150)
 
 
 def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
@@ -37,5 +39,6 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
         evidence.append(f"Airflow marked it complete at {wording.moment(backfill.completed_at)}.")
     else:
         evidence.append("It is still open, so Airflow refuses new backfills of this DAG.")
-        advice += " A running scheduler closes an empty backfill within 3 minutes."
+        closed_by = wording.moment(backfill.created_at + CLOSED_WITHIN)
+        advice += f" A running scheduler closes it by {closed_by}."
     return Fault(Kind.ORPHAN_BACKFILL, Severity.WARNING, summary, evidence, advice)

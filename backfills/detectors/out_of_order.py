@@ -16,8 +16,8 @@ MOST_EVIDENCE_LINES = 5
 
 ADVICE = (
     "If each date stands alone, no harm was done: acknowledge this. If a date builds on the one before, "
-    "wait for the backfill to finish, then re-run from the first bypassed ordinal. Airflow does this when "
-    "two schedulers promote runs at the same moment; a single scheduler keeps the order."
+    "wait for the backfill to finish, then let Repair re-run it from the first bypassed ordinal. "
+    "Airflow does this when two schedulers promote runs at the same moment; an ordered backfill cannot."
 )
 
 

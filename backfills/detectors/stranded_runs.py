@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import QUEUED, EventKind, RunRecord, WholeBackfill
+from backfills.records import FAILED, QUEUED, EventKind, RunRecord, WholeBackfill
 from backfills.status import was_cancelled
 
 # A creator that was overtaken by the closing goes on queueing runs straight afterwards.
@@ -30,6 +30,13 @@ CLOSED_EARLY_ADVICE = (
 def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
     closed = whole.backfill.completed_at
     queued = [(ordinal, run) for ordinal, run in whole.own_runs() if run.state == QUEUED]
+    if not queued and (failed := _failed_by_repair(whole)):
+        evidence = [f"A repair has marked {wording.ordinals(failed)} failed, and no backfill has taken them over yet."]
+        summary = f"{wording.count(len(failed), 'stranded run')} still to be re-run"
+        advice = "If the repair has stopped, start it again."
+        return Fault(
+            Kind.STRANDED_RUNS, Severity.CRITICAL, summary, evidence, advice, {"ordinals": failed, "will_start": False}
+        )
     if closed is None or not queued or whole.ordered:
         return None
     if whole.backfill.is_paused or whole.backfill.max_active_runs < 1:
@@ -37,6 +44,11 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
     if _closed_early(whole, closed, [run for _, run in queued]):
         return _still_moving(whole, closed, queued)
     return None
+
+
+def _failed_by_repair(whole: WholeBackfill) -> list[int]:
+    """Failing the runs is only the first half of the cure."""
+    return [n for n, run in whole.own_runs() if n in whole.under_repair and run.state == FAILED and not run.start_date]
 
 
 def _closed_early(whole: WholeBackfill, closed: datetime, queued: Sequence[RunRecord]) -> bool:

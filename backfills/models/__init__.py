@@ -4,6 +4,7 @@ from backfills.models.backfill_run import BackfillRun
 from backfills.models.dag import Dag
 from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
+from backfills.models.error_search import ErrorSearch
 from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
 from backfills.models.plan import Plan
@@ -17,6 +18,7 @@ __all__ = [
     "Dag",
     "DagRun",
     "Deployment",
+    "ErrorSearch",
     "Finding",
     "LogEvent",
     "Plan",

@@ -6,6 +6,7 @@ from django.utils import timezone
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
+from backfills.models.finding import Finding
 from backfills.models.leased import Leased
 from backfills.models.plan import Plan
 
@@ -21,6 +22,7 @@ class ActionKind(StrEnum):
     RETRY = "retry"
     SKIP = "skip"
     SET_CAP = "set_cap"
+    REPAIR = "repair"
 
     @property
     def label(self) -> str:
@@ -50,6 +52,7 @@ class Action(Leased):
     dag = models.ForeignKey(Dag, models.CASCADE, related_name="actions")
     backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="actions")
     plan = models.OneToOneField(Plan, models.RESTRICT, null=True, related_name="action")
+    finding = models.ForeignKey(Finding, models.CASCADE, null=True, related_name="repairs")
     kind = models.CharField(max_length=20)
     arguments = models.JSONField(default=dict)
     created_by = models.CharField(max_length=150)
@@ -72,6 +75,9 @@ class Action(Leased):
                 fields=["dag"],
                 condition=models.Q(finished_at=None, plan__isnull=False),
                 name="one_launch_at_a_time",
+            ),
+            models.UniqueConstraint(
+                fields=["finding"], condition=models.Q(finished_at=None), name="one_repair_at_a_time"
             ),
         ]
         indexes = [models.Index(fields=["due_at"], condition=models.Q(finished_at=None), name="unfinished_actions")]
@@ -96,6 +102,8 @@ class Action(Leased):
         self.steps = [*self.steps[1 - MOST_STEPS :], {"at": timezone.now().isoformat(), "text": text}]
 
     def finish(self, state: ActionState, message: str) -> None:
+        if state == ActionState.FAILED:
+            message = f"{message} {self.memory.get('if_it_fails', '')}".strip()
         self.state, self.message, self.finished_at, self.due_at = state.value, message, timezone.now(), None
 
     def store(self) -> None:

@@ -6,8 +6,11 @@ from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.outcomes import UNSETTLED, Outcome
-from backfills.records import BackfillRecord, QueueDigest
+from backfills.pace import Forecast
+from backfills.planning.timetable import Timetable
+from backfills.records import BackfillRecord, Expectation, QueueDigest
 from backfills.status import ACTIVE, Status
+from backfills.waiting import Wait
 
 
 class Backfill(Leased):
@@ -42,9 +45,14 @@ class Backfill(Leased):
     status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)
     counts = models.JSONField(default=dict)
     is_reversed = models.BooleanField(default=False)
-    seconds_per_run = models.FloatField(null=True)
+    stored_forecast = models.JSONField(null=True)
+    moved_at = models.DateTimeField(null=True, help_text="When a run was last queued, started or ended.")
     ended_at = models.DateTimeField(null=True)
     queued_id_sum = models.BigIntegerField(default=0)
+
+    # Written by the mirror, for both kinds.
+    stored_wait = models.JSONField(null=True)
+    stored_expectation = models.JSONField(null=True, help_text="Empty until looked for; {} if not known.")
 
     # While a whole read is due the runs may be partial, and nothing is concluded from them.
     read_due = models.BooleanField(default=True)
@@ -121,10 +129,22 @@ class Backfill(Leased):
         """Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart."""
         return f"backfillwatch_{self.pk}_{int(self.created_at.timestamp()):x}__{logical_date:%Y-%m-%dT%H:%M:%S%z}"
 
-    def expected_end(self, now: datetime) -> datetime | None:
-        if self.status != Status.RUNNING or self.seconds_per_run is None:
+    @property
+    def forecast(self) -> Forecast | None:
+        if not self.stored_forecast:
             return None
-        return now + timedelta(seconds=self.remaining * self.seconds_per_run)
+        rate, *times, is_from_history = self.stored_forecast
+        earliest, likely, latest = map(datetime.fromisoformat, times)
+        return Forecast(rate, earliest, likely, latest, is_from_history)
+
+    @property
+    def wait(self) -> Wait | None:
+        return Wait(**self.stored_wait) if self.stored_wait and self.is_active else None
+
+    @property
+    def expectation(self) -> Expectation | None:
+        stored = self.stored_expectation
+        return Expectation(Timetable(**stored["timetable"]), stored["runs"]) if stored else None
 
     def touch(self) -> None:
         """Tell open pages that this backfill has changed."""

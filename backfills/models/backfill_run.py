@@ -29,6 +29,7 @@ class BackfillRun(models.Model):
         "history",
     )
 
+    DELETED_UNFINISHED = models.Q(outcome=Outcome.DELETED) & ~models.Q(kept_outcome__endswith="success")
     RELEASE_FIELDS = ("run_id", "stage", "is_rerun", "sent_at", "queued_before", "is_excused", "skip_reason")
 
     backfill = models.ForeignKey(Backfill, models.CASCADE, related_name="runs", db_index=False)

@@ -1,10 +1,11 @@
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from django.db import models
 
 from backfills.models.deployment import Deployment
 from backfills.planning.definition import Definition
-from backfills.records import DagRecord
+from backfills.records import RUNS_IN_HISTORY, SUCCESS, DagRecord
 from backfills.status import Status
 
 if TYPE_CHECKING:
@@ -41,3 +42,14 @@ class Dag(models.Model):
         """One that Airflow closed early is open in truth. A stranded one holds nothing up."""
         is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
         return self.backfills.filter(is_open, removed_at=None).order_by("pk").last()
+
+    def tick_of(self, logical_date: datetime) -> datetime:
+        """What a backfill's range must name to select this logical date."""
+        timetable = self.definition.timetable
+        return timetable.tick_of(logical_date) if timetable else logical_date
+
+    def run_seconds(self) -> list[float]:
+        """How long its latest successful runs took."""
+        runs = self.runs.filter(state=SUCCESS, start_date__isnull=False).order_by("-start_date")
+        spans = runs.values_list("start_date", "end_date")[:RUNS_IN_HISTORY]
+        return [(end - start).total_seconds() for start, end in spans if start and end]

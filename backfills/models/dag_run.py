@@ -27,6 +27,8 @@ class DagRun(models.Model):
     end_date = models.DateTimeField(null=True)
     clear_number = models.IntegerField(default=0)
     was_scheduled = models.BooleanField(default=False)
+    rerun_conf = models.TextField(blank=True)
+    dag_versions = models.CharField(max_length=100, blank=True, help_text="Those that its tasks ran on.")
     removed_at = models.DateTimeField(null=True)
     tries_due = models.BooleanField(default=False)
 
@@ -38,6 +40,8 @@ class DagRun(models.Model):
             )
         ]
         indexes = [
+            models.Index(fields=["dag", "-start_date"], name="runs_by_start"),
+            models.Index(fields=["dag", "logical_date"], name="runs_by_date"),
             models.Index(fields=["state", "airflow_backfill_id"], name="runs_by_state"),
             models.Index(fields=["id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
         ]

@@ -14,6 +14,7 @@ class TaskTry(models.Model):
     start_date = models.DateTimeField(null=True)
     end_date = models.DateTimeField(null=True)
     is_current = models.BooleanField()
+    error = models.TextField(blank=True, help_text="From its log, once someone has asked.")
 
     class Meta:
         verbose_name_plural = "task tries"

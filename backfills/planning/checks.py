@@ -72,7 +72,7 @@ def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
             yield Remark("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
     for text in conf.violations(request.conf, dag.params):
         yield Remark("bad_conf", "conf", text)
-    if request.run_on_latest and not dag.can_run_on_latest:
+    if request.run_on_latest is not None and not dag.can_run_on_latest:
         text = "Airflow 3.0 cannot choose the DAG version of a re-run. Leave that option at its default."
         yield Remark("no_run_on_latest", "run_on_latest", text, {"run_on_latest": ""})
 
@@ -87,7 +87,7 @@ def blockers(proposal: Proposal) -> Iterator[Remark]:
     if not runs:
         text = (
             f"The schedule ({proposal.dag.schedule}) has no finished period from {request.show(request.first)} "
-            f"to {request.show(request.last.replace(second=0))}. Widen the range, or check the time zone."
+            f"to {request.show(request.last.replace(second=0, microsecond=0))}. Widen the range, or check the time zone."
         )
         yield Remark("no_ticks", proposal.range_field, text)
     elif not proposal.dates_to_run:

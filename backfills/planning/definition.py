@@ -14,6 +14,7 @@ class Definition:
     catchup: bool = False
     start_date: datetime | None = None
     end_date: datetime | None = None
+    past_dependent_tasks: list[str] = field(default_factory=list)
     param_defaults: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Request:
     def show(self, at: datetime) -> str:
         """A time in the request's zone, in a form that may be typed back in."""
         local = at.astimezone(self.zone)
-        text = local.isoformat(" ", "seconds" if local.second else "minutes")
+        text = local.isoformat(" ", "auto" if local.second or local.microsecond else "minutes")
         return text.replace("+00:00", " UTC")
 
 
@@ -142,7 +142,7 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
 
 def _range_blockers(request: Request, now: datetime) -> list[Remark]:
     if request.first > request.last:
-        first, last = request.show(request.first), request.show(request.last.replace(second=0))
+        first, last = request.show(request.first), request.show(request.last.replace(second=0, microsecond=0))
         text = f"From ({first}) is after to ({last}). Swap them; to run the newest first, choose reverse."
         return [Remark("reversed_range", "from_date", text)]
     if request.first >= now:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 import time
 from datetime import timedelta
 from itertools import groupby
@@ -12,7 +11,7 @@ from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning import date_list
 from backfills.planning.request import FIELDS, REPROCESS, Blocked, Mode
-from dashboard.cli.startup import confirm, deployment_named, read_file, shell_user, start_django
+from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
 
 if TYPE_CHECKING:
     from backfills.models import Plan
@@ -64,8 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.dry_run:
         confirm(f"{plan.risk} Launch this plan?".strip(), yes=arguments.yes)
         action = actions.launch(plan, user=shell_user(), accepts_risk=True)
-        if plan.deployment.is_stale or plan.deployment.mirrored_at is None:
-            print("Note: it waits until `backfillwatch up`, or a worker and beat, is running.", file=sys.stderr)
+        note_if_idle(plan.deployment)
     if as_json:
         print(json.dumps({**plan.as_json(), "action_id": action and action.pk}))
     elif action:

@@ -80,3 +80,8 @@ def shell_user() -> str:
         return f"{getpass.getuser()} (command line)"
     except (KeyError, OSError):  # A container's user may have no name.
         return "command line"
+
+
+def note_if_idle(deployment: "Deployment") -> None:
+    if deployment.is_stale or deployment.mirrored_at is None:
+        print("Note: it waits until `backfillwatch up`, or a worker and beat, is running.", file=sys.stderr)

@@ -1,9 +1,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from backfills.models import Backfill
 from backfills.outcomes import UNSETTLED, Outcome
+from backfills.pace import Forecast
 
 # One failure in a thousand must still be visible.
 NARROWEST_PERCENT = 0.8
@@ -37,12 +38,14 @@ def segments(counts: Mapping[str, int]) -> list[Segment]:
 @dataclass(frozen=True)
 class Progress:
     segments: list[Segment]
-    ends_at: datetime | None
+    forecast: Forecast | None
     time_left: timedelta | None
 
     @classmethod
     def of(cls, backfill: Backfill) -> "Progress":
+        is_blocked = backfill.wait and backfill.wait.is_blocked
+        forecast = None if is_blocked or backfill.deployment.is_stale else backfill.forecast
         now = backfill.deployment.airflow_now()
-        # An end time worked out from stale data would slide forward for ever.
-        ends_at = None if backfill.deployment.is_stale else backfill.expected_end(now)
-        return cls(segments(backfill.counts), ends_at, ends_at - now if ends_at else None)
+        return cls(
+            segments(backfill.counts), forecast, forecast.likely - now if forecast and now < forecast.latest else None
+        )

@@ -11,7 +11,8 @@ from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from backfills import wording
+from backfills import repairs, wording
+from backfills.models import Finding
 from backfills.outcomes import Outcome
 
 register = template.Library()
@@ -92,6 +93,11 @@ def outcome_label(outcome: str) -> str:
 @register.filter("at")
 def value_at(values: Mapping[str, Any] | str, key: str) -> Any:
     return values.get(key, ()) if isinstance(values, Mapping) else ()
+
+
+@register.filter
+def can_be_repaired(finding: Finding) -> bool:
+    return finding.resolved_at is None and not repairs.refusal(finding)
 
 
 register.filter("query", urlencode)

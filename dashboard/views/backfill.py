@@ -1,16 +1,17 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Count, Max, Min, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from backfills import actions
+from backfills import actions, failures, wording
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill
 from backfills.models.action import ActionState
+from backfills.outcomes import Outcome
 from dashboard.presenters import grid
 from dashboard.presenters.chart import chart_of
 from dashboard.presenters.progress import Progress
@@ -21,6 +22,7 @@ from dashboard.views.requests import ordinals_in, pick_text, whole_number
 from scheduler.airflow import links
 
 MOST_FINDINGS = 5
+MOST_GROUPS = 10
 FAILURE_SHOWN_FOR = timedelta(minutes=10)
 
 
@@ -50,6 +52,8 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     lately = Q(finished_at=None) | Q(finished_at__gt=timezone.now() - FAILURE_SHOWN_FOR, state=ActionState.FAILED)
     launch = backfill.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
     return {
+        **_failures(backfill),
+        "versions": _versions(backfill),
         "controls": allowed,
         "picked": picked,
         "pick": pick_text(picked),
@@ -68,6 +72,26 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "panel": panel_of(backfill, selected) if selected else None,
         "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url and not backfill.is_ordered else "",
     }
+
+
+def _failures(backfill: Backfill) -> dict[str, Any]:
+    groups = failures.groups(backfill) if backfill.counts.get(Outcome.FAILED) else []
+    return {
+        "failure_groups": [
+            (each, pick_text(each.ordinals), wording.ordinals(each.ordinals)) for each in groups[:MOST_GROUPS]
+        ],
+        "more_groups": max(len(groups) - MOST_GROUPS, 0),
+        "error_search": failures.ask_for_errors(backfill) if groups else None,
+        "retries": failures.retries(backfill),
+    }
+
+
+def _versions(backfill: Backfill) -> list[Any]:
+    ran = backfill.runs.filter(
+        outcome__in=[Outcome.SUCCESS, Outcome.FAILED, Outcome.RUNNING], dag_run__dag_versions__gt=""
+    )
+    by_version = ran.values_list("dag_run__dag_versions")
+    return list(by_version.annotate(runs=Count("*"), first=Min("ordinal"), last=Max("ordinal")).order_by("first"))
 
 
 def _window(request: HttpRequest, backfill: Backfill, selected: int | None) -> tuple[int, int]:

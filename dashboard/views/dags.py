@@ -1,5 +1,5 @@
 from collections import Counter
-from datetime import UTC, date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
@@ -59,8 +59,8 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
         query = {"deployment": dag.deployment.name, "dag": dag.name, "zone": zone_name, **fields}
         return f"{reverse('new_backfill')}?{urlencode(query)}"
 
-    def range_from(start: Any, end: Any) -> dict[str, str]:
-        ticks = (timetable.tick_of(each) if timetable else each for each in (start, end))
+    def range_from(start: datetime, end: datetime) -> dict[str, str]:
+        ticks = map(dag.tick_of, (start, end))
         return dict(zip(("from_date", "to_date"), (t.astimezone(zone).isoformat(" ") for t in ticks), strict=True))
 
     gaps = [period.date for period in periods if period.state == Absence.GAP]

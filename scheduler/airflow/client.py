@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
+from scheduler.airflow import logs
 from scheduler.airflow.rest import Api, ApiError
 
 # Airflow lists and creates runs one by one, within the request.
@@ -168,6 +169,28 @@ class Client:
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
         return _run(self.api.call("PATCH", _run_path(dag_id, run_id), json={"state": state}))
 
+    def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
+        """A task's state, and a marker that any clear of it changes."""
+        index = f"/{map_index}" if map_index >= 0 else ""
+        row = self._find(f"{_task_path(dag_id, run_id, task_id)}{index}") or {}
+        return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
+
+    def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
+        """With all that is downstream of it."""
+        task = task_id if map_index < 0 else [task_id, map_index]
+        body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
+        defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+        self.api.call("POST", f"{_dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
+
+    def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
+        path = f"{_task_path(dag_id, run_id, task_id)}/logs/{try_number}"
+        try:
+            return logs.error_line(self.api.lines(path, map_index=map_index))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return "Its log is gone"
+
     def _find(self, path: str) -> Any:
         try:
             return self.api.call("GET", path)
@@ -183,6 +206,10 @@ def _dag_path(dag_id: str) -> str:
 
 def _run_path(dag_id: str, run_id: str) -> str:
     return f"{_dag_path(dag_id)}/dagRuns/{quote(run_id, safe='')}"
+
+
+def _task_path(dag_id: str, run_id: str, task_id: str) -> str:
+    return f"{_run_path(dag_id, run_id)}/taskInstances/{quote(task_id, safe='')}"
 
 
 def _text(at: datetime) -> str:

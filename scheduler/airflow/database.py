@@ -1,5 +1,6 @@
 """Reads Airflow's database into typed records."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -13,25 +14,30 @@ from sqlalchemy import (
     Select,
     TableClause,
     Text,
+    and_,
+    case,
     cast,
     func,
-    literal_column,
     or_,
     select,
     true,
 )
 from sqlalchemy.exc import DBAPIError
 
+from backfills import wording
 from backfills.batches import batched
+from backfills.detectors import missing_runs
 from backfills.planning.definition import Definition
 from backfills.records import (
     QUEUED,
     RUNNING,
+    RUNS_IN_HISTORY,
     SUCCESS,
     BackfillRecord,
     DagRecord,
     EventKind,
     EventRecord,
+    Expectation,
     OrdinalRecord,
     QueueDigest,
     RunRecord,
@@ -51,6 +57,7 @@ from scheduler.airflow.schema import (
     task_history,
     task_instance,
 )
+from scheduler.airflow.surroundings import Surroundings
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
@@ -109,12 +116,44 @@ class Snapshot:
         query = select(serialized_dag.c.dag_id, func.max(serialized_dag.c.last_updated))
         return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
 
-    def definition(self, dag_id: str) -> Definition | None:
+    def definition(self, dag_id: str, as_of: datetime | None = None) -> Definition | None:
+        """The newest, or the one that was in force at `as_of` if it has not been rewritten since."""
         if not self._schema.can_read(serialized_dag):
             return None
-        query = select(*serialized_dag.c["data", "data_compressed"]).where(serialized_dag.c.dag_id == dag_id)
-        rows = self._rows(query.order_by(serialized_dag.c.created_at.desc()).limit(1))
-        return definitions.parse(*rows[0]) if rows else None
+        stored = serialized_dag.c
+        query = select(*stored["data", "data_compressed", "last_updated"]).where(stored.dag_id == dag_id)
+        query = query.where(stored.created_at <= as_of) if as_of else query
+        for data, compressed, rewritten_at in self._rows(query.order_by(stored.created_at.desc()).limit(1)):
+            if as_of is None or rewritten_at <= as_of:
+                return definitions.parse(data, compressed)
+        return None
+
+    def expectation(self, record: BackfillRecord) -> Expectation | None:
+        definition = self.definition(record.dag_id, as_of=record.created_at)
+        return missing_runs.expectation(record, definition.timetable if definition else None)
+
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self._connection, self._schema)
+
+    def run_seconds(self, dag_id: str) -> list[float]:
+        """How long the latest successful runs of a DAG took."""
+        query = select(*dag_run.c["start_date", "end_date"]).where(
+            dag_run.c.dag_id == dag_id, dag_run.c.state == SUCCESS
+        )
+        spans = self._rows(query.order_by(dag_run.c.id.desc()).limit(RUNS_IN_HISTORY))
+        return [(end - start).total_seconds() for start, end in spans if start and end]
+
+    def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
+        """The versions that each run's tasks have run on, such as "1, 2"."""
+        if not self._schema.can_read(schema.dag_version):
+            return {}
+        task, version = task_instance.c, schema.dag_version.c
+        query = select(task.run_id, version.version_number).distinct().order_by(version.version_number)
+        query = query.where(task.dag_id == dag_id, task.start_date.is_not(None), version.id == task.dag_version_id)
+        found = defaultdict(list)
+        for run_id, number in self._rows_in(query, task.run_id, run_ids):
+            found[run_id].append(str(number))
+        return {run_id: wording.names(numbers) for run_id, numbers in found.items()}
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
@@ -156,13 +195,13 @@ class Snapshot:
     def queue_digests(self) -> dict[int, QueueDigest]:
         query = (
             select(dag_run.c.backfill_id, func.count(), func.sum(dag_run.c.id))
-            .where(_in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
+            .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
             .group_by(dag_run.c.backfill_id)
         )
         return {backfill_id: QueueDigest(size, int(total)) for backfill_id, size, total in self._rows(query)}
 
     def running_runs(self) -> list[RunRecord]:
-        return self._runs(_in_state(RUNNING))
+        return self._runs(schema.in_state(RUNNING))
 
     def runs(self, dag_id: str, run_ids: Collection[str]) -> list[RunRecord]:
         query = select(*self._run_columns()).where(dag_run.c.dag_id == dag_id)
@@ -245,6 +284,7 @@ class Snapshot:
             _or_blank(self._schema.optional(dag_run, "partition_key")),
             *dag_run.c["run_after", "queued_at", "start_date", "end_date", "clear_number"],
             dag_run.c.last_scheduling_decision.is_not(None),
+            _or_blank(case((and_(dag_run.c.clear_number > 0, dag_run.c.backfill_id > 0), cast(dag_run.c.conf, Text)))),
         ]
 
     def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:
@@ -259,11 +299,6 @@ class Snapshot:
 
 def _or_blank(text: ColumnElement[Any]) -> ColumnElement[str]:
     return func.coalesce(text, "")
-
-
-def _in_state(state: str) -> ColumnElement[bool]:
-    # Written into the statement, so that the planner may use Airflow's partial index for that state.
-    return dag_run.c.state == literal_column(f"'{state}'")
 
 
 def _notable(source: TableClause) -> ColumnElement[bool]:

@@ -23,7 +23,10 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
     try:
         if compressed:
             data = zlib.decompress(compressed)
-        dag = (json.loads(data) if isinstance(data, str | bytes) else data)["dag"]
+        stored = json.loads(data) if isinstance(data, str | bytes) else data
+        dag, defaults = stored["dag"], stored.get("client_defaults", {}).get("tasks", {})
+        tasks = [task.get("__var", task) for task in dag.get("tasks", ())]
+        tasks = [defaults | task.get("partial_kwargs", {}) | task for task in tasks]
         params = {name: _plain(param.get("default")) for name, param in dict(dag.get("params") or {}).items()}
         return Definition(
             timetable_class=dag["timetable"]["__type"],
@@ -31,6 +34,7 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
             catchup=bool(dag.get("catchup")),
             start_date=_time(dag.get("start_date")),
             end_date=_time(dag.get("end_date")),
+            past_dependent_tasks=[task["task_id"] for task in tasks if task.get("depends_on_past")],
             param_defaults={name: value for name, value in params.items() if value is not None},
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):

@@ -18,6 +18,9 @@ KINDS = {
     "patch_dag_run": EventKind.MARKED,
     BULK: EventKind.MARKED,
     "delete_dag_run": EventKind.DELETED,
+    "patch_dag": EventKind.DAG_PAUSED,
+    "cli_dag_pause": EventKind.DAG_PAUSED,
+    "cli_dag_unpause": EventKind.DAG_RESUMED,
     "pause_backfill": EventKind.PAUSED,
     "unpause_backfill": EventKind.RESUMED,
     "cancel_backfill": EventKind.CANCELLED,
@@ -73,6 +76,8 @@ def _single(row: Any) -> EventRecord | None:
     request = _json_object(row.extra)
     if event.kind == EventKind.MARKED:
         return event._replace(state=request["state"]) if request.get("state") in _MARKABLE else None
+    if event.kind in (EventKind.DAG_PAUSED, EventKind.DAG_RESUMED):
+        return event._replace(kind=EventKind.DAG_RESUMED.value) if request.get("is_paused") is False else event
     if event.kind == EventKind.CLEARED:
         return None if request.get("dry_run") is True else event
     backfill_id = str(request.get("backfill_id", ""))

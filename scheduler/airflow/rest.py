@@ -5,7 +5,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from time import sleep
+from time import monotonic, sleep
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -17,6 +17,8 @@ TIMEOUT_SECONDS = 20.0
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
 LONGEST_BACK_OFF_SECONDS = 30.0
 PAGE_SIZE = 100
+LONGEST_STREAM = 20_000_000
+KEPT_OF_A_STREAM = 1_000_000
 
 # By address, user and password. A token lasts a day, and a login can be slow and is audited.
 _tokens: dict[tuple[str, str, str], str] = {}
@@ -116,6 +118,25 @@ class Api:
             offset += len(page[key])
             if not page[key] or offset >= page["total_entries"]:
                 return
+
+    def lines(self, path: str, **params: Any) -> list[str]:
+        """The last lines of an answer in JSON lines, of which only so much is read."""
+        headers = {**self._authorization(), "Accept": "application/x-ndjson"}
+        tail, deadline = b"", monotonic() + TIMEOUT_SECONDS
+        try:
+            with self._http.stream("GET", f"/api/v2{path}", params=params, headers=headers) as response:
+                if not response.is_success:
+                    response.read()
+                    if self._login and _refuses_token(response):
+                        _tokens.pop(self._login, None)
+                    self._json(response)
+                for chunk in response.iter_bytes(65_536):
+                    tail = (tail + chunk)[-KEPT_OF_A_STREAM:]
+                    if response.num_bytes_downloaded > LONGEST_STREAM or monotonic() > deadline:
+                        break
+        except httpx.HTTPError as error:
+            raise ApiError(f"Cannot read from Airflow's API at {self.url}: {error}") from None
+        return tail.decode(errors="replace").split("\n")
 
     def _authorized(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
         response = self._send(method, f"/api/v2{path}", headers=self._authorization(), **options)

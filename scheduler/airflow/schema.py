@@ -15,6 +15,7 @@ from sqlalchemy import (
     TypeDecorator,
     bindparam,
     column,
+    literal_column,
     null,
     table,
     text,
@@ -56,20 +57,31 @@ backfill = _table(
     "is_paused",
 )
 link = _table("backfill_dag_run", "backfill_id dag_run_id sort_ordinal exception_reason partition_key", "logical_date")
-dag = _table("dag", "dag_id max_active_runs timetable_summary", "next_dagrun", "is_paused is_stale")
+dag = _table(
+    "dag",
+    "dag_id max_active_runs timetable_summary relative_fileloc bundle_name",
+    "next_dagrun",
+    "is_paused is_stale has_import_errors",
+)
 dag_run = _table(
     "dag_run",
-    "id dag_id run_id state run_type backfill_id partition_key clear_number",
+    "id dag_id run_id state run_type backfill_id partition_key clear_number conf",
     "logical_date run_after queued_at start_date end_date last_scheduling_decision",
 )
-task_instance = _table("task_instance", _TRY_COLUMNS, "start_date end_date")
+task_instance = _table(
+    "task_instance", f"{_TRY_COLUMNS} pool pool_slots operator dag_version_id", "start_date end_date"
+)
 task_history = _table("task_instance_history", _TRY_COLUMNS, "start_date end_date")
 log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra", "dttm")
 serialized_dag = _table("serialized_dag", "dag_id data data_compressed", "created_at last_updated")
+job = _table("job", "job_type state", "latest_heartbeat")
+slot_pool = _table("slot_pool", "pool slots", flags="include_deferred")
+import_error = _table("import_error", "filename bundle_name stacktrace")
+dag_version = _table("dag_version", "id version_number")
 
 TABLES = (backfill, link, dag, dag_run, task_instance, task_history, log)
 # Without a grant on these, a feature is missing but the mirror works.
-OPTIONAL_TABLES = (serialized_dag,)
+OPTIONAL_TABLES = (serialized_dag, job, slot_pool, import_error, dag_version)
 _ADDED_AFTER_3_0 = {"triggering_user_name", "partition_key"}
 # Newest first: a release, and a column that it was the first to have.
 _RELEASE_MARKS = (
@@ -89,6 +101,11 @@ _SQLITE_COLUMNS = text(
 _HIDDEN_SCHEMA = text(
     "SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'dag_run'"
 )
+
+
+def in_state(state: str) -> ColumnElement[bool]:
+    # Written into the statement, so that the planner may use Airflow's partial index for that state.
+    return dag_run.c.state == literal_column(f"'{state}'")
 
 
 @dataclass(frozen=True)

@@ -10,20 +10,16 @@ from difflib import get_close_matches
 
 from backfills import wording
 from backfills.models import DagRun, Deployment
+from backfills.pace import HANDOVER_SECONDS
 from backfills.planning import checks, mode_checks, steps
 from backfills.planning.checks import Proposal
 from backfills.planning.facts import DagFacts, Draft, Remark
 from backfills.planning.request import Blocked, Mode, Request
-from backfills.records import SUCCESS
 from scheduler.access import database_of
 from scheduler.airflow.causes import DatabaseUnreadable
 from scheduler.airflow.client import Client
 from scheduler.airflow.rest import ApiError
 from scheduler.planner.periods import Lister
-
-RUNS_FOR_ESTIMATE = 50
-# What the scheduler adds to each run, between the end of one and the start of the next.
-HANDOVER_SECONDS = 1
 
 
 def draft(
@@ -55,7 +51,8 @@ def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
         with database_of(deployment) as database, database.snapshot() as airflow:
             definition = airflow.definition(dag_id)
     except DatabaseUnreadable:
-        definition = None
+        mirrored = deployment.dags.filter(name=dag_id).exclude(stored_definition={}).first()
+        definition = mirrored.definition if mirrored else None
     timetable = definition.timetable if definition else None
     return replace(
         dag,
@@ -136,11 +133,8 @@ def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[st
 
 def _estimate(deployment: Deployment, proposal: Proposal) -> float | None:
     request, dag = proposal.request, proposal.dag
-    past = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag.dag_id, state=SUCCESS)
-    spans: list[tuple[datetime | None, datetime | None]] = list(
-        past.exclude(start_date=None).order_by("-start_date").values_list("start_date", "end_date")[:RUNS_FOR_ESTIMATE]
-    )
-    seconds = [(end - start).total_seconds() for start, end in spans if start and end]
+    mirrored = deployment.dags.filter(name=dag.dag_id).first()
+    seconds = mirrored.run_seconds() if mirrored else []
     if not seconds:
         return None
     at_once = 1 if dag.past_dependent_tasks else request.cap

@@ -148,8 +148,13 @@ class Lister:
         sample = next((period for period in periods if period.date not in busy), None)
         if start == end or sample is None or not self._range_selects_by_date(sample):
             return [Period(period.date, "", period.date + (end - start)) for period in periods], existing
+        self._refuse_manual_runs_in_flight(existing)
         dates = [*(period.date for period in periods), self._date_after(periods[-1].date, end - start)]
         return [Period(date, "", following) for date, following in pairwise(dates)], existing
+
+    def _refuse_manual_runs_in_flight(self, runs: Sequence[ExistingRun]) -> None:
+        if any(run.state in UNFINISHED and run.run_type == "manual" for run in runs):
+            raise Blocked(uncertain_intervals("a manual run in flight may hide one of the schedule's dates"))
 
     def _date_after(self, date: datetime, width: timedelta) -> datetime:
         # Periods vary, as months do, or weekdays around a weekend.
@@ -157,7 +162,8 @@ class Lister:
         later = [period.date for period in self._dry_run(date, reach)]
         # Not listed are a date in flight, and the next scheduled one, whose period has not ended.
         in_flight = self.client.runs(self.dag.dag_id, date, reach, states=UNFINISHED)
-        later += [run.logical_date for run in in_flight if run.run_type != "manual" and run.logical_date]
+        self._refuse_manual_runs_in_flight(in_flight)
+        later += [run.logical_date for run in in_flight if run.logical_date]
         later += [self.dag.next_date] if self.dag.next_date and self.dag.next_date <= reach else []
         if found := min((each for each in later if each > date), default=None):
             return found

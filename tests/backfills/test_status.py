@@ -1,7 +1,6 @@
 import pytest
 
 from backfills.outcomes import outcome_of
-from backfills.pace import seconds_per_run
 from backfills.status import status_of
 from tests.support.records import DAG, at, event, run, whole
 
@@ -44,19 +43,3 @@ def test_status_comes_from_the_runs(backfill, counts, status):
 )
 def test_a_mark_counts_only_while_it_stands(record, mark, outcome):
     assert outcome_of(record, backfill_id=7, mark=mark) == outcome
-
-
-def spans(*pairs):
-    return [(at(start), at(end)) for start, end in pairs]
-
-
-def test_pace_allows_for_runs_that_overlap():
-    assert seconds_per_run(spans((0, 60), (0, 60), (60, 120), (60, 120))) == 30
-
-
-def test_pace_leaves_out_a_long_pause():
-    assert seconds_per_run(spans((0, 600), (600, 1200), (90_000, 90_600))) == 610
-
-
-def test_two_runs_are_too_few_for_a_pace():
-    assert seconds_per_run(spans((0, 60), (60, 120))) is None

@@ -19,7 +19,7 @@ JANUARY = {"from_date": "2025-01-01", "to_date": "2025-01-03"}
 def test_each_blocker_leaves_nothing_behind_and_a_valid_request_then_succeeds(airflow, loops):
     airflow.client.trigger("blockers", "done", Period(day(40)), {})
     airflow.client.mark("blockers", "done", "success")
-    (airflow.home / "remove_vanishing").touch()
+    airflow.switch("remove_vanishing")
     cases = [
         ("reversed_range", {"from_date": "2025-02-01"}),
         ("future_range", {"from_date": "2999-01-01", "to_date": "2999-01-02"}),

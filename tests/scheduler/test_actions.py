@@ -211,6 +211,17 @@ class TestRetry:
         assert fake.finish(action).state == "done"
         assert not any("clear" in write for write in fake.airflow.writes)
 
+    def test_a_cancel_that_lands_just_before_the_clear_strands_nothing(self, fake):
+        fake.failing = (day(1),)
+        backfill = fake.launch(max_active_runs="1")
+        fake.until("a failure", lambda: "failed" in outcomes(backfill))
+        fake.failing = ()
+        fake.airflow.fail("clear", before=lambda: fake.airflow.control(1, "cancel"))
+
+        fake.finish(fake.control(backfill, "retry", ordinals=[1]))
+
+        fake.until("the re-run", lambda: fake.airflow.run_on(day(1)).state == "success")
+
 
 class TestMarkSuccess:
     def catch_up(self, fake, **dag):
@@ -244,10 +255,29 @@ class TestMarkSuccess:
 
     def test_someone_unpausing_half_way_starts_nothing(self, fake):
         action = self.catch_up(fake)
-        fake.airflow.fail("dagRuns/.*01-02", after=lambda: fake.airflow.dag.update(is_paused=False))
+        fake.airflow.fail(
+            "dagRuns/.*01-02", after=lambda: (fake.airflow.dag.update(is_paused=False), fake.airflow.schedule())
+        )
+        fake.turn()
+        self.parse(fake)
 
-        assert "Someone unpaused" in fake.finish(action).message
-        assert fake.airflow.started == []
+        assert (fake.finish(action).state, fake.airflow.started) == ("done", [])
+
+    def test_runs_that_did_start_are_owned_up_to(self, fake):
+        action = self.catch_up(fake)
+        fake.airflow.fail(CREATE, after=lambda: fake.airflow.start(fake.airflow.run_on(day(1))))
+        fake.turn()
+        self.parse(fake)
+
+        assert "ran instead of being marked: backfill__2025-01-01" in fake.finish(action).message
+
+    def test_a_range_that_ends_on_a_manual_run(self, fake):
+        fake.airflow.add_run(day(5), run_type="manual")
+        action = self.catch_up(fake)
+        fake.turn()
+        fake.airflow.dag["next_dagrun_logical_date"] = day(5)
+
+        assert fake.finish(action).state == "done"
 
     def test_a_refusal_half_way_leaves_the_dag_paused_and_says_so(self, fake):
         action = self.catch_up(fake)

@@ -163,3 +163,26 @@ def test_later_changes_in_airflow_are_followed(fake):
     fake.turn()
 
     assert outcomes(backfill) == ["taken_over", *["success"] * 4]
+
+
+def test_a_trigger_that_did_not_land_is_not_sent_again_after_a_cancel(fake, monkeypatch):
+    fake.airflow.fail("POST .*dagRuns$", before=503)
+    backfill = launch(fake)
+    monkeypatch.setattr(once, "CLEAR_SETTLES_IN", timedelta(seconds=-1))
+
+    fake.control(backfill, "cancel")
+
+    assert outcomes(fake.run_to(backfill, "cancelled")) == ["cancelled"] * 5 and fake.airflow.runs == {}
+
+
+def test_retry_leaves_a_purged_success_alone(fake):
+    fake.failing = (day(3),)
+    backfill = fake.run_to(launch(fake), "stopped")
+    del fake.airflow.runs[fake.airflow.run_on(day(1)).run_id]
+    fake.failing = ()
+    fake.until("the purge to be seen", lambda: outcomes(backfill)[0] == "deleted")
+
+    fake.control(backfill, "retry")
+    fake.run_to(backfill, "success")
+
+    assert started(fake) == [1, 2, 3, 3, 4, 5]

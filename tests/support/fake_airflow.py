@@ -105,7 +105,14 @@ class FakeAirflow:
         definition = {"dag": {"timetable": TIMETABLE, "catchup": self.dag["catchup"]}}
         tables = {
             "dag": [dag | {"next_dagrun": self.dag["next_dagrun_logical_date"]}],
-            "serialized_dag": [{"dag_id": "orders", "data": definition, "last_updated": day(1 + self.dag["catchup"])}],
+            "serialized_dag": [
+                {
+                    "dag_id": "orders",
+                    "data": definition,
+                    "created_at": day(1),
+                    "last_updated": day(1 + self.dag["catchup"]),
+                }
+            ],
             "backfill": [vars(backfill) for backfill in self.backfills],
             "backfill_dag_run": self.links,
             "dag_run": [vars(run) | {"dag_id": "orders", "run_after": run.logical_date} for run in self.runs.values()],

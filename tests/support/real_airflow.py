@@ -4,8 +4,10 @@ TEST_AIRFLOW_VENV names the environment of another release to use instead of the
 """
 
 import os
+import shutil
+import signal
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg
@@ -14,6 +16,7 @@ from psycopg.rows import namedtuple_row
 from dashboard.demo.local_airflow import USERNAME, LocalAirflow
 from dashboard.supervisor import Supervisor
 from scheduler.airflow.client import Client
+from scheduler.airflow.rest import ApiError
 from scheduler.connecting import Connection, connect
 from tests.support.rig import Loops
 from tests.support.waiting import wait_for
@@ -40,13 +43,31 @@ class RealAirflow(LocalAirflow):
     def failure_switch(self, dag_id, date):
         return self.home / f"fail_{dag_id}_{date}"
 
+    def switch(self, name, on=True):
+        """Flip a file that the DAGs look at, and have Airflow parse the small DAG file at once."""
+        (self.home / name).touch() if on else (self.home / name).unlink()
+        token = self.client.api.call("GET", "/dags/changing")["file_token"]
+        with suppress(ApiError):  # A request for that file is already waiting.
+            self.client.api.call("PUT", f"/parseDagFile/{token}")
+
+    @contextmanager
+    def frozen(self, component):
+        (process,) = (process for child, process in self.supervisor._services.items() if component in child.name)
+        os.killpg(process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(process.pid, signal.SIGCONT)
+
     def connect_product(self, product):
         flags = ("--database", self.database_url, "--api", self.url, "--username", USERNAME, "--password-env", "PW")
         product.succeed("connect", "production", *flags, PW=self.password)
 
 
 @contextmanager
-def real_airflow(home, postgres, dags=DAGS, **options):
+def real_airflow(home, postgres):
+    dags = shutil.copytree(DAGS, home / "dags")
+    options = {"SCHEDULER__PARSING_CLEANUP_INTERVAL": "5", "DAG_PROCESSOR__STALE_DAG_THRESHOLD": "1"}
     venv = os.environ.get("TEST_AIRFLOW_VENV")
     with Supervisor() as supervisor:
         database_url = postgres.new_database().replace("postgresql:", "postgresql+psycopg2:")
@@ -60,7 +81,7 @@ def real_airflow(home, postgres, dags=DAGS, **options):
         threading.Thread(target=supervisor.watch, daemon=True).start()
         with airflow.api() as api:
             airflow.client = Client(api)
-            airflow.wait_for("the DAGs", airflow.client.has_dags)
+            airflow.wait_for("the DAGs", lambda: airflow.client.dag("contract") and airflow.client.dag("changing"))
             yield airflow
 
 

@@ -12,7 +12,7 @@ from backfills.models.action import ActionKind, ActionState
 from scheduler import leases
 from scheduler.access import client_of
 from scheduler.airflow.rest import ApiError
-from scheduler.loops.act import controls, launch, mark_success, retry
+from scheduler.loops.act import controls, launch, mark_success, repair, retry
 from scheduler.loops.act.job import Ask, Job, Wait
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ HANDLERS: dict[str, Callable[[Job], str]] = {
     ActionKind.RESUME: controls.pause_or_resume,
     ActionKind.CANCEL: controls.cancel,
     ActionKind.RETRY: retry.retry,
+    ActionKind.REPAIR: repair.repair,
 }
 # After this long, what a person asked for may no longer be what they want.
 LONGEST_OUTAGE = timedelta(minutes=10)
@@ -49,8 +50,7 @@ def step(action_id: int) -> None:
         except Exception as error:
             logger.exception("%s failed.", action)
             _ask(action, f"It broke off with {type(error).__name__}; the worker's log has more. Try again?")
-        # Consent covers only the question that was asked.
-        action.memory.pop("may_go_on", None)
+        action.memory.pop("consent", None)
         with lease.transaction():
             action.store()
 

@@ -52,7 +52,7 @@ class Job:
 
     def require_consent(self, question: str) -> None:
         """Returns only once a person has answered "go on"."""
-        if not self.memory.pop("may_go_on", False):
+        if self.memory.pop("consent", "") != question:
             raise Ask(question)
 
     def mirrored(self, native: NativeBackfill) -> Backfill | None:

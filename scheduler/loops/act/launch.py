@@ -84,14 +84,16 @@ def create_native(job: Job, plan: Plan) -> Backfill:
     if backfill and job.action.backfill is None:
         job.action.backfill = backfill
         job.save()
-    difference = _difference(plan, backfill) if backfill and not backfill.read_due else "its runs were not seen"
-    if backfill and not difference:
+    waiting = Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+    if backfill is None or backfill.read_due or job.deployment.is_stale:
+        job.reset_clock("a difference")
+        raise waiting
+    if not (difference := _difference(plan, backfill)):
         return backfill
     # On SQLite the runs appear one by one, so a difference counts only once no more can come.
     patience = MIRROR_ALLOWANCE if job.memory[CREATION].get("has_ended") else LONGEST_CREATION
-    is_whole = backfill and not backfill.read_due and backfill.total >= len(plan.rows)
-    if not is_whole and job.time_since("creation ended") < patience:
-        raise Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+    if backfill.total < len(plan.rows) and job.time_since("a difference") < patience:
+        raise waiting
     raise PlainError(f"Airflow created backfill #{native.airflow_id}, but {difference}. Look at it before going on.")
 
 
@@ -111,12 +113,12 @@ def _launch_ordered(job: Job, plan: Plan) -> str:
     if job.action.backfill is None:
         require_unchanged(job, plan)
         with job.lease.transaction():
-            job.action.backfill = _store_ordered(job, plan)
+            job.action.backfill = store_ordered(job, plan)
             job.action.store()
     return f"Backfill {job.backfill.number} is releasing {wording.count(plan.runs_to_do, 'run')}."
 
 
-def _store_ordered(job: Job, plan: Plan) -> Backfill:
+def store_ordered(job: Job, plan: Plan) -> Backfill:
     request, runs, now = plan.request, plan.runs, job.deployment.airflow_now()
     dates = [run.period.date for run in runs]
     backfill = Backfill.objects.create(

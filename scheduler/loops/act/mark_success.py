@@ -5,7 +5,7 @@ it would have to step over triggered runs one by one, and stalls if there are ma
 before the runs exist until none is queued, so a crash at any point starts no task.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.errors import PlainError
@@ -29,16 +29,15 @@ def mark_success(job: Job) -> str:
         try:
             _mark_while_paused(job, plan)
         except PlainError as error:
-            if isinstance(error, ApiError) and error.is_transient:
-                raise
-            if once.has_sent(job, launch.CREATION):
-                raise PlainError(
-                    f"{error} DAG {job.dag_id} is left paused: unpausing it runs any unmarked date."
-                ) from None
-            _restore(job)
+            if not (isinstance(error, ApiError) and error.is_transient) and not once.has_sent(job, launch.CREATION):
+                _restore(job)
             raise
         job.save(is_safe_to_unpause=True)
     _restore(job)
+    if started := [run.run_id for run in _planned_runs(job, plan) if run.start_date]:
+        raise PlainError(
+            f"Someone unpaused the DAG meanwhile, so these ran instead of being marked: {wording.names(started)}."
+        )
     still = f" DAG {job.dag_id} is still paused, as it was." if job.memory["was_paused"] else ""
     return f"Marked {wording.count(plan.runs_to_do, 'run')} successful; no task ran.{still}"
 
@@ -46,10 +45,10 @@ def mark_success(job: Job) -> str:
 def _mark_while_paused(job: Job, plan: Plan) -> None:
     _keep_paused(job)
     native = once.create_backfill(job, launch.CREATION, launch.native_order(plan))
-    queued = _queued(job, plan)
+    queued = _planned_runs(job, plan, QUEUED)
     # A second lock, in case someone unpauses the DAG. It comes off before the last mark, since a backfill
     # that is closed while paused would never start a run that someone clears later.
-    if len(queued) > 1 and not native.is_paused:
+    if queued and not native.is_paused:
         _control(job, native.airflow_id, "pause")
     for done, run in enumerate(queued):
         if done % RUNS_BETWEEN_CHECKS == 0:
@@ -64,9 +63,9 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
         job.save(f"Marked {wording.count(len(queued), 'run')} successful.")
 
     backfill = launch.create_native(job, plan)
-    if _queued(job, plan):
+    if _planned_runs(job, plan, QUEUED):
         raise Wait("Some runs are still queued.")
-    dag, last = _dag(job), max(run.period.date for run in plan.runs)
+    dag, last = _dag(job), max(_dates(plan))
     if dag.catchup and dag.next_date and dag.next_date <= last:
         if job.time_since("marking") > LONGEST_WAIT_FOR_PARSE:
             job.require_consent(
@@ -76,20 +75,22 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
         raise Wait(f"The runs of backfill {backfill.number} are marked. Waiting for Airflow to parse the DAG again.")
 
 
-def _queued(job: Job, plan: Plan) -> list[ExistingRun]:
-    dates = {run.period.date for run in plan.runs if run.step != Step.SKIP}
-    runs = job.client.runs(job.dag_id, min(dates), max(dates), states=[QUEUED])
+def _dates(plan: Plan) -> set[datetime]:
+    return {run.period.date for run in plan.runs if run.step != Step.SKIP}
+
+
+def _planned_runs(job: Job, plan: Plan, *states: str) -> list[ExistingRun]:
+    dates = _dates(plan)
+    runs = job.client.runs(job.dag_id, min(dates), max(dates), states)
     return [run for run in runs if run.logical_date in dates and run.run_type == "backfill"]
 
 
 def _keep_paused(job: Job) -> None:
+    job.memory["if_it_fails"] = f"DAG {job.dag_id} is left paused: unpausing it runs any date that is not marked."
     if not _dag(job).is_paused:
-        if job.memory.get("has_paused"):
-            job.require_consent(f"Someone unpaused {job.dag_id} while it was being marked. Pause it again and go on?")
         job.before_write()
         job.client.set_dag_paused(job.dag_id, True)
-        job.action.add_step(f"Paused DAG {job.dag_id}.")
-    job.save(has_paused=True)
+        job.save(f"Paused DAG {job.dag_id}.")
 
 
 def _control(job: Job, backfill_id: int, verb: str) -> None:
@@ -106,6 +107,7 @@ def _restore(job: Job) -> None:
         job.before_write()
         job.client.set_dag_paused(job.dag_id, False)
         job.save(f"Unpaused DAG {job.dag_id}.")
+    job.memory.pop("if_it_fails", None)
 
 
 def _dag(job: Job) -> DagFacts:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from backfills.planning.facts import ExistingRun
 from scheduler.airflow.client import BackfillOrder, NativeBackfill
 from scheduler.airflow.rest import ApiError
 from scheduler.loops.act.job import Job, Wait
@@ -61,14 +60,14 @@ def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill
     return created
 
 
-def clear(job: Job, run: ExistingRun, send: Callable[[], object]) -> None:
-    """Clears a finished run with `send`. Call `clear_has_landed` first."""
+def clear(job: Job, what: str, marker: str, send: Callable[[], object]) -> None:
+    """Clears with `send`. `marker` is something that a clear changes. Call `clear_has_landed` first."""
     if "clearing" in job.memory:
         if job.time_since("clearing") < CLEAR_SETTLES_IN:
-            raise Wait(f"The answer to clearing {run.run_id} was lost. Watching whether it landed.")
-        job.require_consent(f"The answer to clearing {run.run_id} was lost, and it has not moved. Clear it again?")
+            raise Wait(f"The answer to clearing {what} was lost. Watching whether it landed.")
+        job.require_consent(f"The answer to clearing {what} was lost, and it has not moved. Clear it again?")
     job.reset_clock("clearing")
-    job.before_write(clearing=str(run.queued_at))
+    job.before_write(clearing=marker)
     try:
         send()
     except ApiError as error:
@@ -78,9 +77,9 @@ def clear(job: Job, run: ExistingRun, send: Callable[[], object]) -> None:
     del job.memory["clearing"]
 
 
-def clear_has_landed(job: Job, run: ExistingRun | None) -> bool:
-    """Whether a clear of this run whose answer was lost has taken effect: that moves its `queued_at`."""
-    if "clearing" in job.memory and (run is None or str(run.queued_at) != job.memory["clearing"]):
+def clear_has_landed(job: Job, marker: str) -> bool:
+    """Whether a clear whose answer was lost has taken effect."""
+    if job.memory.get("clearing", marker) != marker:
         del job.memory["clearing"]
         return True
     return False

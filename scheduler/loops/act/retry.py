@@ -5,11 +5,12 @@ from datetime import datetime
 from functools import partial
 
 from backfills import actions, wording
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import BackfillRun
-from backfills.records import FAILED
+from backfills.records import FAILED, QUEUED
 from scheduler import planner
-from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.client import BackfillOrder, NativeBackfill
 from scheduler.loops.act import controls, once
 from scheduler.loops.act.job import Job, Wait
 
@@ -42,15 +43,21 @@ def rerun_what_is_left(job: Job) -> str:
 def _clear_next(job: Job, *, may_clear: bool) -> None:
     place = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
     run = job.client.run(job.dag_id, place.dag_run.run_id) if place.dag_run else None
-    was_cleared = once.clear_has_landed(job, run)
+    was_cleared = once.clear_has_landed(job, str(run and run.queued_at))
     if not was_cleared and not may_clear:
         del job.memory["clearing"]  # The stretch's dry run shows it if the clear lands after all.
         return
     # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
     is_ours = run and place.dag_run and place.dag_run.airflow_backfill_id == job.backfill.airflow_id
     if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == place.queued_at:
-        once.clear(job, run, partial(job.client.clear, job.dag_id, run.run_id))
+        once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear, job.dag_id, run.run_id))
         was_cleared = True
+    if was_cleared and run and (native := controls.current(job)).is_closed and native.is_paused:
+        # Cancelled just before our clear, which would leave the run queued for ever.
+        if (cleared := job.client.run(job.dag_id, run.run_id)) and cleared.state == QUEUED:
+            job.client.mark(job.dag_id, run.run_id, FAILED)
+        job.save(f"The backfill was cancelled while ordinal {place.ordinal} was being cleared.")
+        return
     step = f"Cleared ordinal {place.ordinal}." if was_cleared else f"Left ordinal {place.ordinal} alone."
     job.save(step, left=job.memory["left"][1:], rerun=job.memory["rerun"] + was_cleared)
 
@@ -64,6 +71,7 @@ def _rerun_next_stretch(job: Job) -> None:
             return
     first, last = job.memory["stretch"]
     native = once.create_backfill(job, _name([first, last]), _order(job, *job.memory["range"]))
+    _require_runs(job, native, first, last)
     del job.memory[_name([first, last])]
     job.save(
         f"Backfill #{native.airflow_id} re-runs {wording.ordinals(range(first, last + 1))}.",
@@ -72,6 +80,16 @@ def _rerun_next_stretch(job: Job) -> None:
         stretch=None,
         previous=native.airflow_id,
     )
+
+
+def _require_runs(job: Job, native: NativeBackfill, first: int, last: int) -> None:
+    """A backfill adopted after a lost answer may be an empty one, whose creator died."""
+    date = job.backfill.runs.get(ordinal=last).logical_date
+    if any(run.queued_at and run.queued_at >= native.created_at for run in job.client.runs(job.dag_id, date, date)):
+        return
+    if job.memory[_name([first, last])].get("has_ended") or job.time_since(_name([first, last])) > LONGEST_CREATION:
+        raise PlainError(f"Airflow created backfill #{native.airflow_id} without its runs. Retry once it has closed.")
+    raise Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
 
 
 def _name(stretch: list[int]) -> str:
@@ -113,9 +131,8 @@ def _choose_stretch(job: Job) -> bool:
 
 
 def _ticks(job: Job, places: list[BackfillRun]) -> list[str]:
-    timetable = job.action.dag.definition.timetable
     dates = sorted(place.logical_date for place in places if place.logical_date)
-    return [(timetable.tick_of(date) if timetable else date).isoformat() for date in (dates[0], dates[-1])]
+    return [job.action.dag.tick_of(date).isoformat() for date in (dates[0], dates[-1])]
 
 
 def _order(job: Job, first: str, last: str) -> BackfillOrder:

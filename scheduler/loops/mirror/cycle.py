@@ -9,13 +9,14 @@ from django.utils import timezone
 
 from backfills.batches import batched
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.records import EventKind, EventRecord
 from backfills.status import ACTIVE, Status
 from backfills.summary import Summary
 from scheduler.airflow.database import Database
 from scheduler.leases import Lease
-from scheduler.loops.mirror import ordinals, store, tries
+from scheduler.loops.mirror import ordinals, store, tries, waits
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.look import Look
 
@@ -72,6 +73,7 @@ class Cycle:
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
         if look.is_survey or self.hurry:
             self.has_backlog |= self._read_definitions()
+        waits.explain_waits(self.deployment, self.lease, self.database)
         moving = (Status.CREATING, Status.RUNNING, Status.QUEUED, Status.CANCELLING)
         self.is_busy = self.has_backlog or any(backfill.status in moving for backfill in look.stored)
 
@@ -108,6 +110,8 @@ class Cycle:
         if runs.has_news:
             deployment.touch()
         touched = ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
+        resumed = {event.dag_id for event in events if event.kind == EventKind.DAG_RESUMED}
+        touched |= {b.pk for b in look.stored if b.dag.name in resumed and b.status in ACTIVE}
         if changed_dags:
             deployment.touch()
             changed_ids = {dag.pk for dag in changed_dags}
@@ -117,7 +121,7 @@ class Cycle:
     def _reread_after_blanket_actions(self, events: list[EventRecord]) -> None:
         """An action logged with no run id may have changed any run of its DAG or backfill."""
         blanket = [event for event in events if not event.run_id]
-        dag_ids = {event.dag_id for event in blanket if event.dag_id}
+        dag_ids = {event.dag_id for event in blanket if event.dag_id and event.kind == EventKind.CLEARED}
         cancelled = {event.airflow_backfill_id for event in blanket if event.kind == EventKind.CANCELLED}
         if dag_ids or cancelled:
             self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).update(read_due=True)
@@ -130,6 +134,9 @@ class Cycle:
         touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
         touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
         touched |= {b.pk for b in look.stored if b.queue_digest != look.digest_of(b)}
+        if look.is_survey:
+            is_quiet = Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
+            touched |= set(self.present.filter(is_quiet).values_list("pk", flat=True))
         for batch in batched(touched):
             for backfill in self.present.filter(pk__in=batch, read_due=False):
                 summary = Summary(backfill)
@@ -169,6 +176,11 @@ class Cycle:
             if record is None or record.created_at != backfill.created_at:
                 return  # It has left Airflow, which the next survey records.
             places = airflow.ordinals(record.airflow_id)
+            if backfill.stored_expectation is None:
+                expected = airflow.expectation(record)
+                backfill.stored_expectation = (
+                    {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}
+                )
 
         others: set[int] = set()
         for batch in batched(places, ORDINALS_PER_COMMIT):
@@ -182,7 +194,7 @@ class Cycle:
             fields = store.copy_fields(record, backfill)
             backfill.read_due, backfill.read_at = False, timezone.now()
             backfill.read_took = backfill.read_at - started
-            backfill.save(update_fields=[*fields, "read_due", "read_at", "read_took"])
+            backfill.save(update_fields=[*fields, "read_due", "read_at", "read_took", "stored_expectation"])
             if fields:
                 backfill.touch()
             Summary(backfill).save(now)

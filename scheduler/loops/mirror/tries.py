@@ -6,7 +6,7 @@ from datetime import datetime
 from backfills import findings
 from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import BackfillRun, DagRun, Deployment, LogEvent, TaskTry
+from backfills.models import BackfillRun, DagRun, Deployment, Finding, LogEvent, TaskTry
 from backfills.records import RUNNING, EventKind, TryRecord
 from scheduler.airflow.database import Database
 from scheduler.leases import Lease
@@ -44,8 +44,13 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bo
             (dag_id, every_task): airflow.tries(dag_id, [run.run_id for run in group], every_task=every_task)
             for (dag_id, every_task), group in groups.items()
         }
+        versions: dict[DagRun, str] = {}
+        for (dag_id, _), group in groups.items():
+            found = airflow.dag_versions(dag_id, [run.run_id for run in group])
+            versions |= {run: found.get(run.run_id, "") for run in group}
 
     with lease.transaction():
+        _store_versions(versions)
         changed = [run for key, records in read.items() for run in _store_tries(groups[key], records)]
         for run in changed:
             if (run.dag.name, run.run_id) in mismatched:
@@ -54,6 +59,15 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bo
             backfill.touch()
         DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
     return len(due) == RUNS_PER_CYCLE
+
+
+def _store_versions(versions: dict[DagRun, str]) -> None:
+    runs_by_text = defaultdict(list)
+    for run, text in versions.items():
+        if text and text != run.dag_versions:
+            runs_by_text[text].append(run.pk)
+    for text, ids in runs_by_text.items():
+        DagRun.objects.filter(pk__in=ids).update(dag_versions=text)
 
 
 def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
@@ -113,4 +127,6 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
         record, tries, place.ordinal if place else None, finding.as_fault() if finding else None
     )
     if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
+        if finding and fault.facts["outcome"] == "recovered" and finding.repairs.exists():
+            Finding.objects.unresolved().filter(pk=finding.pk).update(resolved_at=now)
         (backfill or deployment).touch()

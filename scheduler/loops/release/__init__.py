@@ -26,7 +26,7 @@ AFTER_FAILURE = timedelta(seconds=3)
 
 def _due() -> QuerySet[Backfill]:
     """A waiting action or recheck makes it due by itself, so no wake-up can be lost."""
-    wanted = Q(pk__in=Action.objects.filter(finished_at=None, plan=None).values("backfill"))
+    wanted = Q(pk__in=Action.objects.filter(finished_at=None, plan=None, finding=None).values("backfill"))
     wanted |= Q(pk__in=BackfillRun.objects.filter(recheck_due=True).values("backfill"), release_error="")
     return Backfill.objects.filter(Q(due_at__lte=timezone.now()) | wanted, is_ordered=True)
 

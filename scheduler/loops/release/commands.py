@@ -34,6 +34,7 @@ def _resume(action: Action, backfill: Backfill, now: datetime) -> str:
 
 def _set_cap(action: Action, backfill: Backfill, now: datetime) -> str:
     before, backfill.max_active_runs = backfill.max_active_runs, action.arguments["cap"]
+    action.memory["cap_before"] = before
     return f"Max active runs is now {backfill.max_active_runs}; it was {before}."
 
 

@@ -27,13 +27,17 @@ FEW_IN_FLIGHT = 4
 MOST_RELEASES_PER_LOOK = 50
 # Summing up reads every ordinal, so it gets at most this share of the loop's time.
 SUMMING_SHARE = 0.1
+SUM_AT_LEAST_EVERY = timedelta(seconds=20)
 
 
 class Releaser:
     def __init__(self, backfill_id: int, lease: Lease) -> None:
         self._id, self.lease = backfill_id, lease
-        self._has_news, self._next_sum = True, 0.0
         self.reload()
+        # Even with no news, a worker may have died before summing up, or the backfill may have stalled.
+        summed_at = self.backfill.read_at
+        is_recent = summed_at and timezone.now() - summed_at < SUM_AT_LEAST_EVERY
+        self._has_news, self._next_sum = bool(self.backfill.completed_at or not is_recent), 0.0
         last_sent = self.backfill.runs.filter(outcome__in=IN_FLIGHT).order_by("-ordinal").first()
         self._changed_at = (last_sent and last_sent.sent_at) or timezone.now() - timedelta(minutes=1)
 
@@ -50,6 +54,7 @@ class Releaser:
             summary = Summary(self.backfill)
             with self.lease.transaction():
                 summary.save(self._now())
+                self.lease.update(read_at=timezone.now())
             self._has_news, self._next_sum = False, started + (time.monotonic() - started) / SUMMING_SHARE
 
     def advance(self, client: Client) -> None:
@@ -66,7 +71,7 @@ class Releaser:
         self._complete()
 
     def _obey(self) -> None:
-        for action in self.backfill.actions.filter(finished_at=None, plan=None).order_by("pk"):
+        for action in self.backfill.actions.filter(finished_at=None, plan=None, finding=None).order_by("pk"):
             with self.lease.transaction():
                 commands.apply(action, self.backfill, self._now())
             self._note_change()
@@ -122,8 +127,10 @@ class Releaser:
             self._record(place, outcome_of_own(run), run)
         elif run is None and place.is_rerun:
             self._record(place, Outcome.DELETED)
-        elif run is None:
+        elif run is None and not (self.backfill.is_cancelled or self.backfill.is_paused):
             self._send(place)  # Its run id makes a second trigger harmless.
+        elif run is None and not self.backfill.is_cancelled:
+            return
         elif place.stage == Stage.SENDING and place.sent_at and timezone.now() - place.sent_at > once.CLEAR_SETTLES_IN:
             self._record(place, Outcome.WAITING, stage=Stage.IN_DOUBT)
             if self.backfill.is_cancelled:
@@ -138,10 +145,7 @@ class Releaser:
         backfill = self.backfill
         if backfill.halt_reason or backfill.is_cancelled or not backfill.failure_limit:
             return
-        unfinished_when_lost = Q(outcome=Outcome.DELETED) & ~Q(
-            kept_outcome__in=[Outcome.SUCCESS, Outcome.MARKED_SUCCESS]
-        )
-        failures = backfill.runs.filter(Q(outcome__in=FAILURES) | unfinished_when_lost, is_excused=False)
+        failures = backfill.runs.filter(Q(outcome__in=FAILURES) | BackfillRun.DELETED_UNFINISHED, is_excused=False)
         failed = list(failures.values_list("ordinal", flat=True))
         if len(failed) >= backfill.failure_limit and backfill.runs.filter(outcome=Outcome.WAITING).exists():
             self._halt(

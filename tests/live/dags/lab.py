@@ -1,11 +1,14 @@
 """DAGs for the live tests. Each test has DAGs of its own, paused until it needs them."""
 
 import os
+import time
 from datetime import timedelta
 from pathlib import Path
 
 import pendulum
 from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+from airflow.providers.standard.sensors.python import PythonSensor
 from airflow.sdk import DAG, Asset, Param, get_parsing_context, task
 from airflow.timetables.interval import CronDataIntervalTimetable, DeltaDataIntervalTimetable
 from airflow.timetables.trigger import CronTriggerTimetable
@@ -33,6 +36,34 @@ def recorded(**options):
     load()
 
 
+def held():
+    @task(task_id="load")
+    def load(dag):
+        while not (HOME / f"release_{dag.dag_id}").exists():
+            time.sleep(0.2)
+
+    load()
+
+
+def sensing():
+    PythonSensor(task_id="load", python_callable=lambda: False, mode="reschedule", poke_interval=3600)
+
+
+def deferring():
+    DateTimeSensorAsync(task_id="load", target_time="2999-01-01T00:00:00Z")
+
+
+def vanishing_once():
+    """Exits without reporting back, which Airflow logs as a state mismatch."""
+
+    @task(task_id="load")
+    def load(ti):
+        if ti.try_number == 1:
+            os._exit(0)
+
+    load() >> EmptyOperator(task_id="publish")
+
+
 def define(dag_id, tasks=instant, schedule="@daily", task_options=None, **options):
     # A worker parses this file before each task, and needs only that task's DAG.
     if get_parsing_context().dag_id in (None, dag_id):
@@ -48,8 +79,19 @@ for name in ("contract", "blockers", "lost_answer"):
     define(name, params={"size": Param(1, type="integer")})
 for name in ("race_native_forward", "race_native_reverse", "race_ordered_forward", "race_ordered_reverse"):
     define(name, **ENDED)
-for name in ("from_the_form", "controlled", "retried", "killed", "stopped"):
+for name in ("from_the_form", "controlled", "retried", "killed", "stopped", "grouped", "stranded", "drifting"):
     define(name, recorded, params={"region": Param("eu", enum=["eu", "us"])}, **ENDED)
+define("held", held, **ENDED)
+define("sensing", sensing, **ENDED)
+define("deferring", deferring, **ENDED)
+define("lost_task", vanishing_once, **ENDED)
+define("retrying", recorded, task_options={"retries": 1, "retry_delay": timedelta(hours=1)}, **ENDED)
+define("pooled", recorded, task_options={"pool": "closed"}, **ENDED)
+define("crowd", recorded, schedule=None, task_options={"pool": "closed"}, max_active_runs=50)
+for name in ("behind_a_failure", "deadlocked"):
+    define(name, recorded, task_options={"depends_on_past": True}, **ENDED)
+for name in ("idle", "crowded_out", "jumped"):
+    define(name, **ENDED)
 define("unscheduled", schedule=None)
 define("on_the_past", task_options={"depends_on_past": True})
 define("producer", task_options={"outlets": [Asset("orders_table")]})
@@ -62,8 +104,6 @@ define(
     start_date=pendulum.datetime(2024, 1, 1),
     end_date=pendulum.datetime(2024, 7, 21),
 )
-if not (HOME / "remove_vanishing").exists():
-    define("vanishing")
 if "allowed_run_types" in {attribute.name for attribute in DAG.__attrs_attrs__}:
     define("no_backfills", allowed_run_types=["scheduled", "manual"])
 

@@ -1,0 +1,31 @@
+"""Show the calls that would repair a finding and, once confirmed, hand them to the running loops."""
+
+import argparse
+
+from backfills.errors import PlainError
+from dashboard.cli.startup import confirm, note_if_idle, shell_user, start_django
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("finding", metavar="FINDING_ID", type=int, help="as `check NAME` lists it")
+    parser.add_argument("--yes", action="store_true", help="repair without asking")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start_django()
+    from backfills import repairs
+    from backfills.models import Finding
+
+    finding = Finding.objects.filter(pk=arguments.finding).first()
+    if finding is None:
+        raise PlainError(f"There is no finding {arguments.finding}. `backfillwatch check NAME` lists them.")
+    repair = repairs.preview(finding)
+    if repair.refusal:
+        raise PlainError(repair.refusal)
+    print(f"{finding.backfill or finding.dag}: {finding.summary}.", *repair.notes, sep="\n")
+    print(*(f"  {call}" for call in repair.calls), sep="\n", flush=True)
+    confirm("Make these calls?", yes=arguments.yes)
+    action = repairs.request_repair(finding, user=shell_user())
+    note_if_idle(finding.deployment)
+    print(f"Accepted as action {action.pk}. Follow it on the Activity page.")
+    return 0

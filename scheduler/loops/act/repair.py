@@ -1,0 +1,91 @@
+"""Carries out a finding's repair. Each checks its facts in Airflow again before it writes."""
+
+from functools import partial
+
+from django.utils import timezone
+
+from backfills import repairs, wording
+from backfills.detectors.fault import Kind
+from backfills.errors import PlainError
+from backfills.models import Backfill, Finding, Plan
+from backfills.outcomes import Outcome
+from backfills.planning.request import parse_request
+from backfills.records import FAILED, QUEUED, SUCCESS
+from backfills.status import Status
+from scheduler import planner
+from scheduler.loops.act import controls, launch, once, retry
+from scheduler.loops.act.job import Job, Wait
+
+
+def repair(job: Job) -> str:
+    finding = job.action.finding
+    assert finding is not None
+    handlers = {Kind.STRANDED_RUNS: _stranded, Kind.STATE_MISMATCH: _lost_task, Kind.OUT_OF_ORDER: _out_of_order}
+    return handlers[Kind(finding.kind)](job, finding)
+
+
+def _stranded(job: Job, finding: Finding) -> str:
+    if "left" not in job.memory:
+        native, ordinals = controls.current(job), set(job.action.arguments["ordinals"])
+        if not (native.is_closed and native.is_paused):
+            raise PlainError("The backfill is no longer closed and paused, so its runs are not stranded.")
+        ours = job.backfill.runs.filter(outcome__in=[Outcome.QUEUED, Outcome.MARKED_FAILED]).select_related("dag_run")
+        places = [place for place in ours.order_by("ordinal") if place.ordinal in ordinals]
+        for place in places:
+            run = place.dag_run and job.client.run(job.dag_id, place.dag_run.run_id)
+            # With another queued_at, someone else has been at it since the mirror last looked.
+            if run and run.state == QUEUED and run.queued_at == place.queued_at:
+                job.before_write()
+                if job.client.mark(job.dag_id, run.run_id, FAILED).state != FAILED:
+                    raise PlainError(
+                        f"Airflow would not fail {run.run_id}, as happens with teardown tasks. "
+                        "Delete the stranded runs in Airflow, then backfill their dates."
+                    )
+        job.save(f"Marked {wording.count(len(places), 'run')} failed.", left=[place.ordinal for place in places])
+    return retry.rerun_what_is_left(job)
+
+
+def _lost_task(job: Job, finding: Finding) -> str:
+    facts = job.action.arguments
+    task = (job.dag_id, facts["run_id"], facts["task_id"], facts["map_index"])
+    state, marker = job.client.task_state(*task)
+    if not once.clear_has_landed(job, marker):
+        if state not in (FAILED, "upstream_failed"):
+            raise PlainError(f"The task is now {state or 'waiting or gone'}, so it was not cleared.")
+        if (holder := repairs.holder_of(finding)) and job.client.backfill(holder.as_record().airflow_id).is_paused:
+            raise PlainError(f"Backfill {holder.number} is now cancelled or paused, so the task was not cleared.")
+        once.clear(job, f"task {facts['task_id']}", marker, partial(job.client.clear_task, *task))
+    return f"Cleared task {facts['task_id']} and its downstream. The finding resolves when it has succeeded."
+
+
+def _out_of_order(job: Job, finding: Finding) -> str:
+    if "ordered" not in job.memory:
+        _start_ordered_rerun(job, finding)
+    rerun = Backfill.objects.get(pk=job.memory["ordered"])
+    if rerun.is_active:
+        raise Wait(f"Backfill {rerun.number} is re-running the dates in order.")
+    if rerun.status != Status.SUCCESS:
+        raise PlainError(f"Backfill {rerun.number} did not succeed, so the finding stays open.")
+    if rerun.runs.filter(outcome=Outcome.SUCCESS).exclude(dag_run__state=SUCCESS).exists():
+        raise Wait("Waiting for the mirror to see the re-runs.")
+    with job.lease.transaction():
+        Finding.objects.unresolved().filter(pk=finding.pk).update(resolved_at=timezone.now())
+    return f"Backfill {rerun.number} has re-run {wording.count(rerun.total, 'date')} in order."
+
+
+def _start_ordered_rerun(job: Job, finding: Finding) -> None:
+    if not job.backfill.is_ordered and controls.current(job).is_paused:
+        raise PlainError("The backfill is now paused, so its runs cannot be cleared.")
+    typed, now = repairs.ordered_rerun(finding), job.deployment.airflow_now()
+    draft = planner.draft(parse_request(typed, now), job.deployment, job.client, now)
+    if draft.blockers:
+        raise PlainError(draft.blockers[0].text)
+    places = job.backfill.runs.filter(ordinal__gte=min(job.action.arguments["bypassed_ordinals"])).order_by("ordinal")
+    if [run.period.date for run in draft.runs] != list(places.values_list("logical_date", flat=True)):
+        raise PlainError("The DAG's schedule now gives other dates than the backfill had, so nothing was re-run.")
+    with job.lease.transaction():
+        plan = job.deployment.plans.create(
+            typed=typed, created_by=job.action.created_by, created_at=now, **Plan.fields_of(draft)
+        )
+        rerun = launch.store_ordered(job, plan)
+        job.save(f"Started backfill {rerun.number}.", ordered=rerun.pk)
