@@ -3,7 +3,7 @@ PORT ?= 8000
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --frozen
 
-.PHONY: demo up test test-all lint
+.PHONY: demo up test test-all bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -17,8 +17,12 @@ test: $(UV)
 
 # Needs PostgreSQL, Redis and Chromium installed; it starts private servers and a real Airflow itself.
 test-all: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "not live" -n auto --maxprocesses 4
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "not live and not bench" -n auto --maxprocesses 4
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --durations=10
+
+# Needs PostgreSQL installed; prints each figure beside its baseline.
+bench: $(UV)
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m bench -s -q tests/benchmarks
 
 lint: $(UV)
 	$(UV) lock --check

@@ -85,9 +85,10 @@ def too_many_runs(number: int) -> Remark:
 def blockers(proposal: Proposal) -> Iterator[Remark]:
     request, runs = proposal.request, proposal.runs
     if not runs:
+        last = request.last.replace(second=0, microsecond=0)
         text = (
             f"The schedule ({proposal.dag.schedule}) has no finished period from {request.show(request.first)} "
-            f"to {request.show(request.last.replace(second=0, microsecond=0))}. Widen the range, or check the time zone."
+            f"to {request.show(last)}. Widen the range, or check the time zone."
         )
         yield Remark("no_ticks", proposal.range_field, text)
     elif not proposal.dates_to_run:

@@ -11,6 +11,16 @@ from backfills.planning.definition import Definition
 from backfills.planning.timetable import Timetable
 
 _PACKAGES = ("airflow.timetables.", "airflow.sdk.definitions.timetables.")
+_PRESETS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@quarterly": "0 0 1 */3 *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 _HAS_WINDOW = {
     "CronTriggerTimetable": True,
     "DeltaTriggerTimetable": True,
@@ -49,12 +59,11 @@ def _timetable(stored: dict[str, Any]) -> Timetable | None:
     delta, window = values.get("delta", 0), values.get("interval", 0)
     if isinstance(delta, dict) or isinstance(window, dict):  # relativedelta, such as "one month"
         return None
-    timetable = Timetable(
-        values.get("expression", ""), values.get("timezone", "UTC"), delta, window if has_window else None
-    )
+    cron = _PRESETS.get(values.get("expression"), values.get("expression", ""))
+    timetable = Timetable(cron, values.get("timezone", "UTC"), delta, window if has_window else None)
     try:
-        return timetable if timetable.zone and (delta > 0 or croniter.is_valid(timetable.cron)) else None
-    except KeyError:  # A zone that this machine does not know.
+        return timetable if timetable.zone and (delta > 0 or croniter(cron).get_next()) else None
+    except (KeyError, ValueError):  # A zone that this machine lacks, or an expression that never ticks.
         return None
 
 

@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from backfills.models import BackfillRun, DagRun, Finding
+from scheduler.airflow.database import Snapshot
 from tests.support.airflow_database import SNAPSHOTS, captured_at, expected_findings
 from tests.support.mirroring import Watched, comparable
 
@@ -135,3 +136,33 @@ def test_airflow_3_0_is_mirrored_too(db, airflow_db):
 
     assert watched.deployment.airflow_version == "3.0"
     assert len(watched.findings()) == len(expected_findings("af332_2_open"))
+
+
+def test_missing_runs_are_flagged_unless_the_definition_was_rewritten_since(db, airflow_db):
+    airflow_db.load("af321_7_natural_large")
+    airflow_db.sql("DELETE FROM backfill_dag_run WHERE sort_ordinal > 896", "DELETE FROM dag_run WHERE id > 897")
+    watched = Watched(airflow_db)
+    watched.sync()
+    assert "Only 896 of its 1,096 dates were created" in [finding["summary"] for finding in watched.findings()]
+
+    airflow_db.update("serialized_dag", {"dag_id": "events_daily"}, last_updated=timezone.now())
+    later = Watched(airflow_db, "later")
+    later.sync()
+    assert [finding["kind"] for finding in later.findings()] == ["stranded_runs"]
+
+
+def test_every_unfinished_backfill_says_what_it_waits_for(watch):
+    watched = watch()
+    causes = [watched.backfill(each).wait.cause for each in ("pause_bf", "pause_dag", "cancel_clear")]
+
+    assert causes == ["backfill_paused", "dag_paused", "stranded"]
+    assert all(bool(each.wait) == each.is_active for each in watched.deployment.backfills.all())
+
+
+def test_a_stall_is_noticed_with_nothing_changing(watch, monkeypatch):
+    watched = watch("af321_7_natural_large")
+    monkeypatch.setattr(Snapshot, "now", lambda self: timezone.now() + timedelta(hours=1))
+
+    watched.sync()
+
+    assert watched.backfill(1).findings.filter(kind="stalled").exists()

@@ -1,6 +1,7 @@
 """DAGs for the live tests. Each test has DAGs of its own, paused until it needs them."""
 
 import os
+import random
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -45,6 +46,14 @@ def held():
     load()
 
 
+def varied():
+    @task(task_id="load")
+    def load(ds):
+        time.sleep(random.Random(ds).lognormvariate(0.7, 0.5))
+
+    load()
+
+
 def sensing():
     PythonSensor(task_id="load", python_callable=lambda: False, mode="reschedule", poke_interval=3600)
 
@@ -81,6 +90,10 @@ for name in ("race_native_forward", "race_native_reverse", "race_ordered_forward
     define(name, **ENDED)
 for name in ("from_the_form", "controlled", "retried", "killed", "stopped", "grouped", "stranded", "drifting"):
     define(name, recorded, params={"region": Param("eu", enum=["eu", "us"])}, **ENDED)
+for name in ("bench_native", "bench_ordered"):
+    define(name, recorded, **ENDED)
+    define(f"{name}_large", recorded, schedule="@hourly", **ENDED)
+define("bench_varied", varied, **ENDED)
 define("held", held, **ENDED)
 define("sensing", sensing, **ENDED)
 define("deferring", deferring, **ENDED)

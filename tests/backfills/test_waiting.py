@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import pytest
+
+from backfills.surroundings import Machinery, OpenTask, Pool, Predecessor, RunAtWork, Standing
+from backfills.waiting import why
+from tests.support.records import at
+
+NOW = at(100)
+HEALTHY = Machinery({"scheduler": at(99), "triggerer": at(99)}, {"etl": Pool(2, 2), "free": Pool(-1, 9)})
+WAITING = Standing("running", cap=1, not_started=5, quiet_since=at(0), machinery=HEALTHY)
+WORKING = OpenTask("load", "running")
+
+
+def running(*tasks, ordinal=2, before=None, examined=99):
+    return RunAtWork(ordinal, at(examined), tasks, before)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"is_paused": True, "dag_is_paused": True}, "backfill_paused"),
+        ({"dag_is_stale": True, "import_error": "SyntaxError"}, "import_error"),
+        ({"machinery": Machinery({}, {})}, "no_scheduler"),
+        ({"running": [running(WORKING)]}, "at_cap"),
+        ({"running": [running(WORKING)], "not_started": 0, "is_paused": True}, "finishing"),
+        ({"running": [running(WORKING, OpenTask("wait", "deferred"))]}, "at_cap"),
+        ({"running": [running(OpenTask("wait", "running", is_sensor=True))]}, "sensor"),
+        ({"running": [running(OpenTask("load", "scheduled", "etl"))]}, "pool_full"),
+        ({"running": [running(OpenTask("load", "scheduled", "free"))]}, "at_cap"),
+        ({"machinery": replace(HEALTHY, ordinary_queued=40)}, "behind_ordinary_runs"),
+        ({"running": [running(WORKING)], "machinery": replace(HEALTHY, ordinary_being_served=40)}, "at_cap"),
+        ({"running": [running(before=Predecessor("load", "r", "queued", "", 1))]}, "deadlock"),
+        ({"running": [running(before=Predecessor("load", "r", "queued", "", 1))], "cap": 2}, "depends_on_past"),
+        ({"running": [running(before=Predecessor("load", "scheduled__1", "queued", ""))]}, "depends_on_past"),
+        ({"is_ordered": True, "dag_limit_held_by": 1}, "dag_limit"),
+        ({"quiet_since": at(95)}, "moving"),
+    ],
+)
+def test_the_cause(fields, cause):
+    assert why(replace(WAITING, **fields), NOW).cause == cause
+
+
+def test_with_no_cause_it_says_what_was_checked_and_what_could_not_be():
+    wait = why(replace(WAITING, machinery=Machinery(None, {})), NOW)
+
+    assert wait.sentence.startswith("No cause is known")
+    assert "no pool" in wait.remedy and "scheduler is alive" not in wait.remedy
+    assert wait.remedy.endswith("for lack of a grant on: job.")

@@ -1,0 +1,87 @@
+"""`make bench`: figures measured on a real Airflow. docs/performance.md holds the results."""
+
+import json
+import statistics
+import time
+from datetime import UTC, datetime
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import signed_in_page
+from tests.support.real_airflow import real_airflow
+from tests.support.replay import error_of_estimate
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.bench
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, postgres):
+    with real_airflow(tmp_path_factory.mktemp("airflow"), postgres) as running:
+        yield running
+
+
+@pytest.fixture
+def create(airflow, product):
+    airflow.connect_product(product.up())
+
+    def launch(dag, first, last, cap, *flags):
+        airflow.unpause(dag)
+        product.succeed(
+            "create", "production", dag, "--from", first, "--to", last, "--max-active-runs", cap, "--yes", *flags
+        )
+
+    return launch
+
+
+def spans(airflow, dag, number):
+    query = "SELECT start_date, end_date FROM dag_run WHERE dag_id = %s AND state = 'success' ORDER BY start_date"
+    return wait_for(dag, lambda: time.sleep(1) or (len(rows := airflow.sql(query, dag)) == number and rows), 900)
+
+
+def test_fifty_runs_at_a_cap_of_one(airflow, create):
+    seconds = {}
+    for mode, flags in (("native", ()), ("ordered", ("--ordered",))):
+        create(f"bench_{mode}", "2025-01-01", "2025-02-19", 1, *flags)
+        runs = spans(airflow, f"bench_{mode}", 50)
+        seconds[mode] = (runs[-1].end_date - runs[0].start_date).total_seconds()
+    ratio = seconds["ordered"] / seconds["native"]
+    print(
+        f"\n50 runs at a cap of one: ordered {seconds['ordered']:.1f} s, native {seconds['native']:.1f} s, {ratio:.2f}x"
+    )
+
+
+def test_the_end_time_and_how_soon_a_page_shows_a_run(airflow, create, product, tmp_path):
+    create("bench_varied", "2025-01-01", "2025-04-30", 3)
+    seen = {}
+    with signed_in_page(product.url) as page:
+        page.locator(".backfills").get_by_role("link", name="bench_varied").click()
+        for ordinal in range(10, 120, 5):
+            page.wait_for_function(f"document.querySelector('#run-{ordinal}.success')", polling=50, timeout=120_000)
+            seen[ordinal] = datetime.now(UTC)
+        expect(page.locator("#grid .success")).to_have_count(120)
+    runs = spans(airflow, "bench_varied", 120)
+
+    delays = [(at - runs[ordinal - 1].end_date).total_seconds() for ordinal, at in seen.items()]
+    print(f"\nA run's end shows in an open page: median {statistics.median(delays):.1f} s, worst {max(delays):.1f} s")
+    print(f"End time estimated at 25% done: off by {error_of_estimate(runs, cap=3, done=0.25)[0]:+.0%}")
+    (tmp_path / "replay.json").write_text(json.dumps([[str(at) for at in run] for run in runs]))
+    print(f"Its runs are in {tmp_path / 'replay.json'}")
+
+
+def test_ten_thousand_dates_to_the_first_running_run(airflow, create):
+    seconds = {}
+    for mode, flags in (("ordered", ("--ordered",)), ("native", ())):
+        dag, requested = f"bench_{mode}_large", datetime.now(UTC)
+        create(dag, "2023-01-01 00:00", "2024-02-21 15:00", 1, *flags)
+        query = "SELECT min(start_date) FROM dag_run WHERE dag_id = %s"
+        started = wait_for(dag, lambda d=dag, q=query: time.sleep(0.5) or airflow.sql(q, d)[0].min, 900)
+        seconds[mode] = (started - requested).total_seconds()
+        airflow.client.set_dag_paused(dag, True)
+    (backfill,) = airflow.client.backfills("bench_native_large")
+    creation = (started - backfill.created_at).total_seconds()
+    print(
+        f"\n10,000 dates, request to first running run: ordered {seconds['ordered']:.1f} s, native "
+        f"{seconds['native']:.1f} s, {seconds['native'] / seconds['ordered']:.1f}x; Airflow's creation alone {creation:.1f} s"
+    )
