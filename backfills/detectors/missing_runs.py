@@ -10,10 +10,11 @@ from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.timetable import Timetable
 from backfills.records import BackfillRecord, Expectation, WholeBackfill
-from backfills.status import CREATION_ALLOWANCE
 
 # Airflow lists the dates around the time that it stamps the backfill, and leaves out unfinished periods.
 LISTING_ALLOWANCE = timedelta(minutes=15)
+# On SQLite the runs appear one by one, many a second, while the backfill is being created.
+QUIET_AFTER_CREATION = timedelta(seconds=15)
 ADVICE = "Backfill the same range again with reprocess set to none, which adds only the missing dates."
 
 
@@ -29,9 +30,8 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
     backfill, expected = whole.backfill, whole.expectation
     if expected is None or not 0 < len(whole.ordinals) < expected.runs:
         return None
-    # On SQLite the runs appear one by one, so it may still be being created.
     queued = [place.run.queued_at for place in whole.ordinals if place.run and place.run.queued_at]
-    if on_record is None and now - max([backfill.created_at, *queued]) <= CREATION_ALLOWANCE:
+    if on_record is None and now - max([backfill.created_at, *queued]) <= QUIET_AFTER_CREATION:
         return None
     present = {place.logical_date for place in whole.ordinals}
     if not present <= set(_dates(backfill, expected.timetable, LISTING_ALLOWANCE)):

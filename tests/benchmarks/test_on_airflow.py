@@ -79,9 +79,8 @@ def test_ten_thousand_dates_to_the_first_running_run(airflow, create):
         started = wait_for(dag, lambda d=dag, q=query: time.sleep(0.5) or airflow.sql(q, d)[0].min, 900)
         seconds[mode] = (started - requested).total_seconds()
         airflow.client.set_dag_paused(dag, True)
-    (backfill,) = airflow.client.backfills("bench_native_large")
-    creation = (started - backfill.created_at).total_seconds()
+    ratio = seconds["native"] / seconds["ordered"]
     print(
-        f"\n10,000 dates, request to first running run: ordered {seconds['ordered']:.1f} s, native "
-        f"{seconds['native']:.1f} s, {seconds['native'] / seconds['ordered']:.1f}x; Airflow's creation alone {creation:.1f} s"
+        f"\n10,000 dates to the first run: ordered {seconds['ordered']:.1f} s, "
+        f"native {seconds['native']:.1f} s, {ratio:.1f}x"
     )

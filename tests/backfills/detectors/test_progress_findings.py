@@ -97,7 +97,7 @@ class TestMissingRuns:
         days_before_the_request = (START - FIRST_DAY).days + 1
 
         assert self.detect(whole(*[run()] * 8, None, None)) is None  # Skipped dates count.
-        assert self.detect(eight, now=60) is None  # Still being created.
+        assert self.detect(eight, now=10) is None  # Still being created.
         assert self.detect(eight, cron=None) is None  # No timetable for that time.
         assert self.detect(eight, cron="0 1,13 * * *") is None  # Its dates are not this timetable's.
         assert self.detect(whole()) is None  # An orphan.
