@@ -19,8 +19,7 @@ _OUTCOMES = {
     "lost": (
         Severity.CRITICAL,
         "the task was lost",
-        "Clear the task and its downstream to run it again, unless its backfill was cancelled: "
-        "then backfill that date with reprocess set to failed.",
+        "Repair clears the task and its downstream. If its backfill was cancelled, use Retry there instead.",
     ),
     "retrying": (Severity.WARNING, "it is being retried", "Wait for the retry; this finding follows it."),
     "recovered": (

@@ -19,7 +19,7 @@ CREATION_RESUMES_WITHIN = timedelta(minutes=10)
 
 NEVER_START_ADVICE = (
     "Unpausing, cancelling and clearing again do not help, and a new backfill skips these dates as in "
-    "flight. Mark the runs failed, then backfill exactly those dates with reprocess set to failed."
+    "flight. Repair marks the runs failed, then backfills exactly those dates."
 )
 CLOSED_EARLY_ADVICE = (
     "Let it run, and follow it here. Airflow now refuses to pause or cancel it (pause the DAG instead), "
