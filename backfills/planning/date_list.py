@@ -1,6 +1,7 @@
 """A list of dates, as people paste it or save it from a spreadsheet."""
 
 import codecs
+import csv
 import re
 from datetime import tzinfo
 
@@ -10,6 +11,8 @@ from backfills.planning.dates import Span, parse_span
 MOST_DATES = 20_000
 # Commas separate dates, but for the one in "May 13, 2026" and the one before a time.
 _SEPARATOR = re.compile(r"[;\t|]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|(?<=\d\d) +(?=\d{4}[-/]\d)")
+_WRAPPING = " \u00a0'\"[]="
+_DATE_COLUMNS = ("logical_date", "execution_date", "ds", "date", "day")
 _WEEKDAY_ALONE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?", re.IGNORECASE)
 _DATE_LIKE = re.compile(r"\d\D+\d|\d{6}")
 
@@ -28,13 +31,17 @@ def decode(content: bytes) -> str:
 def parse_list(text: str, zone: tzinfo) -> list[Span]:
     """Sorted, without duplicates. Lines above the first date that hold no date are headers."""
     spans: set[Span] = set()
+    heading = ""
     for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), start=1):
-        cells = [cell.strip(" \u00a0'\"[]=") for cell in _SEPARATOR.split(line)]
+        cells = [cell.strip(_WRAPPING) for cell in _SEPARATOR.split(line)]
         cells = [cell for cell in cells if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
-        if line.lstrip().startswith("#") or (not spans and all(_is_heading(cell, zone) for cell in cells)):
+        if not cells or line.lstrip().startswith(("#", "```")):
+            continue
+        if not spans and all(_is_heading(cell, zone) for cell in cells):
+            heading = line
             continue
         try:
-            spans.update(parse_span(cell, zone) for cell in cells)
+            spans.update(parse_span(cell, zone) for cell in _date_column(heading, line) or cells)
         except PlainError as error:
             raise PlainError(f"Line {number}: {error}") from None
         if len(spans) > MOST_DATES:
@@ -42,6 +49,25 @@ def parse_list(text: str, zone: tzinfo) -> list[Span]:
     if not spans:
         raise PlainError("The list holds no date. Write one per line, like 2026-05-13.")
     return sorted(spans)
+
+
+def _date_column(heading: str, line: str) -> list[str]:
+    """The one cell that counts in a row of a table. Empty if the list is no table."""
+    delimiter = max(",;\t|", key=heading.count)
+    names, row = (
+        [cell.strip(_WRAPPING) for cell in next(csv.reader([text], delimiter=delimiter), [])]
+        for text in (heading, line)
+    )
+    names = [name.lower().replace(" ", "_") for name in names]
+    if sum(map(bool, names)) < 2 or len(row) < 2:
+        return []
+    column = next((names.index(name) for name in _DATE_COLUMNS if name in names), None)
+    if column is not None:
+        return [row[column] if column < len(row) else ""]
+    dates = [cell for cell in row if _DATE_LIKE.search(cell)]
+    if len(dates) > 1:
+        raise PlainError("More than one column holds dates. Name the one to use logical_date.")
+    return dates
 
 
 def _is_heading(cell: str, zone: tzinfo) -> bool:

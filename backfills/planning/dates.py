@@ -55,6 +55,8 @@ def parse_span(typed: str, zone: tzinfo) -> Span:
     if not text:
         raise PlainError("Enter a date, such as 2026-05-13.")
     match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
+    if match is None and re.fullmatch(r"\d{5}(\.\d+)?", text):
+        raise PlainError(f"{shown!r} looks like a spreadsheet's day number. Format the cells as dates, and save again.")
     if match is None:
         raise PlainError(f"{shown[:60]!r} is not a date. Write it like 2026-05-13 or 13 May 2026 14:30.")
     try:

@@ -87,6 +87,9 @@ def test_zones():
         b"2025-01-01 2025-01-03",
         b'Dates to re-run, January 2025\n\nlogical_date;\n"2025-01-01";\n;\n"2025-01-03";',
         b'"Jan 1, 2025"\n"Friday, January 3, 2025"',
+        b'ordinal,logical_date,end_date,note\n1,2025-01-01,2026-05-13,"late, again"\n2,2025-01-03,,',
+        b"when;status\n2025-01-01;checked\n2025-01-03;",
+        b"```csv\n2025-01-01\n2025-01-03\n```",
         b'["2025-01-01", "2025-01-03"]',
         "dätum\n2025-01-01\t2025-01-03".encode("utf-16"),
         "dätum\n2025-01-01\n2025-01-03".encode("cp1252"),
@@ -102,6 +105,8 @@ def test_lists_as_people_save_them(content):
         ("2025-13-01\n2025-01-03", "Line 1: '2025-13-01' is not a real date"),
         ("Jann 1 2025\n2025-01-03", "Line 1"),
         ("date\n2025-01-01\noops", "Line 3: 'oops' is not a date"),
+        ("start,end\n2025-01-01,2025-01-03", "More than one column"),
+        ("date\n45670", "spreadsheet's day number"),
         ("date\n", "holds no date"),
     ],
 )
