@@ -5,6 +5,7 @@ from datetime import datetime
 from django.db import transaction
 
 from backfills import detectors
+from backfills.alerts import raising
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
 from backfills.records import WholeBackfill
@@ -29,13 +30,17 @@ def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> 
 def resolve_conditions(backfill: Backfill, now: datetime) -> None:
     """For a backfill that has left Airflow: nothing of it is waiting or blocking any more."""
     backfill.findings.unresolved().exclude(kind__in=PAST_EVENTS).update(resolved_at=now)
+    raising.backfill_removed(backfill)
 
 
 def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfill | None, now: datetime) -> bool:
     """Store a fault in its finding, or in a new one. True if anything changed."""
+    is_news = finding is None or _is_news(fault, finding)
+    was_acknowledged = finding is not None and finding.acknowledged_at is not None
+    restarts_grace = finding is not None and (finding.resolved_at is not None or finding.severity != fault.severity)
     if finding is None:
         finding = Finding(deployment_id=dag.deployment_id, dag=dag, backfill=backfill, opened_at=now)
-    elif _is_news(fault, finding):
+    elif is_news:
         if finding.resolved_at:
             finding.opened_at = now
         finding.resolved_at = finding.acknowledged_at = None
@@ -46,6 +51,8 @@ def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfil
     finding.summary, finding.evidence, finding.advice = fault.summary, fault.evidence, fault.advice
     finding.facts = fault.facts
     finding.save()
+    if is_news:
+        raising.finding_opened(finding, was_acknowledged=was_acknowledged, restarts_grace=restarts_grace)
     return True
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from django.db.models import Q
 
 from backfills import findings, pace
+from backfills.alerts import raising
 from backfills.models import Backfill, LogEvent
 from backfills.models.changes import assign
 from backfills.models.dag_run import RECORD_LOOKUPS
@@ -100,6 +101,7 @@ class Summary:
             "queued_id_sum": self.queue_digest.id_sum,
             "ended_at": None if status in ACTIVE else ended_at,
         }
+        raising.status_found(backfill, status, ended_at)
         changed = assign(backfill, sums)
         backfill.save(update_fields=changed)
         if findings.review_backfill(backfill, self.whole, now) or changed:

@@ -3,7 +3,8 @@
 from types import ModuleType
 
 from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
-from scheduler.loops import act, mirror, plan, release
+from scheduler.loops import act, mirror, notify, plan, release
+from scheduler.loops.notify import heartbeat, send
 
 
 @app.task(name="tick")
@@ -39,4 +40,27 @@ def release_runs(backfill_id: int) -> None:
     release.step(backfill_id, stay=True)
 
 
-TASKS = {mirror: mirror_deployment, plan: build_plan, act: advance_action, release: release_runs}
+@app.task(name="notify")
+def write_mail(notifier_id: int) -> None:
+    notify.step(notifier_id)
+
+
+@app.task(name="send")
+def send_mail(mail_id: int) -> None:
+    send.step(mail_id)
+
+
+@app.task(name="heartbeat")
+def ping_heartbeat(heartbeat_id: int) -> None:
+    heartbeat.step(heartbeat_id)
+
+
+TASKS = {
+    mirror: mirror_deployment,
+    plan: build_plan,
+    act: advance_action,
+    release: release_runs,
+    notify: write_mail,
+    send: send_mail,
+    heartbeat: ping_heartbeat,
+}

@@ -1,4 +1,6 @@
 from backfills.models.action import Action
+from backfills.models.alert import Alert, Heartbeat, Notifier, Telling
+from backfills.models.audience import OptOut, Silence, Subscription, Webhook
 from backfills.models.backfill import Backfill
 from backfills.models.backfill_run import BackfillRun
 from backfills.models.dag import Dag
@@ -6,11 +8,13 @@ from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
 from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
+from backfills.models.mail import Mail
 from backfills.models.plan import Plan
 from backfills.models.task_try import TaskTry
 
 __all__ = [
     "Action",
+    "Alert",
     "Backfill",
     "BackfillRun",
     "Credentials",
@@ -18,7 +22,15 @@ __all__ = [
     "DagRun",
     "Deployment",
     "Finding",
+    "Heartbeat",
     "LogEvent",
+    "Mail",
+    "Notifier",
+    "OptOut",
     "Plan",
+    "Silence",
+    "Subscription",
     "TaskTry",
+    "Telling",
+    "Webhook",
 ]

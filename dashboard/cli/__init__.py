@@ -9,12 +9,12 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from backfills.errors import PlainError
-from dashboard.cli import check, connect, create, sync, up
+from dashboard.cli import check, connect, create, subscribe, sync, up
 from dashboard.cli.startup import choose_settings
 
 # Each module has `describe(parser)` and `run(arguments)`. Models are imported only inside `run`, once
 # Django is set up, and `check --database` never sets it up.
-COMMANDS = {"up": up, "connect": connect, "sync": sync, "check": check, "create": create}
+COMMANDS = {"up": up, "connect": connect, "sync": sync, "check": check, "create": create, "subscribe": subscribe}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,144 @@
+"""What each mail says, as plain data that becomes text, HTML, a webhook's payload or a page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from django.urls import reverse
+
+from backfills import wording
+from backfills.models import Alert, Backfill, Deployment
+from backfills.outcomes import FAILURES, Outcome
+from backfills.status import Status
+
+MOST_ITEMS = 20
+
+
+@dataclass(frozen=True)
+class Item:
+    label: str
+    tone: str
+    """A severity, or "success"."""
+    title: str
+    place: str = ""
+    evidence: list[str] = field(default_factory=list)
+    advice: str = ""
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Letter:
+    subject: str
+    lead: str
+    items: list[Item]
+    path: str
+    link_text: str
+    thread: str = ""
+    closing: str = ""
+
+
+def opened(alerts: Sequence[Alert]) -> Letter:
+    if alerts[0].finding is None:
+        return _unreadable(alerts[0])
+    need = "needs" if len(alerts) == 1 else "need"
+    return _findings(alerts, "", f"{wording.count(len(alerts), 'finding')} {need} attention.")
+
+
+def reminder(alerts: Sequence[Alert]) -> Letter:
+    return _findings(alerts, "Reminder: ", "Still critical. Reminders stop when you acknowledge it in the dashboard.")
+
+
+def recovered(alerts: Sequence[Alert]) -> Letter:
+    first = alerts[0]
+    if first.finding is None:
+        item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
+        lead = "Alerts that were held meanwhile follow, if they still apply."
+        return _about(first, item.title, lead, [item])
+    items = [
+        Item("Resolved", "success", finding.summary, evidence=[f"Resolved at {wording.moment(finding.resolved_at)}."])
+        for alert in alerts
+        if (finding := alert.finding) and finding.resolved_at
+    ]
+    return _about(first, f"Resolved: {_name(first)}: {_headline(items)}", "This is no longer so.", items)
+
+
+def ended(alert: Alert, backfill: Backfill) -> Letter:
+    counts = ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := backfill.counts.get(outcome)))
+    evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
+    if backfill.ended_at:
+        took = wording.duration(backfill.ended_at - backfill.created_at)
+        evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it was requested.")
+    if failed := list(backfill.runs.filter(outcome__in=FAILURES).values_list("ordinal", flat=True)):
+        evidence.append(f"Failed: {wording.ordinals(failed)}.")
+    if waiting := backfill.findings.needing_attention().count():
+        evidence.append(f"Not yet acknowledged: {wording.count(waiting, 'finding')}.")
+    advice = "Look at the failed runs on the backfill's page, then retry them." if failed else ""
+    tone = "success" if backfill.status == Status.SUCCESS else alert.severity.value
+    item = Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
+    subject = f"{_name(alert)} ended: {backfill.status_label} ({counts})"
+    return _about(alert, subject, "The backfill has ended.", [item])
+
+
+def trial(sender: str) -> Letter:
+    lead = f"{sender} asked for this test. Alerts reach you the same way."
+    return Letter("Test from backfillwatch", lead, [], reverse("alerts"), "Open My alerts")
+
+
+def _unreadable(alert: Alert) -> Letter:
+    deployment = alert.deployment
+    evidence = [alert.detail]
+    if deployment.mirrored_at:
+        evidence.append(f"It was last read at {wording.moment(deployment.mirrored_at)}.")
+    advice = "Check that Airflow's database is up, and that the stored connection is still right."
+    item = Item("Critical", "critical", f"{deployment.name} cannot be read", evidence=evidence, advice=advice)
+    return _about(alert, item.title, "Its other alerts are held until it can be read again.", [item])
+
+
+def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
+    alerts = sorted(alerts, key=lambda alert: (-alert.severity.rank, -alert.pk))
+    first, is_digest = alerts[0], len({alert.place for alert in alerts}) > 1
+    items = [
+        Item(
+            *(finding.severity.capitalize(), finding.severity, finding.summary),
+            *(_name(alert) if is_digest else "", finding.evidence, finding.advice, _path(alert) if is_digest else ""),
+        )
+        for alert in alerts[:MOST_ITEMS]
+        if (finding := alert.finding)
+    ]
+    left_out = len(alerts) - len(items)
+    closing = f"And {left_out:,} more in the dashboard." if left_out else ""
+    if not is_digest:
+        return _about(first, f"{prefix}{_name(first)}: {_headline(items, left_out)}", lead, items, closing)
+    dags = wording.names(list(dict.fromkeys(alert.dag.name for alert in alerts if alert.dag)), most=2)
+    subject = _tagged(f"{prefix}{wording.count(len(alerts), 'finding')} in {dags}", first.deployment)
+    path = reverse("findings", query={"deployment": first.deployment.name})
+    return Letter(subject, lead, items, path, "Open the findings", closing=closing)
+
+
+def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Letter:
+    if alert.backfill_id:
+        noun, thread = "backfill", f"backfill {alert.backfill_id}"
+    elif alert.dag_id:
+        noun, thread = "DAG", f"DAG {alert.dag_id}"
+    else:
+        noun, thread = "deployments", f"deployment {alert.deployment_id}"
+    subject = _tagged(subject, alert.deployment) if alert.dag_id else subject
+    return Letter(subject, lead, items, _path(alert), f"Open the {noun}", thread, closing)
+
+
+def _tagged(subject: str, deployment: Deployment) -> str:
+    return f"[{deployment.name}] {subject}"
+
+
+def _headline(items: Sequence[Item], left_out: int = 0) -> str:
+    more = len(items) - 1 + left_out
+    return items[0].title + (f" (and {more:,} more)" if more else "")
+
+
+def _name(alert: Alert) -> str:
+    return f"{alert.dag} {alert.backfill.number}" if alert.backfill else str(alert.dag)
+
+
+def _path(alert: Alert) -> str:
+    if alert.backfill_id:
+        return reverse("backfill", args=[alert.backfill_id])
+    return reverse("dag", args=[alert.dag_id]) if alert.dag_id else reverse("deployments")

@@ -1,0 +1,76 @@
+"""Raises alerts. Callers hold the transaction that saves the cause, so neither is ever saved alone."""
+
+from datetime import datetime, timedelta
+
+from django.db.models import F
+from django.utils import timezone
+
+from backfills.detectors.fault import Severity
+from backfills.models import Alert, Backfill, Deployment, Finding, Notifier
+from backfills.models.alert import ENDED, UNREADABLE
+from backfills.status import ACTIVE, Status
+
+# What ended this shortly before a deployment was connected is likely why it was connected.
+STILL_RECENT = timedelta(days=1)
+
+
+def finding_opened(finding: Finding, *, was_acknowledged: bool, restarts_grace: bool) -> None:
+    """Also for one that came back, got worse or spread. Spreading restarts nothing, or it could wait for ever."""
+    alert = Alert.objects.filter(finding=finding).first()
+    if alert is None:
+        if not _is_history(finding):
+            finding.deployment.alerts.create(
+                finding=finding, kind=finding.kind, dag=finding.dag, backfill=finding.backfill
+            )
+    elif was_acknowledged:
+        Alert.objects.filter(pk=alert.pk).update(raised_at=timezone.now(), round=F("round") + 1)
+    elif restarts_grace:
+        Alert.objects.filter(pk=alert.pk).update(raised_at=timezone.now())
+
+
+def _is_history(finding: Finding) -> bool:
+    """Long over when the deployment was connected, and with nothing left undone."""
+    if finding.severity == Severity.CRITICAL:
+        return False
+    if backfill := finding.backfill:
+        over_at = backfill.completed_at and backfill.ended_at
+    else:
+        run = finding.dag.runs.filter(run_id=finding.facts.get("run_id", "")).order_by("pk").last()
+        over_at = run and run.end_date
+    return over_at is not None and over_at < _connected_at(finding.deployment_id) - STILL_RECENT
+
+
+def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None:
+    """Called while the backfill still has its old status."""
+    if status == backfill.status or status in ACTIVE or status == Status.EMPTY:
+        return
+    is_first_read = backfill.status == Status.READING
+    if not is_first_read or ended_at >= _connected_at(backfill.deployment_id):
+        _ended(backfill, status)
+
+
+def backfill_removed(backfill: Backfill) -> None:
+    if backfill.remaining and not backfill.completed_at:
+        _ended(backfill, Status.REMOVED)
+
+
+def _ended(backfill: Backfill, status: Status) -> None:
+    """A retried backfill is summed up again only if it ends in another way."""
+    defaults = {"deployment_id": backfill.deployment_id, "dag_id": backfill.dag_id}
+    backfill.alerts.get_or_create(kind=ENDED, detail=status.value, defaults=defaults)
+
+
+def note_health(deployment: Deployment, now: datetime) -> None:
+    """Keep the deployment's one outage alert in line with the mirror's last cycle."""
+    outages = deployment.alerts.filter(kind=UNREADABLE)
+    if not deployment.error:
+        outages.filter(closed_at=None).update(closed_at=now)
+    elif not outages.filter(closed_at=None).update(detail=deployment.error):
+        values = {"detail": deployment.error, "raised_at": now, "closed_at": None}
+        deployment.alerts.update_or_create(kind=UNREADABLE, defaults=values)
+
+
+def _connected_at(deployment_id: int) -> datetime:
+    """On Airflow's clock."""
+    notifier, _ = Notifier.objects.select_related("deployment").get_or_create(deployment_id=deployment_id)
+    return notifier.connected_at + notifier.deployment.clock_offset

@@ -1,0 +1,101 @@
+"""Who wants which alerts. Several subscriptions of one address make one recipient, who gets one mail."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.contrib.auth.models import User
+from django.core import signing
+from django.db import transaction
+from django.db.models import Q
+
+from backfills.batches import batched
+from backfills.detectors.fault import Kind, Severity
+from backfills.models import Action, Alert, Mail, OptOut, Subscription, Webhook
+from backfills.models.alert import ENDED
+from backfills.models.audience import Interest
+from backfills.models.mail import MailState
+
+# A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
+DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS)
+_SALT = "backfillwatch.unsubscribe"
+
+
+@dataclass
+class Recipient:
+    key: str
+    """An address, or a webhook's `recipient`."""
+    webhook: Webhook | None = None
+    interests: list[Interest] = field(default_factory=list)
+    launched: set[int] = field(default_factory=set)
+
+    def wants(self, alert: Alert) -> bool:
+        return self.awaits(alert) or any(interest.wants(alert) for interest in self.interests)
+
+    def awaits(self, alert: Alert) -> bool:
+        """Whether this is how a backfill that they launched has ended."""
+        is_an_end = alert.kind == ENDED or (alert.kind in DEAD_ENDS and alert.severity == Severity.CRITICAL)
+        return is_an_end and alert.backfill_id in self.launched
+
+    def came_after(self, alert: Alert) -> bool:
+        wanting = (interest for interest in self.interests if interest.wants(alert))
+        return not self.awaits(alert) and all(interest.created_at > alert.raised_at for interest in wanting)
+
+
+def recipients(alerts: Iterable[Alert]) -> list[Recipient]:
+    """Every subscriber and webhook, and whoever launched the backfills of these alerts."""
+    found = {hook.recipient: Recipient(hook.recipient, hook, [hook]) for hook in Webhook.objects.all()}
+    for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
+        if address := subscription.recipient:
+            found.setdefault(address, Recipient(address)).interests.append(subscription)
+    launches: dict[str, set[int]] = {}
+    for batch in batched({alert.backfill_id for alert in alerts if alert.kind in (ENDED, *DEAD_ENDS)}):
+        rows = Action.objects.filter(backfill__in=batch).exclude(plan=None)
+        for name, backfill_id in rows.values_list("created_by", "backfill"):
+            launches.setdefault(name.removesuffix(" (command line)"), set()).add(backfill_id)
+    for user in User.objects.filter(username__in=launches, is_active=True):
+        if address := launch_address(user):
+            found.setdefault(address, Recipient(address)).launched |= launches[user.username]
+    return list(found.values())
+
+
+def addresses_of(user: User) -> list[str]:
+    own = [user.email.lower(), *(each.recipient for each in user.subscriptions.order_by("pk"))]
+    return list(dict.fromkeys(filter(None, own)))
+
+
+def launch_address(user: User) -> str:
+    """Where a user hears of their own launches, if anywhere."""
+    address = next(iter(addresses_of(user)), "")
+    return "" if OptOut.objects.filter(address=address).exists() else address
+
+
+@transaction.atomic
+def subscribe(subscription: Subscription) -> bool:
+    """False if the same subscription was there already."""
+    subscription.address = subscription.address.lower()
+    OptOut.objects.filter(address=subscription.recipient).delete()
+    same = ("user", "address", "deployment", "dag_pattern", "kinds", "least_severity")
+    if Subscription.objects.filter(**{name: getattr(subscription, name) for name in same}).exists():
+        return False
+    subscription.save()
+    return True
+
+
+@transaction.atomic
+def unsubscribe(address: str) -> None:
+    Subscription.objects.filter(Q(address__iexact=address) | Q(address="", user__email__iexact=address)).delete()
+    OptOut.objects.get_or_create(address=address)
+    waiting = Mail.objects.pending().filter(recipient=address)
+    waiting.update(state=MailState.FAILED, error="The address unsubscribed before this was sent.", due_at=None)
+
+
+def unsubscribe_token(address: str) -> str:
+    """It never expires: the link in an old mail must still work."""
+    return signing.Signer(salt=_SALT).sign_object(address)
+
+
+def address_in(token: str) -> str | None:
+    try:
+        return str(signing.Signer(salt=_SALT).unsign_object(token))
+    except signing.BadSignature:
+        return None

@@ -1,0 +1,63 @@
+from typing import Self
+
+from django.db import models
+from django.utils import timezone
+
+from backfills.models.audience import Webhook
+from backfills.models.leased import Leased
+
+
+class MailState(models.TextChoices):
+    PENDING = "pending", "Waiting"
+    SENT = "sent", "Sent"
+    KEPT = "kept", "Kept, not sent"
+    FAILED = "failed", "Failed"
+
+
+class MailQuerySet(models.QuerySet["Mail"]):
+    def pending(self) -> Self:
+        return self.filter(state=MailState.PENDING)
+
+    def in_trouble(self) -> Self:
+        return self.filter(state__in=[MailState.PENDING, MailState.FAILED]).exclude(error="")
+
+
+class Mail(Leased):
+    """The outbox: one message to one address or webhook."""
+
+    recipient = models.CharField(max_length=254)
+    is_for_webhook = models.BooleanField(default=False)
+    webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="mails")
+    subject = models.CharField(max_length=250)
+    content = models.JSONField(help_text="A Letter. Text, HTML and the webhook's payload are made from it.")
+    thread = models.CharField(max_length=60, blank=True)
+    message_id = models.CharField(max_length=320)
+    in_reply_to = models.CharField(max_length=320, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    state = models.CharField(max_length=10, choices=MailState, default=MailState.PENDING, db_index=True)
+    attempts = models.PositiveIntegerField(default=0)
+    error = models.TextField(blank=True)
+    sent_at = models.DateTimeField(null=True)
+
+    objects = MailQuerySet.as_manager()
+
+    class Meta:
+        verbose_name_plural = "outbox"
+        indexes = [models.Index(fields=["recipient", "thread"], name="mail_threads")]
+
+    def __str__(self) -> str:
+        return self.subject
+
+    @property
+    def to(self) -> str:
+        return f"webhook {self.webhook.name}" if self.webhook else self.recipient
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state == MailState.PENDING
+
+    @property
+    def went_out(self) -> bool:
+        """With no mail server, the dashboard is where mail goes."""
+        return self.sent_at is not None or self.state == MailState.KEPT

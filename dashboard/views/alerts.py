@@ -1,0 +1,162 @@
+"""My alerts: subscriptions, silences, the mail itself, and unsubscribing."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from backfills import wording
+from backfills.alerts import outbox, recipients
+from backfills.models import Heartbeat, Mail, Silence, Subscription
+from backfills.models.audience import kind_labels
+from backfills.models.mail import MailState
+from dashboard.views.live import live_page
+
+PAGE_SIZE = 30
+LATEST = 5
+HOURS = {1: "1 hour", 4: "4 hours", 24: "1 day", 72: "3 days", 168: "1 week", 720: "30 days"}
+
+
+class ScopeForm(forms.ModelForm):  # type: ignore[type-arg]
+    kinds = forms.MultipleChoiceField(
+        choices=lambda: list(kind_labels().items()),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="None ticked: every kind.",
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if isinstance(field := self.fields.get("deployment"), forms.ModelChoiceField):
+            field.empty_label = "Every deployment"
+
+
+class SubscriptionForm(ScopeForm):
+    class Meta:
+        model = Subscription
+        fields = ["address", "least_severity", "deployment", "dag_pattern", "kinds"]
+        help_texts = {"address": "Blank: your account's address."}
+
+
+class SilenceForm(ScopeForm):
+    hours = forms.TypedChoiceField(label="For", choices=list(HOURS.items()), coerce=int, initial=4)
+
+    class Meta:
+        model = Silence
+        fields = ["reason", "deployment", "dag_pattern", "kinds"]
+
+
+def _user(request: HttpRequest) -> User:
+    assert isinstance(request.user, User)
+    return request.user
+
+
+def _mails() -> QuerySet[Mail]:
+    return Mail.objects.select_related("webhook").defer("content").order_by("-pk")
+
+
+def _delivery() -> dict[str, Any]:
+    trouble = _mails().in_trouble()
+    return {"is_sending": bool(settings.EMAIL_HOST), "trouble": trouble.first(), "trouble_count": trouble.count()}
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def my_alerts(request: HttpRequest) -> HttpResponse:
+    user = _user(request)
+    form = SubscriptionForm(request.POST or None, instance=Subscription(user=user))
+    if form.is_valid():
+        is_new = recipients.subscribe(form.instance)
+        messages.success(request, f"Subscribed {form.instance}." if is_new else "You have that subscription already.")
+        return redirect("alerts")
+    addresses = recipients.addresses_of(user)
+    context = {
+        **_delivery(),
+        "form": form,
+        "subscriptions": user.subscriptions.select_related("deployment").order_by("pk"),
+        "unowned": Subscription.objects.filter(user=None, address__in=addresses).select_related("deployment"),
+        "addresses": addresses,
+        "launch_address": recipients.launch_address(user),
+        "silences": Silence.objects.in_force(timezone.now()).select_related("deployment").order_by("expires_at"),
+        "mails": _mails().filter(recipient__in=addresses)[:LATEST],
+        "heartbeat": Heartbeat.objects.first() if settings.BACKFILLWATCH_HEARTBEAT_URL else None,
+    }
+    return render(request, "alerts/my_alerts.html", context)
+
+
+@require_POST
+def remove_subscription(request: HttpRequest, pk: int) -> HttpResponse:
+    get_object_or_404(_user(request).subscriptions, pk=pk).delete()
+    messages.success(request, "Removed the subscription.")
+    return redirect("alerts")
+
+
+@require_POST
+def send_test(request: HttpRequest) -> HttpResponse:
+    user = _user(request)
+    addresses = recipients.addresses_of(user)
+    if not addresses:
+        messages.error(request, "There is no address to send it to. Subscribe one first.")
+        return redirect("alerts")
+    for address in addresses:
+        outbox.queue_test(recipients.Recipient(address), user=user.username, now=timezone.now())
+    messages.success(request, f"A test mail for {wording.names(addresses)} is in the outbox.")
+    return redirect("mails")
+
+
+@require_safe
+def mail_list(request: HttpRequest) -> HttpResponse:
+    mails = _mails()
+    if (state := request.GET.get("state")) in MailState.values:
+        mails = mails.filter(state=state)
+    page = Paginator(mails, PAGE_SIZE).get_page(request.GET.get("page"))
+    context = {**_delivery(), "page": page, "states": MailState.choices}
+    revision = (page.paginator.count, context["trouble_count"], [(m.pk, m.state, m.attempts) for m in page])
+    return live_page(request, "alerts/mails.html", [], lambda: context, revision)
+
+
+@require_safe
+def mail_page(request: HttpRequest, pk: int) -> HttpResponse:
+    mail = get_object_or_404(Mail, pk=pk)
+    return render(request, "alerts/mail.html", {"mail": mail, "letter": mail.content})
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def new_silence(request: HttpRequest) -> HttpResponse:
+    form = SilenceForm(request.POST or None)
+    if not form.is_valid():
+        return render(request, "alerts/silence.html", {"form": form})
+    form.instance.created_by = request.user.get_username()
+    form.instance.expires_at = timezone.now() + timedelta(hours=form.cleaned_data["hours"])
+    form.save()
+    messages.success(request, f"Silenced for {HOURS[form.cleaned_data['hours']]}.")
+    return redirect("alerts")
+
+
+@require_POST
+def end_silence(request: HttpRequest, pk: int) -> HttpResponse:
+    now = timezone.now()
+    Silence.objects.in_force(now).filter(pk=pk).update(expires_at=now)
+    messages.success(request, "The silence has ended.")
+    return redirect("alerts")
+
+
+@csrf_exempt  # A mail program posts with no cookie. The signature is the proof.
+@require_http_methods(["GET", "HEAD", "POST"])
+def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
+    """GET only asks, because mail scanners follow every link."""
+    address = recipients.address_in(token)
+    is_done = request.method == "POST"
+    if address and is_done:
+        recipients.unsubscribe(address)
+    context = {"address": address, "is_done": is_done}
+    return render(request, "alerts/unsubscribe.html", context, status=200 if address else 404)

@@ -1,0 +1,47 @@
+"""Pings a URL after each full cycle, so that something outside notices when alerts have stopped."""
+
+import logging
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from backfills.errors import PlainError
+from backfills.models import Deployment, Heartbeat, Mail
+from scheduler import leases
+from scheduler.loops.notify import channels
+
+logger = logging.getLogger(__name__)
+
+# Cycles take a second or two, and monitors refuse pings at that rate.
+BETWEEN_PINGS = timedelta(seconds=30)
+STUCK_AFTER = timedelta(minutes=15)
+
+
+def due_ids() -> list[int]:
+    if not settings.BACKFILLWATCH_HEARTBEAT_URL:
+        return []
+    Heartbeat.objects.get_or_create(pk=1)
+    return list(leases.due(Heartbeat.objects.all()).values_list("pk", flat=True))
+
+
+def step(heartbeat_id: int, now: datetime | None = None) -> None:
+    with leases.claim(leases.due(Heartbeat.objects.all()), heartbeat_id) as lease:
+        now = now or timezone.now()
+        if lease and _all_is_working(now):
+            lease.update(due_at=now + BETWEEN_PINGS)
+            try:
+                channels.call("The heartbeat URL", settings.BACKFILLWATCH_HEARTBEAT_URL)
+            except PlainError as error:
+                logger.warning("%s", error)
+                lease.update(error=str(error))
+            else:
+                lease.update(error="", pinged_at=now)
+
+
+def _all_is_working(now: datetime) -> bool:
+    """Every deployment has been read and its alerts written since the last ping was due, and mail moves."""
+    since = now - BETWEEN_PINGS
+    behind = Deployment.objects.exclude(Q(error="", mirrored_at__gte=since, notifier__ran_at__gte=since))
+    return not (behind.exists() or Mail.objects.pending().filter(created_at__lt=now - STUCK_AFTER).exists())
