@@ -36,6 +36,9 @@ def _sender() -> str:
 
 
 _server = _url("EMAIL_URL", list(_PORTS), "smtp://host:25, smtp+tls://user:password@host:587 or smtps://host:465")
+if _server.query:
+    # Ignoring "?tls=true" would send the password in the clear.
+    raise PlainError("EMAIL_URL takes no options. For TLS, start it with smtp+tls:// or smtps://.")
 
 # Empty: mail is kept, and not sent.
 EMAIL_HOST = _server.hostname or ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from django.urls import reverse
 
 from backfills import wording
-from backfills.models import Alert, Backfill, Deployment
+from backfills.models import Action, Alert, Backfill, Deployment
 from backfills.outcomes import FAILURES, Outcome
 from backfills.status import Status
 
@@ -78,6 +78,13 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
     return _about(alert, subject, "The backfill has ended.", [item])
 
 
+def launch_failed(action: Action) -> Letter:
+    item = Item("Failed", "warning", action.message, advice="The launch's page lists the steps that were done.")
+    subject = _tagged(f"{action.dag}: the launch failed", action.deployment)
+    lead = f"{action.created_by} launched it at {wording.moment(action.created_at)}."
+    return Letter(subject, lead, [item], reverse("action", args=[action.pk]), "Open the launch")
+
+
 def trial(sender: str) -> Letter:
     lead = f"{sender} asked for this test. Alerts reach you the same way."
     return Letter("Test from backfillwatch", lead, [], reverse("alerts"), "Open My alerts")
@@ -98,8 +105,13 @@ def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
     first, is_digest = alerts[0], len({alert.place for alert in alerts}) > 1
     items = [
         Item(
-            *(finding.severity.capitalize(), finding.severity, finding.summary),
-            *(_name(alert) if is_digest else "", finding.evidence, finding.advice, _path(alert) if is_digest else ""),
+            label=finding.severity.capitalize(),
+            tone=finding.severity,
+            title=finding.summary,
+            place=_name(alert) if is_digest else "",
+            evidence=finding.evidence,
+            advice=finding.advice,
+            path=_path(alert) if is_digest else "",
         )
         for alert in alerts[:MOST_ITEMS]
         if (finding := alert.finding)

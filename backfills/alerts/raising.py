@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from backfills.detectors.fault import Severity
 from backfills.models import Alert, Backfill, Deployment, Finding, Notifier
+from backfills.models.action import ActionKind, ActionState
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.status import ACTIVE, Status
 
@@ -36,7 +37,7 @@ def _is_history(finding: Finding) -> bool:
         over_at = backfill.completed_at and backfill.ended_at
     else:
         run = finding.dag.runs.filter(run_id=finding.facts.get("run_id", "")).order_by("pk").last()
-        over_at = run and run.end_date
+        over_at = run.end_date if run else None
     return over_at is not None and over_at < _connected_at(finding.deployment_id) - STILL_RECENT
 
 
@@ -58,6 +59,18 @@ def _ended(backfill: Backfill, status: Status) -> None:
     """A retried backfill is summed up again only if it ends in another way."""
     defaults = {"deployment_id": backfill.deployment_id, "dag_id": backfill.dag_id}
     backfill.alerts.get_or_create(kind=ENDED, detail=status.value, defaults=defaults)
+
+
+def note_failed_launches(deployment: Deployment) -> None:
+    """A launch can fail minutes after its launcher has left. The stored action is the record until this runs."""
+    for action in deployment.actions.filter(kind=ActionKind.LAUNCH, state=ActionState.FAILED, alert=None):
+        deployment.alerts.create(
+            kind=ENDED,
+            detail=Status.FAILED.value,
+            dag_id=action.dag_id,
+            failed_launch=action,
+            raised_at=action.finished_at or action.created_at,
+        )
 
 
 def note_health(deployment: Deployment, now: datetime) -> None:

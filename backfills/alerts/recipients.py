@@ -1,6 +1,6 @@
 """Who wants which alerts. Several subscriptions of one address make one recipient, who gets one mail."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from django.contrib.auth.models import User
@@ -26,36 +26,45 @@ class Recipient:
     """An address, or a webhook's `recipient`."""
     webhook: Webhook | None = None
     interests: list[Interest] = field(default_factory=list)
-    launched: set[int] = field(default_factory=set)
+    awaited: set[int] = field(default_factory=set)
+    """The alerts that say how their own launches ended."""
 
     def wants(self, alert: Alert) -> bool:
         return self.awaits(alert) or any(interest.wants(alert) for interest in self.interests)
 
     def awaits(self, alert: Alert) -> bool:
-        """Whether this is how a backfill that they launched has ended."""
-        is_an_end = alert.kind == ENDED or (alert.kind in DEAD_ENDS and alert.severity == Severity.CRITICAL)
-        return is_an_end and alert.backfill_id in self.launched
+        return alert.pk in self.awaited
 
     def came_after(self, alert: Alert) -> bool:
         wanting = (interest for interest in self.interests if interest.wants(alert))
         return not self.awaits(alert) and all(interest.created_at > alert.raised_at for interest in wanting)
 
 
-def recipients(alerts: Iterable[Alert]) -> list[Recipient]:
+def recipients(alerts: Sequence[Alert]) -> list[Recipient]:
     """Every subscriber and webhook, and whoever launched the backfills of these alerts."""
     found = {hook.recipient: Recipient(hook.recipient, hook, [hook]) for hook in Webhook.objects.all()}
     for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
         if address := subscription.recipient:
             found.setdefault(address, Recipient(address)).interests.append(subscription)
-    launches: dict[str, set[int]] = {}
-    for batch in batched({alert.backfill_id for alert in alerts if alert.kind in (ENDED, *DEAD_ENDS)}):
-        rows = Action.objects.filter(backfill__in=batch).exclude(plan=None)
-        for name, backfill_id in rows.values_list("created_by", "backfill"):
-            launches.setdefault(name.removesuffix(" (command line)"), set()).add(backfill_id)
+    launches = _awaited(alerts)
     for user in User.objects.filter(username__in=launches, is_active=True):
         if address := launch_address(user):
-            found.setdefault(address, Recipient(address)).launched |= launches[user.username]
+            found.setdefault(address, Recipient(address)).awaited |= launches[user.username]
     return list(found.values())
+
+
+def _awaited(alerts: Sequence[Alert]) -> dict[str, set[int]]:
+    """Alert ids by the launcher's username."""
+    ends = [a for a in alerts if a.kind == ENDED or (a.kind in DEAD_ENDS and a.severity == Severity.CRITICAL)]
+    launchers: dict[int | None, str] = {}
+    for batch in batched({alert.backfill_id for alert in ends if alert.backfill_id}):
+        launches = Action.objects.filter(backfill__in=batch).exclude(plan=None)
+        launchers.update(launches.values_list("backfill", "created_by"))
+    found: dict[str, set[int]] = {}
+    for alert in ends:
+        if name := alert.failed_launch.created_by if alert.failed_launch else launchers.get(alert.backfill_id):
+            found.setdefault(name.removesuffix(" (command line)"), set()).add(alert.pk)
+    return found
 
 
 def addresses_of(user: User) -> list[str]:

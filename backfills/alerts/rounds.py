@@ -31,6 +31,7 @@ class Round:
 
     def run(self) -> None:
         raising.note_health(self.deployment, self.now)
+        raising.note_failed_launches(self.deployment)
         alerts = self._alerts()
         if not alerts:
             return
@@ -55,7 +56,7 @@ class Round:
 
     def _alerts(self) -> list[Alert]:
         """Those that may call for a mail. All but an outage are held while what we know is stale or partial."""
-        alerts = self.deployment.alerts.select_related("dag", "backfill", "finding")
+        alerts = self.deployment.alerts.select_related("dag", "backfill", "finding", "failed_launch")
         alerts = alerts.defer("dag__stored_definition", "finding__evidence", "finding__facts").order_by("pk")
         was_told = Q(pk__in=Telling.objects.values("alert"))
         wanted = Q(kind=UNREADABLE) & (Q(closed_at=None) | was_told)
@@ -133,10 +134,14 @@ class Round:
                 Telling.objects.filter(recipient=recipient.key, alert__in=group).delete()
 
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
-        if alert.backfill is None or alert.backfill.status != alert.detail:
+        if alert.failed_launch:
+            letter = letters.launch_failed(alert.failed_launch)
+        elif alert.backfill and alert.backfill.status == alert.detail:
+            letter = letters.ended(alert, alert.backfill)
+        else:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
             return
-        letter, is_silenced = letters.ended(alert, alert.backfill), self._is_silenced(alert)
+        is_silenced = self._is_silenced(alert)
         for recipient in everyone:
             is_subscribed = recipient.wants(alert) and not recipient.came_after(alert)
             if recipient.awaits(alert) or (is_subscribed and not is_silenced):

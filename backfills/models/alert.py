@@ -9,6 +9,7 @@ from django.dispatch import receiver
 from django.utils import timezone
 
 from backfills.detectors.fault import Severity
+from backfills.models.action import Action
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
@@ -28,6 +29,7 @@ class Alert(models.Model):
     dag = models.ForeignKey(Dag, models.CASCADE, null=True, related_name="alerts")
     backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="alerts")
     finding = models.OneToOneField(Finding, models.CASCADE, null=True, related_name="alert")
+    failed_launch = models.OneToOneField(Action, models.CASCADE, null=True, related_name="alert")
     kind = models.CharField(max_length=40)
     detail = models.TextField(blank=True, help_text="The status a backfill ended in, or a deployment's error.")
     round = models.PositiveIntegerField(default=1, help_text="Goes up when those who were told must hear again.")

@@ -8,7 +8,6 @@ from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.models import User
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -19,7 +18,7 @@ from backfills import wording
 from backfills.alerts import outbox, recipients
 from backfills.models import Heartbeat, Mail, Silence, Subscription
 from backfills.models.audience import kind_labels
-from backfills.models.mail import MailState
+from backfills.models.mail import MailQuerySet, MailState
 from dashboard.views.live import live_page
 
 PAGE_SIZE = 30
@@ -61,7 +60,7 @@ def _user(request: HttpRequest) -> User:
     return request.user
 
 
-def _mails() -> QuerySet[Mail]:
+def _mails() -> MailQuerySet:
     return Mail.objects.select_related("webhook").defer("content").order_by("-pk")
 
 
