@@ -28,6 +28,14 @@ def statement_timeout() -> int:
     return _whole_number("BACKFILLWATCH_STATEMENT_TIMEOUT", default=30, least=1, most=3600)
 
 
+def proxies() -> int:
+    return _whole_number("BACKFILLWATCH_PROXIES", default=0, least=0, most=10)
+
+
+def hsts_seconds() -> int:
+    return _whole_number("BACKFILLWATCH_HSTS_SECONDS", default=30 * 86_400, least=0, most=730 * 86_400)
+
+
 def _whole_number(name: str, *, default: int, least: int, most: int) -> int:
     text = os.environ.get(name, "").strip() or str(default)
     if not (text.isdecimal() and least <= int(text) <= most):

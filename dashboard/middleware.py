@@ -1,9 +1,7 @@
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import unquote
 
-from django.contrib.auth.middleware import LoginRequiredMiddleware
-from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.utils import timezone
 
 from backfills.planning.dates import zone_names
@@ -11,13 +9,6 @@ from backfills.planning.dates import zone_names
 Handler = Callable[[HttpRequest], HttpResponse]
 
 ZONE_COOKIE = "backfillwatch_zone"
-
-
-class LoginRequired(LoginRequiredMiddleware):
-    def process_view(self, request: HttpRequest, *view: Any, **options: Any) -> HttpResponseBase | None:
-        refusal = super().process_view(request, *view, **options)
-        # A redirect would put the login form inside the page. The page says "signed out" instead.
-        return HttpResponse(status=401) if refusal and getattr(request, "htmx", False) else refusal
 
 
 def chosen_time_zone(get_response: Handler) -> Handler:

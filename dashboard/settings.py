@@ -1,6 +1,7 @@
 """One settings module for every way of running. docs/settings.md lists the variables."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,11 +10,13 @@ import dj_database_url
 
 from backfills.errors import PlainError
 from dashboard import environment
+from dashboard.mail_settings import *  # noqa: F403
 
 BACKFILLWATCH_HOME = environment.prepare_home()
 BACKFILLWATCH_URL = environment.public_url()
 BACKFILLWATCH_HISTORY_DAYS = environment.history_days()
 BACKFILLWATCH_STATEMENT_TIMEOUT = environment.statement_timeout()
+BACKFILLWATCH_PROXIES = environment.proxies()
 
 DEBUG = False
 SECRET_KEY = environment.secret_key()
@@ -22,7 +25,26 @@ ALLOWED_HOSTS += os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS", "").replace(",", 
 if BACKFILLWATCH_URL:
     ALLOWED_HOSTS.append(urlsplit(BACKFILLWATCH_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [BACKFILLWATCH_URL]
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = BACKFILLWATCH_URL.startswith("https://")
+if BACKFILLWATCH_URL.startswith("https://"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = urlsplit(BACKFILLWATCH_URL).netloc
+    # Probes and scrapers come from behind the proxy.
+    SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
+    SECURE_HSTS_SECONDS = environment.hsts_seconds()
+    # Asking browsers to preload a domain is for its owner to decide, and hard to undo.
+    SILENCED_SYSTEM_CHECKS = ["security.W021"]
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        # The API docs draw their icons from data: addresses.
+        "img-src": ["'self'", "data:"],
+        "object-src": ["'none'"],
+        "base-uri": ["'none'"],
+        "form-action": ["'self'"],
+        "frame-ancestors": ["'none'"],
+    }
+}
 # Cookies ignore ports, and Airflow or another Django site may share the host.
 SESSION_COOKIE_NAME = "backfillwatch_session"
 CSRF_COOKIE_NAME = "backfillwatch_csrf"
@@ -30,33 +52,55 @@ CSRF_COOKIE_NAME = "backfillwatch_csrf"
 INSTALLED_APPS = [
     "backfills",
     "dashboard",
-    "django.contrib.admin",
+    "dashboard.admin_config.RoleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
+    "csp",
+    # Installed, it serves its docs from its own files and not from a CDN.
+    "ninja",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.middleware.gzip.GZipMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "dashboard.api.errors.json_errors",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "dashboard.middleware.LoginRequired",
+    "dashboard.access.Gate",
     "dashboard.middleware.chosen_time_zone",
     "dashboard.middleware.refuse_nul",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "dashboard.urls"
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "login"
-AUTH_PASSWORD_VALIDATORS = [{"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"}]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+PASSWORD_RESET_TIMEOUT = 3600
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "dashboard.roles.RoleBackend"]
+
+# By name and address together, so that a stranger cannot lock a colleague out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_CLIENT_IP_CALLABLE = "dashboard.throttling.client_address"
+AXES_USERNAME_CALLABLE = "dashboard.throttling.username"
+AXES_LOCKOUT_TEMPLATE = "account/locked.html"
 
 # A wheel carries these folders inside the package; a checkout has them beside it.
 _package = Path(__file__).parent
@@ -67,7 +111,11 @@ TEMPLATES = [
         "DIRS": [_assets / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["dashboard.templatetags.dashboard", "django.templatetags.static"],
+            "builtins": [
+                "dashboard.templatetags.access",
+                "dashboard.templatetags.dashboard",
+                "django.templatetags.static",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",

@@ -1,8 +1,13 @@
+"""Every route needs a line in `dashboard.access`."""
+
 from django.contrib import admin
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 
+from dashboard import alert_urls
+from dashboard.api.v1 import api
 from dashboard.views import (
+    account,
     activity,
     backfill,
     controls,
@@ -10,7 +15,9 @@ from dashboard.views import (
     deployments,
     findings,
     health,
+    metrics,
     overview,
+    passwords,
     plans,
     preferences,
 )
@@ -37,6 +44,18 @@ urlpatterns = [
     path("preferences/", preferences.preferences, name="preferences"),
     path("login/", LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
+    path("account/", account.account, name="account"),
+    path("account/tokens/new/", account.new_token, name="new_token"),
+    path("account/tokens/<int:pk>/revoke/", account.revoke_token, name="revoke_token"),
+    path("account/password/", passwords.Change.as_view(), name="password_change"),
+    path("reset/", passwords.Reset.as_view(), name="password_reset"),
+    path("reset/sent/", passwords.ResetSent.as_view(), name="password_reset_done"),
+    path("reset/<uidb64>/<token>/", passwords.ResetConfirm.as_view(), name="password_reset_confirm"),
+    *alert_urls.urlpatterns,
     path("healthz", health.healthz, name="healthz"),
+    path("readyz", health.readyz, name="readyz"),
+    path("loops/", health.loops_banner, name="loops"),
+    path("metrics", metrics.metrics, name="metrics"),
+    path("api/v1/", api.urls),
     path("admin/", admin.site.urls),
 ]

@@ -1,11 +1,13 @@
 import os
 
 import pytest
+from django.test import Client
 from hypothesis import HealthCheck, settings
 
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.fake_airflow import FakeAirflow
 from tests.support.mirroring import Watched
+from tests.support.people import ApiClient, make_user
 from tests.support.product import Product
 from tests.support.rig import Rig
 from tests.support.servers import Postgres, redis_server
@@ -63,6 +65,24 @@ def watch(db, airflow_db):
 def fake(db, airflow_db, monkeypatch):
     """A connected stand-in for Airflow, with one daily DAG named orders."""
     return Rig(FakeAirflow().install(monkeypatch), airflow_db)
+
+
+@pytest.fixture
+def client_as(db):
+    """A browser in which a user of that role, and of that name, is signed in."""
+
+    def sign_in(role):
+        client = Client()
+        client.force_login(make_user(role))
+        return client
+
+    return sign_in
+
+
+@pytest.fixture
+def api(db):
+    """The JSON API, with an operator's token."""
+    return ApiClient(make_user("operator"))
 
 
 @pytest.fixture

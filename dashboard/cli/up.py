@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         allowed = "*" if arguments.host in EVERY_ADDRESS and not environment.public_url() else host
         os.environ["BACKFILLWATCH_ALLOWED_HOSTS"] = os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS") or allowed
         start_django()
-        from dashboard import demo
+        from dashboard import demo, pulse
 
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -53,6 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
             else:
                 demo.forget_start()
             login = _ensure_admin()
+            pulse.note_start()
             for child in _children(listener):
                 supervisor.start(child)
             shown = "127.0.0.1" if arguments.host in EVERY_ADDRESS else host

@@ -1,7 +1,29 @@
-from django.contrib.auth.decorators import login_not_required
-from django.http import HttpRequest, HttpResponse
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from dashboard import pulse
 
 
-@login_not_required
 def healthz(request: HttpRequest) -> HttpResponse:
     return HttpResponse("ok\n", content_type="text/plain")
+
+
+@never_cache
+@require_safe
+def readyz(request: HttpRequest) -> HttpResponse:
+    """An Airflow that cannot be read does not count: restarting us would not cure it."""
+    try:
+        problem = pulse.loops(timezone.now()).problem
+    except DatabaseError:
+        problem = "backfillwatch's own database cannot be read."
+    return JsonResponse({"ready": not problem, "problem": problem or None}, status=503 if problem else 200)
+
+
+@never_cache
+@require_safe
+def loops_banner(request: HttpRequest) -> HttpResponse:
+    return render(request, "parts/loops.html", {"loops": pulse.loops(timezone.now())})

@@ -1,0 +1,100 @@
+"""Who may use which route, for pages and API alike. A route that is not listed here is refused to everyone."""
+
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from django.contrib.auth.models import AnonymousUser
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.deprecation import MiddlewareMixin
+
+from backfills.models import Deployment
+from dashboard.api.errors import error_response
+from dashboard.models import ApiToken
+from dashboard.roles import Role, role_of
+from dashboard.views.requests import is_htmx
+
+
+class Rule(NamedTuple):
+    read: Role
+    write: Role
+    by_token: bool
+    """Such a route ignores cookies, so it needs no CSRF check. Every other route ignores tokens."""
+
+
+def _rules(role: Role, *names: str, write: Role | None = None, by_token: bool = False) -> dict[str, Rule]:
+    return dict.fromkeys(names, Rule(role, write or role, by_token))
+
+
+def _api(role: Role, *names: str, write: Role = Role.OPERATOR) -> dict[str, Rule]:
+    return _rules(role, *(f"api:{name}" for name in names), write=write, by_token=True)
+
+
+ADMIN_SITE = "admin:index"
+RULES = {
+    **_rules(Role.ANYONE, "login", "healthz", "readyz", "api:openapi-json", "api:openapi-view", "api:api-root"),
+    **_rules(Role.ANYONE, "password_reset", "password_reset_done", "password_reset_confirm", "unsubscribe"),
+    **_rules(Role.SIGNED_IN, "logout", "preferences", "loops", "account", "password_change", "revoke_token"),
+    **_rules(Role.VIEWER, "overview", "backfill", "findings", "dags", "dag", "deployments"),
+    **_rules(Role.VIEWER, "activity", "action", "plan", "new_token"),
+    **_rules(Role.VIEWER, "alerts", "remove_subscription", "test_mail", "mails", "mail"),
+    **_rules(Role.OPERATOR, "new_silence", "end_silence"),
+    **_rules(Role.OPERATOR, "new_backfill", "dag_details", "launch", "control", "answer", "acknowledge"),
+    **_rules(Role.ADMIN, "connect", "edit_deployment", "remove_deployment", ADMIN_SITE),
+    **_rules(Role.VIEWER, "metrics", by_token=True),
+    **_api(Role.VIEWER, "me", "deployments", "deployment", "backfills", "backfill", "runs"),
+    **_api(Role.VIEWER, "findings", "finding", "plan", "plan_runs", "actions", "action"),
+    **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge"),
+    **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap"),
+}
+
+
+def may_use(user: object, route: str) -> bool:
+    """For pages, which offer only what will be allowed."""
+    return role_of(user) >= RULES[route].write
+
+
+class Gate(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, *view: Any) -> HttpResponse | None:
+        match = request.resolver_match
+        assert match
+        route = ADMIN_SITE if match.namespace == "admin" else match.view_name
+        rule = RULES.get(route)
+        if rule is None:
+            return _refuse_page(request, "Nobody has been given access to this address.")
+        needed = rule.read if request.method in ("GET", "HEAD") else rule.write
+        if needed == Role.ANYONE:
+            return None
+        if rule.by_token:
+            scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+            owner = ApiToken.owner_of(secret.strip()) if scheme.lower() == "bearer" else None
+            request.user = owner or AnonymousUser()
+        role = role_of(request.user)
+        if role >= needed:
+            return None
+        if role == Role.ANYONE:
+            return _ask_for_token() if rule.by_token else _ask_to_sign_in(request)
+        reason = f"This needs the {needed.label} role, and yours is {role.label}. An admin can change that."
+        if rule.by_token:
+            return error_response(HTTPStatus.FORBIDDEN, reason)
+        if route == "connect" and request.method == "GET" and not Deployment.objects.exists():
+            # An empty dashboard sends everyone to the form. This page says why it is empty.
+            return redirect("deployments")
+        return _refuse_page(request, reason)
+
+
+def _ask_for_token() -> HttpResponse:
+    message = "Send a valid token as 'Authorization: Bearer TOKEN'. Make one on the Account page."
+    response = error_response(HTTPStatus.UNAUTHORIZED, message)
+    response["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
+    # A redirect would put the login form inside the page. The page says "signed out" instead.
+    return HttpResponse(status=401) if is_htmx(request) else redirect_to_login(request.get_full_path())
+
+
+def _refuse_page(request: HttpRequest, reason: str) -> HttpResponse:
+    return render(request, "403.html", {"reason": reason}, status=403)

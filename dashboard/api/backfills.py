@@ -1,0 +1,142 @@
+from datetime import datetime
+from typing import Annotated, Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from backfills import actions
+from backfills.models import Action, Backfill, BackfillRun
+from backfills.models.action import ActionKind
+from backfills.outcomes import Outcome
+from backfills.planning.checks import MOST_RUNS
+from backfills.planning.request import HIGHEST_COUNT
+from backfills.status import Status
+from dashboard.api.actions import ActionOut
+from dashboard.api.common import Accepted, Body, Id, Paging, Text, accepted, narrowed, one, reads, writes
+
+router = Router(tags=["backfills"])
+
+
+class BackfillOut(Schema):
+    id: int
+    deployment: str = Field(validation_alias="deployment.name")
+    dag_id: str = Field(validation_alias="dag.name")
+    airflow_id: int | None = Field(description="Null for an ordered backfill.")
+    is_ordered: bool
+    status: Status = Field(description="Derived from its runs.")
+    airflow_disagrees: str = Field(description="What Airflow says instead, or empty.")
+    is_active: bool
+    is_paused: bool
+    halt_reason: str
+    from_date: datetime
+    to_date: datetime
+    is_reversed: bool
+    max_active_runs: int
+    reprocess: str
+    total: int
+    remaining: int
+    counts: dict[str, int] = Field(description="Runs by outcome.")
+    created_by: str
+    created_at: datetime
+    expected_end_at: datetime | None
+    ended_at: datetime | None
+    mirrored_at: datetime | None = Field(validation_alias="deployment.mirrored_at")
+
+    @staticmethod
+    def resolve_expected_end_at(backfill: Backfill) -> datetime | None:
+        return backfill.expected_end(timezone.now())
+
+
+class RunOut(Schema):
+    ordinal: int
+    logical_date: datetime | None
+    partition_key: str | None
+    run_id: str | None
+    outcome: Outcome
+    skip_reason: str
+    queued_at: datetime | None
+    start_date: datetime | None
+    end_date: datetime | None
+
+    @staticmethod
+    def resolve_partition_key(run: BackfillRun) -> str | None:
+        return run.partition_key or None
+
+    @staticmethod
+    def resolve_run_id(run: BackfillRun) -> str | None:
+        return run.dag_run.run_id if run.dag_run else None
+
+
+class Retry(Body):
+    ordinals: Annotated[list[Id], Field(max_length=MOST_RUNS)] | None = Field(
+        None, description="Left out: every failed and cancelled run."
+    )
+
+
+class Cap(Body):
+    max_active_runs: int = Field(ge=1, le=HIGHEST_COUNT)
+
+
+def _backfills() -> QuerySet[Backfill]:
+    return Backfill.objects.select_related("dag", "deployment").order_by("-created_at", "-pk")
+
+
+@router.get("/backfills", response=reads(list[BackfillOut]), summary="List backfills, newest first")
+@paginate(Paging)
+def backfills(
+    request: HttpRequest,
+    deployment: Text | None = None,
+    dag_id: Text | None = None,
+    airflow_id: Id | None = None,
+    status: Status | None = None,
+) -> QuerySet[Backfill]:
+    return narrowed(_backfills(), deployment__name=deployment, dag__name=dag_id, airflow_id=airflow_id, status=status)
+
+
+@router.get("/backfills/{int:id}", response=reads(BackfillOut), summary="Get a backfill")
+def backfill(request: HttpRequest, id: int) -> Backfill:
+    return one(_backfills(), pk=id)
+
+
+@router.get("/backfills/{int:id}/runs", response=reads(list[RunOut]), summary="List its runs by ordinal")
+@paginate(Paging)
+def runs(request: HttpRequest, id: int, outcome: Outcome | None = None) -> QuerySet[BackfillRun]:
+    rows = one(_backfills(), pk=id).runs.select_related("dag_run").defer("history").order_by("ordinal")
+    return narrowed(rows, outcome=outcome)
+
+
+def _control(request: HttpRequest, pk: int, kind: ActionKind, **arguments: Any) -> Accepted[Action]:
+    return accepted(actions.control(one(_backfills(), pk=pk), kind, user=request.user.get_username(), **arguments))
+
+
+@router.post("/backfills/{int:id}/pause", response=writes(ActionOut), summary="Pause")
+def pause(request: HttpRequest, id: int) -> Accepted[Action]:
+    return _control(request, id, ActionKind.PAUSE)
+
+
+@router.post("/backfills/{int:id}/resume", response=writes(ActionOut), summary="Resume")
+def resume(request: HttpRequest, id: int) -> Accepted[Action]:
+    return _control(request, id, ActionKind.RESUME)
+
+
+@router.post("/backfills/{int:id}/cancel", response=writes(ActionOut), summary="Cancel")
+def cancel(request: HttpRequest, id: int) -> Accepted[Action]:
+    return _control(request, id, ActionKind.CANCEL)
+
+
+@router.post("/backfills/{int:id}/retry", response=writes(ActionOut), summary="Retry failed and cancelled runs")
+def retry(request: HttpRequest, id: int, body: Retry) -> Accepted[Action]:
+    return _control(request, id, ActionKind.RETRY, ordinals=None if body.ordinals is None else set(body.ordinals))
+
+
+@router.post("/backfills/{int:id}/skip", response=writes(ActionOut), summary="Let a stopped ordered backfill go on")
+def skip(request: HttpRequest, id: int) -> Accepted[Action]:
+    return _control(request, id, ActionKind.SKIP)
+
+
+@router.post("/backfills/{int:id}/set_cap", response=writes(ActionOut), summary="Change an ordered backfill's cap")
+def set_cap(request: HttpRequest, id: int, body: Cap) -> Accepted[Action]:
+    return _control(request, id, ActionKind.SET_CAP, cap=body.max_active_runs)

@@ -1,0 +1,33 @@
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from backfills.models import Deployment
+from dashboard.api.common import Paging, one, reads
+
+router = Router(tags=["deployments"])
+
+
+class DeploymentOut(Schema):
+    name: str
+    airflow_version: str
+    api_url: str
+    is_watch_only: bool
+    write_refusal: str = Field(description="Why nothing can be changed in it, or empty.")
+    mirrored_at: datetime | None = Field(description="When it was last read. All its data is this old.")
+    is_stale: bool
+    error: str
+
+
+@router.get("/deployments", response=reads(list[DeploymentOut]), summary="List deployments")
+@paginate(Paging)
+def deployments(request: HttpRequest) -> QuerySet[Deployment]:
+    return Deployment.objects.all()
+
+
+@router.get("/deployments/{name}", response=reads(DeploymentOut), summary="Get a deployment")
+def deployment(request: HttpRequest, name: str) -> Deployment:
+    return one(Deployment.objects.all(), name=name)

@@ -1,0 +1,71 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from backfills.detectors.fault import Kind, Severity
+from backfills.findings import acknowledge as mark_acknowledged
+from backfills.models import Finding
+from backfills.models.finding import FindingQuerySet
+from dashboard.api.common import Id, Paging, Text, narrowed, one, reads, writes
+
+router = Router(tags=["findings"])
+
+
+class FindingOut(Schema):
+    id: int
+    kind: Kind
+    severity: Severity
+    deployment: str = Field(validation_alias="deployment.name")
+    dag_id: str = Field(validation_alias="dag.name")
+    backfill: int | None = Field(validation_alias="backfill_id")
+    summary: str
+    evidence: list[str]
+    advice: str
+    facts: dict[str, Any] = Field(description="The kind's own fields, such as `ordinals`.")
+    opened_at: datetime
+    acknowledged_at: datetime | None
+    acknowledged_by: str
+    resolved_at: datetime | None
+
+
+def _findings() -> FindingQuerySet:
+    return Finding.objects.select_related("dag", "deployment", "backfill").worst_first()
+
+
+@router.get("/findings", response=reads(list[FindingOut]), summary="List findings, worst first")
+@paginate(Paging)
+def findings(
+    request: HttpRequest,
+    show: Literal["unresolved", "needs_attention", "resolved", "all"] = "unresolved",
+    deployment: Text | None = None,
+    dag_id: Text | None = None,
+    backfill: Id | None = None,
+    kind: Kind | None = None,
+    severity: Severity | None = None,
+) -> QuerySet[Finding]:
+    every = _findings()
+    shown = {
+        "unresolved": every.unresolved(),
+        "needs_attention": every.needing_attention(),
+        "resolved": every.exclude(resolved_at=None),
+        "all": every,
+    }[show]
+    return narrowed(
+        shown, deployment__name=deployment, dag__name=dag_id, backfill=backfill, kind=kind, severity=severity
+    )
+
+
+@router.get("/findings/{int:id}", response=reads(FindingOut), summary="Get a finding")
+def finding(request: HttpRequest, id: int) -> Finding:
+    return one(_findings(), pk=id)
+
+
+@router.post("/findings/{int:id}/acknowledge", response=writes(FindingOut, 200), summary="Acknowledge")
+def acknowledge(request: HttpRequest, id: int) -> Finding:
+    mark_acknowledged(one(_findings(), pk=id), user=request.user.get_username(), now=timezone.now())
+    return one(_findings(), pk=id)

@@ -1,0 +1,141 @@
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+from django.db import transaction
+from django.http import HttpRequest
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+from ninja.params.functions import Header
+
+from backfills import actions
+from backfills.errors import PlainError
+from backfills.models import Action, Deployment, Plan
+from backfills.models.plan import PlanState
+from backfills.planning.checks import MOST_RUNS
+from backfills.planning.facts import Remark, Step
+from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, Blocked
+from dashboard.api.actions import ActionOut
+from dashboard.api.common import Accepted, Body, Paging, Text, accepted, one, reads, writes
+from dashboard.models import LaunchKey
+from dashboard.roles import user_of
+
+router = Router(tags=["plans"])
+
+EXAMPLE = {"deployment": "production", "dag_id": "orders", "from_date": "2025-01-01", "to_date": "2025-01-31"}
+
+
+class PlanIn(Body):
+    model_config = {"json_schema_extra": {"examples": [{**EXAMPLE}]}}
+
+    deployment: Text
+    dag_id: Text
+    mode: Literal["native", "ordered", "mark_success"] = "native"
+    from_date: Text = ""
+    to_date: Text = Field("", description="A date alone includes that whole day.")
+    dates: list[Text] = Field([], max_length=MOST_RUNS, description="Ordered only: these dates instead of a range.")
+    zone: Text = Field("UTC", description="Of dates that name none.")
+    direction: Literal["forward", "reverse"] = "forward"
+    max_active_runs: int = Field(DEFAULT_CAP, ge=1, le=HIGHEST_COUNT)
+    reprocess: Literal["none", "failed", "completed"] = "none"
+    conf: dict[str, Any] = {}
+    run_on_latest: bool | None = None
+    stop_after_failures: int | None = Field(None, ge=0, le=HIGHEST_COUNT)
+    use_all_slots: bool = False
+    note: Text = ""
+
+    def as_typed(self) -> dict[str, str]:
+        """As the form would send it, for the one parser."""
+        return {
+            **self.model_dump(include={"mode", "from_date", "to_date", "zone", "direction", "reprocess", "note"}),
+            "dag": self.dag_id,
+            "dates": "\n".join(self.dates),
+            "max_active_runs": str(self.max_active_runs),
+            "conf": json.dumps(self.conf, sort_keys=True) if self.conf else "",
+            "run_on_latest": {None: "", True: "yes", False: "no"}[self.run_on_latest],
+            "stop_after_failures": "" if self.stop_after_failures is None else str(self.stop_after_failures),
+            "use_all_slots": "yes" if self.use_all_slots else "",
+        }
+
+
+def field_of(remark: Remark) -> str:
+    return "dag_id" if remark.field == "dag" else remark.field
+
+
+class RemarkOut(Schema):
+    field: str
+    code: str
+    message: str = Field(validation_alias="text")
+
+    resolve_field = staticmethod(field_of)
+
+
+class PlanOut(Schema):
+    id: int
+    state: PlanState = Field(description="Poll until it is no longer `building`.")
+    deployment: str = Field(validation_alias="deployment.name")
+    dag_id: str = Field(validation_alias="request.dag_id")
+    mode: str = Field(validation_alias="request.mode")
+    blockers: list[RemarkOut] = Field(validation_alias="blocker_remarks")
+    warnings: list[RemarkOut] = Field(validation_alias="warning_remarks")
+    risk: str = Field(description="If not empty, the launch needs `accepts_risk`.")
+    counts: dict[str, int] = Field(description="Dates by what happens to them.")
+    task_count: int = Field(validation_alias="task_total")
+    estimated_seconds: float | None = Field(validation_alias="seconds")
+    created_by: str
+    created_at: datetime
+
+    @staticmethod
+    def resolve_counts(plan: Plan) -> dict[str, int]:
+        return {step.value: plan.counts.get(step, 0) for step in Step}
+
+
+class PlannedRunOut(Schema):
+    ordinal: int
+    logical_date: datetime | None
+    partition_key: str | None
+    step: Step
+    reason: str | None
+
+
+class Launch(Body):
+    accepts_risk: bool = False
+
+
+@router.post("/plans", response=writes(PlanOut), summary="Ask for a plan; nothing is changed in Airflow")
+def plans(request: HttpRequest, body: PlanIn) -> Accepted[Plan]:
+    deployment = Deployment.objects.filter(name=body.deployment).first()
+    if deployment is None:
+        raise Blocked(Remark("unknown_deployment", "deployment", f"There is no deployment {body.deployment!r}."))
+    return accepted(actions.request_plan(deployment, body.as_typed(), user=request.user.get_username()))
+
+
+@router.get("/plans/{int:id}", response=reads(PlanOut), summary="Get a plan")
+def plan(request: HttpRequest, id: int) -> Plan:
+    return one(Plan.objects.select_related("deployment").defer("rows"), pk=id)
+
+
+@router.get("/plans/{int:id}/runs", response=reads(list[PlannedRunOut]), summary="List its dates by ordinal")
+@paginate(Paging)
+def plan_runs(request: HttpRequest, id: int) -> list[dict[str, Any]]:
+    return list(one(Plan.objects.all(), pk=id).as_json()["runs"])
+
+
+@router.post("/plans/{int:id}/launch", response=writes(ActionOut), summary="Launch a plan")
+def launch(
+    request: HttpRequest,
+    id: int,
+    body: Launch = Launch(),  # noqa: B008
+    key: str | None = Header(None, alias="Idempotency-Key", pattern=r"^[ -~]{1,200}$"),
+) -> Accepted[Action]:
+    """A plan has one launch, however often it is asked for. With a key, so has a script that plans again."""
+    wanted = one(Plan.objects.select_related("deployment").defer("rows"), pk=id)
+    # One transaction, so that a refused launch does not use its key up.
+    with transaction.atomic():
+        if key:
+            stored, _ = LaunchKey.objects.get_or_create(user=user_of(request), key=key, defaults={"plan": wanted})
+            first = stored.plan
+            if (first.deployment_id, first.typed) != (wanted.deployment_id, wanted.typed):
+                raise PlainError(f"This Idempotency-Key has launched plan {first.pk}, which is another request.")
+            wanted = first
+        return accepted(actions.launch(wanted, user=request.user.get_username(), accepts_risk=body.accepts_risk))

@@ -1,0 +1,25 @@
+from typing import Any
+
+from celery.signals import task_postrun
+from django.apps import AppConfig
+from django.db.models.signals import post_migrate
+
+
+class DashboardConfig(AppConfig):
+    name = "dashboard"
+    verbose_name = "API"
+
+    def ready(self) -> None:
+        from dashboard import pulse
+
+        task_postrun.connect(pulse.after_task)
+        post_migrate.connect(_create_groups, sender=self)
+
+
+def _create_groups(using: str, **details: Any) -> None:
+    from django.contrib.auth.models import Group
+
+    from dashboard.roles import GROUPS
+
+    for role in GROUPS:
+        Group.objects.using(using).get_or_create(name=role.label)

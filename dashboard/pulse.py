@@ -1,0 +1,65 @@
+"""Whether the loops are alive. A tick that ends proves beat, the broker, a worker and the database at once."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import Value
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from backfills import wording
+from dashboard.models import Pulse
+
+TICK = "tick"
+START = "start"
+NOTED_EVERY_SECONDS = 5
+DEAD_AFTER = timedelta(seconds=30)
+START_ALLOWANCE = timedelta(seconds=60)
+
+_noted: dict[tuple[str, bool], float] = {}
+
+
+@dataclass(frozen=True)
+class Loops:
+    ticked_at: datetime | None
+    problem: str
+    is_starting: bool
+
+
+def note_start() -> None:
+    """Keeps the banner away while the worker and beat come up."""
+    Pulse.objects.update_or_create(task=START, defaults={"at": timezone.now()})
+
+
+def after_task(sender: Any, state: str | None = None, **details: Any) -> None:
+    """Receives Celery's task_postrun."""
+    has_failed, clock = state == "FAILURE", time.monotonic()
+    last = _noted.get((sender.name, has_failed))
+    if last is None or clock - last >= NOTED_EVERY_SECONDS:
+        _noted[sender.name, has_failed] = clock
+        note(sender.name, timezone.now(), has_failed=has_failed)
+
+
+def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
+    # After a quiet spell, a crash starts a new streak: two crashes a day apart are no dead loop.
+    recent = Pulse.objects.filter(task=task, at__gte=now - DEAD_AFTER)
+    if not recent.update(at=now, failing_since=Coalesce("failing_since", Value(now)) if has_failed else None):
+        Pulse.objects.update_or_create(task=task, defaults={"at": now, "failing_since": now if has_failed else None})
+
+
+def loops(now: datetime) -> Loops:
+    pulses = {pulse.task: pulse for pulse in Pulse.objects.order_by("task")}
+    tick, start = pulses.get(TICK), pulses.get(START)
+    if tick is None or now - tick.at > DEAD_AFTER:
+        since = f"for {wording.duration(now - tick.at)}" if tick else "yet"
+        is_starting = start is not None and now - start.at < START_ALLOWANCE and (tick is None or tick.at < start.at)
+        return Loops(tick.at if tick else None, f"No worker has answered beat {since}.", is_starting)
+    crashing = [
+        pulse.task
+        for pulse in pulses.values()
+        if pulse.failing_since and pulse.at - pulse.failing_since > DEAD_AFTER > now - pulse.at
+    ]
+    problem = f"Every step of {', '.join(crashing)} crashes; the worker's log says why." if crashing else ""
+    return Loops(tick.at, problem, is_starting=False)

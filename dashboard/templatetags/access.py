@@ -1,0 +1,16 @@
+"""What the frame of every page needs: who may do what, and whether the loops are alive."""
+
+from django import template
+from django.utils import timezone
+
+from dashboard import pulse
+from dashboard.access import may_use
+
+register = template.Library()
+
+register.filter("may", may_use)
+
+
+@register.inclusion_tag("parts/loops.html")
+def loops_banner() -> dict[str, pulse.Loops]:
+    return {"loops": pulse.loops(timezone.now())}

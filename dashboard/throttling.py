@@ -1,0 +1,23 @@
+"""Tells django-axes who is trying to sign in."""
+
+from ipaddress import ip_address
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+
+def client_address(request: HttpRequest) -> str | None:
+    """Only the entries that our own proxies added to X-Forwarded-For can be believed."""
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
+    for hop in (hops[-1 - settings.BACKFILLWATCH_PROXIES :][0], hops[-1]):
+        try:
+            return str(ip_address(hop.strip().partition("%")[0]))
+        except ValueError:
+            continue
+    return None
+
+
+def username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+    """Cut to fit its column. No real name is that long."""
+    return str((credentials or {}).get("username") or request.POST.get("username", ""))[:200]

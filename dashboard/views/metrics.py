@@ -1,0 +1,77 @@
+"""Prometheus gauges, read from our database at each scrape, so that every web process gives the same answer."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Any
+
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_safe
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+
+from backfills.detectors.fault import Kind, Severity
+from backfills.models import Backfill, Deployment, Finding, Mail
+from backfills.outcomes import Outcome
+from backfills.status import Status
+from dashboard import pulse
+
+Samples = dict[tuple[str, ...], float]
+
+
+@csrf_exempt
+@never_cache
+@require_safe
+def metrics(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(generate_latest(_Gauges()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Gauges(Collector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        now, deployments = timezone.now(), list(Deployment.objects.all())
+        names = [each.name for each in deployments]
+
+        for name, meaning, findings in (
+            ("findings", "Unresolved findings.", Finding.objects.unresolved()),
+            ("findings_needing_attention", "Those not acknowledged.", Finding.objects.needing_attention()),
+        ):
+            tally = _zeros(names, Kind, Severity) | _tally(findings, "kind", "severity")
+            yield _gauge(name, meaning, tally, "deployment", "kind", "severity")
+
+        tally = _zeros(names, Status) | _tally(Backfill.objects.all(), "status")
+        yield _gauge("backfills", "Backfills by true status.", tally, "deployment", "status")
+
+        # Each backfill has its runs summed up already, and there may be millions of them.
+        runs = _zeros(names, Outcome)
+        for deployment, counts in Backfill.objects.values_list("deployment__name", "counts"):
+            for outcome, number in counts.items():
+                runs[deployment, outcome] = runs.get((deployment, outcome), 0) + number
+        yield _gauge("runs", "Runs of backfills by state.", runs, "deployment", "state")
+
+        ages: Samples = {(d.name,): (now - d.mirrored_at).total_seconds() for d in deployments if d.mirrored_at}
+        yield _gauge("mirror_age_seconds", "Time since Airflow was last read.", ages, "deployment")
+        failing: Samples = {(each.name,): bool(each.error) for each in deployments}
+        yield _gauge("mirror_failing", "1 if the last read of Airflow failed.", failing, "deployment")
+
+        yield _gauge("outbox_depth", "Messages waiting to be sent.", {(): Mail.objects.pending().count()})
+        yield _gauge("loops_up", "1 if the loops are running.", {(): not pulse.loops(now).problem})
+
+
+def _zeros(*labels: Iterable[str]) -> Samples:
+    """A series that is absent at zero is awkward to alert on."""
+    return {tuple(map(str, values)): 0 for values in product(*labels)}
+
+
+def _tally(rows: QuerySet[Any], *fields: str) -> Samples:
+    return {row[:-1]: row[-1] for row in rows.values_list("deployment__name", *fields).annotate(Count("pk"))}
+
+
+def _gauge(name: str, meaning: str, samples: Samples, *labels: str) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(f"backfillwatch_{name}", meaning, labels=labels)
+    for values, number in samples.items():
+        gauge.add_metric(values, float(number))
+    return gauge

@@ -1,0 +1,108 @@
+"""Metrics, readiness, the banner, and running behind TLS."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from django.db import OperationalError
+from django.utils import timezone
+from prometheus_client.parser import text_string_to_metric_families
+
+from backfills.models import BackfillRun, Deployment, Mail
+from dashboard import pulse
+from tests.support.pages import page
+
+BANNER = "The loops have stopped"
+
+pytestmark = pytest.mark.django_db
+
+
+def ago(seconds):
+    return timezone.now() - timedelta(seconds=seconds)
+
+
+def gauge(api, name, **labels):
+    families = {each.name: each for each in text_string_to_metric_families(page(api.client, "/metrics"))}
+    values = [s.value for s in families[f"backfillwatch_{name}"].samples if labels.items() <= s.labels.items()]
+    assert values
+    return sum(values)
+
+
+def test_metrics_agree_with_the_database(api, watch):
+    watch()
+    Deployment.objects.update(mirrored_at=ago(100))
+    Mail.objects.bulk_create(Mail(content={}, state=state) for state in ("pending", "pending", "sent"))
+
+    assert gauge(api, "findings", deployment="production") == 14
+    assert gauge(api, "findings", kind="ordered_stopped") == 0
+    assert gauge(api, "backfills", status="stranded") == 2
+    assert gauge(api, "runs", state="queued") == BackfillRun.objects.filter(outcome="queued").count() > 0
+    assert 100 <= gauge(api, "mirror_age_seconds") < 200
+    assert gauge(api, "outbox_depth") == 2
+    assert gauge(api, "loops_up") == 0
+
+
+def test_dead_loops_fail_readiness_and_show_on_every_kind_of_page(admin_client, client):
+    urls = ("/findings/", "/deployments/new/", "/account/", "/admin/", "/loops/")
+    pulse.note("tick", ago(1))
+    assert client.get("/readyz").json() == {"ready": True, "problem": None}
+    assert not any(BANNER in page(admin_client, url) for url in urls)
+
+    pulse.note("tick", ago(300))
+
+    assert (client.get("/readyz").status_code, client.get("/healthz").status_code) == (503, 200)
+    assert all(BANNER in page(admin_client, url) for url in urls)
+
+
+def test_loops_that_are_starting_are_not_ready_and_raise_no_alarm(admin_client):
+    pulse.note_start()
+    assert admin_client.get("/readyz").status_code == 503
+    assert BANNER not in page(admin_client, "/loops/")
+    assert not pulse.loops(timezone.now() + timedelta(minutes=2)).is_starting
+
+
+@pytest.mark.parametrize(
+    ("crashes", "successes", "is_dead"),
+    [([45, 25, 5], [], True), ([5], [], False), ([3600, 5], [], False), ([45, 25, 5], [15], False)],
+)
+def test_a_loop_is_dead_if_it_does_nothing_but_crash(crashes, successes, is_dead):
+    pulse.note("tick", ago(0))
+    for seconds in sorted(crashes + successes, reverse=True):
+        pulse.note("release", ago(seconds), has_failed=seconds in crashes)
+    assert ("release" in pulse.loops(timezone.now()).problem) == is_dead
+
+
+def test_a_busy_task_is_noted_only_now_and_then(monkeypatch, django_assert_num_queries):
+    monkeypatch.setattr(pulse, "_noted", {})
+    pulse.after_task(SimpleNamespace(name="tick"), "SUCCESS")
+    with django_assert_num_queries(0):
+        pulse.after_task(SimpleNamespace(name="tick"), "SUCCESS")
+
+
+def test_a_lost_database_fails_readiness(client, monkeypatch):
+    def lost(now):
+        raise OperationalError("password authentication failed")
+
+    monkeypatch.setattr(pulse, "loops", lost)
+    response = client.get("/readyz")
+    assert response.status_code == 503 and b"password" not in response.content
+
+
+BEHIND_TLS = """
+from django.core.management import call_command
+from django.test import Client
+call_command("check", deploy=True, fail_level="WARNING")
+client = Client(headers={"Host": "localhost"})
+print(client.get("/healthz").status_code, client.get("/login/")["Location"])
+proxied = client.get("/login/", headers={"X-Forwarded-Proto": "https"})
+print(proxied.cookies["backfillwatch_csrf"]["secure"], proxied["Strict-Transport-Security"])
+"""
+
+
+def test_an_https_address_hardens_the_site(product):
+    shown = product.succeed("manage", "shell", "-v0", "-c", BEHIND_TLS, BACKFILLWATCH_URL="https://localhost:8443")
+    assert shown.splitlines() == [
+        "System check identified no issues (1 silenced).",
+        "200 https://localhost:8443/login/",
+        "True max-age=2592000; includeSubDomains",
+    ]
