@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
-from scheduler.loops import act, mirror, notify, plan, release
+from scheduler.loops import act, errors, mirror, notify, plan, release
 from scheduler.loops.notify import heartbeat, send
 
 
@@ -40,6 +40,11 @@ def release_runs(backfill_id: int) -> None:
     release.step(backfill_id, stay=True)
 
 
+@app.task(name="errors")
+def read_errors(search_id: int) -> None:
+    errors.step(search_id)
+
+
 @app.task(name="notify")
 def write_mail(notifier_id: int) -> None:
     notify.step(notifier_id)
@@ -56,6 +61,7 @@ def ping_heartbeat(heartbeat_id: int) -> None:
 
 
 TASKS = {
+    errors: read_errors,
     mirror: mirror_deployment,
     plan: build_plan,
     act: advance_action,

@@ -6,6 +6,7 @@ from backfills.models.backfill_run import BackfillRun
 from backfills.models.dag import Dag
 from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
+from backfills.models.error_search import ErrorSearch
 from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
@@ -21,6 +22,7 @@ __all__ = [
     "Dag",
     "DagRun",
     "Deployment",
+    "ErrorSearch",
     "Finding",
     "Heartbeat",
     "LogEvent",

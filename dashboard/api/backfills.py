@@ -3,7 +3,6 @@ from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 
@@ -47,7 +46,7 @@ class BackfillOut(Schema):
 
     @staticmethod
     def resolve_expected_end_at(backfill: Backfill) -> datetime | None:
-        return backfill.expected_end(timezone.now())
+        return forecast.likely if backfill.is_active and (forecast := backfill.forecast) else None
 
 
 class RunOut(Schema):
