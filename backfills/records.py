@@ -119,6 +119,15 @@ class QueueDigest(NamedTuple):
     id_sum: int = 0
 
 
+class OrderSource(StrEnum):
+    """Where a backfill's ordinals come from. Only the database has Airflow's own."""
+
+    AIRFLOW = "airflow"
+    PLAN = "plan"
+    EVIDENCE = "evidence"
+    UNKNOWN = "unknown"
+
+
 class OrderedState(NamedTuple):
     halt_reason: str
     is_cancelled: bool
@@ -147,6 +156,8 @@ class WholeBackfill:
     """The seconds that recent successful runs of its DAG took."""
     expectation: Expectation | None = None
     under_repair: frozenset[int] = frozenset()
+    unjudged: frozenset[str] = frozenset()
+    """Kinds of finding for which the evidence is too weak."""
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
         """Ordinal and run, leaving out the runs that a later backfill has taken over."""

@@ -51,6 +51,8 @@ ACTIVE = (
     Status.CANCELLING,
 )
 
+MOVING = (Status.CREATING, Status.QUEUED, Status.RUNNING, Status.CANCELLING)
+
 
 def is_being_created(backfill: BackfillRecord, now: datetime) -> bool:
     """Whether having no runs is still normal for this backfill."""

@@ -8,6 +8,7 @@ from django.db.models import Q
 
 from backfills import findings, pace
 from backfills.alerts import raising
+from backfills.blind_spots import blind_spots
 from backfills.models import Backfill, LogEvent
 from backfills.models.action import ActionKind
 from backfills.models.changes import assign
@@ -92,6 +93,7 @@ class Summary:
             events_of(backfill),
             ordered=self._ordered_state() if backfill.is_ordered else None,
             history=backfill.dag.run_seconds() if any(self.counts[each] for each in UNSETTLED) else (),
+            unjudged=frozenset(blind_spots(backfill)),
             expectation=backfill.expectation,
             under_repair=frozenset(n for facts in repairs if "will_start" in facts for n in facts["ordinals"]),
         )

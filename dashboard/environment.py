@@ -24,6 +24,10 @@ def history_days() -> int:
     return _whole_number("BACKFILLWATCH_HISTORY_DAYS", default=400, least=0, most=36_500)
 
 
+def api_budget() -> int:
+    return _whole_number("BACKFILLWATCH_API_BUDGET", default=10, least=1, most=1000)
+
+
 def statement_timeout() -> int:
     return _whole_number("BACKFILLWATCH_STATEMENT_TIMEOUT", default=30, least=1, most=3600)
 

@@ -16,6 +16,7 @@ BACKFILLWATCH_HOME = environment.prepare_home()
 BACKFILLWATCH_URL = environment.public_url()
 BACKFILLWATCH_HISTORY_DAYS = environment.history_days()
 BACKFILLWATCH_STATEMENT_TIMEOUT = environment.statement_timeout()
+BACKFILLWATCH_API_BUDGET = environment.api_budget()
 BACKFILLWATCH_PROXIES = environment.proxies()
 
 DEBUG = False

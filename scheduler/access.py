@@ -6,10 +6,14 @@ from contextlib import AbstractContextManager, contextmanager
 from django.conf import settings
 
 from backfills.models import Deployment
+from scheduler.airflow import tokens
 from scheduler.airflow.address import DatabaseAddress
+from scheduler.airflow.api_reader import ApiReader, Memory
 from scheduler.airflow.client import Client
 from scheduler.airflow.database import Database, open_database
 from scheduler.airflow.rest import Api
+
+Reader = Database | ApiReader
 
 
 def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
@@ -18,7 +22,7 @@ def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
 
 
 @contextmanager
-def client_of(deployment: Deployment) -> Iterator[Client]:
+def client_of(deployment: Deployment, budget: int = 0) -> Iterator[Client]:
     secrets = deployment.credentials
     with Api(
         deployment.api_url,
@@ -26,5 +30,17 @@ def client_of(deployment: Deployment) -> Iterator[Client]:
         password=secrets.password,
         token=secrets.token,
         ca=deployment.api_ca,
+        command=tokens.command_for(deployment.name),
+        budget=budget,
     ) as api:
         yield Client(api)
+
+
+@contextmanager
+def reader_of(deployment: Deployment, memory: Memory) -> Iterator[Reader]:
+    if deployment.is_api_only:
+        with client_of(deployment, settings.BACKFILLWATCH_API_BUDGET) as client:
+            yield ApiReader(client, memory)
+    else:
+        with database_of(deployment) as database:
+            yield database

@@ -14,6 +14,7 @@ atexit.register(shutil.rmtree, os.environ["BACKFILLWATCH_HOME"], ignore_errors=T
 from dashboard.settings import *  # noqa: E402, F403
 from dashboard.settings import BACKFILLWATCH_HOME, DATABASES  # noqa: E402
 
+BACKFILLWATCH_API_BUDGET = 1000
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 if os.environ.get("TEST_ON_POSTGRESQL"):
     # conftest.py starts the server and fills in the port.

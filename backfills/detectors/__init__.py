@@ -33,5 +33,9 @@ BACKFILL_DETECTORS: dict[Kind, Detector] = {
 
 def detect(whole: WholeBackfill, now: datetime, on_record: Mapping[Kind, Fault] | None = None) -> list[Fault]:
     """Every fault of one backfill. `on_record` is what earlier looks found and is still kept."""
-    found = (rule(whole, now, (on_record or {}).get(kind)) for kind, rule in BACKFILL_DETECTORS.items())
+    found = (
+        rule(whole, now, (on_record or {}).get(kind))
+        for kind, rule in BACKFILL_DETECTORS.items()
+        if kind not in whole.unjudged
+    )
     return [fault for fault in found if fault]

@@ -8,7 +8,7 @@ from backfills.models.leased import Leased
 from backfills.outcomes import UNSETTLED, Outcome
 from backfills.pace import Forecast
 from backfills.planning.timetable import Timetable
-from backfills.records import BackfillRecord, Expectation, QueueDigest
+from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
 from backfills.status import ACTIVE, Status
 from backfills.waiting import Wait
 
@@ -51,6 +51,7 @@ class Backfill(Leased):
     queued_id_sum = models.BigIntegerField(default=0)
 
     # Written by the mirror, for both kinds.
+    order_source = models.CharField(max_length=20, default=OrderSource.AIRFLOW.value)
     stored_wait = models.JSONField(null=True)
     stored_expectation = models.JSONField(null=True, help_text="Empty until looked for; {} if not known.")
 

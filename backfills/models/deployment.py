@@ -58,7 +58,15 @@ class Deployment(Leased):
     def is_stale(self) -> bool:
         if self.mirrored_at is None:
             return bool(self.error)
-        return bool(self.error) or timezone.now() - self.mirrored_at > STALE_AFTER
+        return bool(self.error) or timezone.now() - self.mirrored_at > STALE_AFTER * (2 if self.is_api_only else 1)
+
+    @property
+    def is_api_only(self) -> bool:
+        return bool(self.api_url) and not self.database_label
+
+    @property
+    def is_log_forbidden(self) -> bool:
+        return bool(self.cursor.get("is_log_forbidden"))
 
     @property
     def write_refusal(self) -> str:

@@ -1,5 +1,6 @@
 """The dates and data intervals of Airflow's built-in cron and timedelta timetables."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -101,3 +102,14 @@ class Timetable:
 
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self.zone).replace(tzinfo=None)
+
+
+def from_summary(summary: str) -> Timetable | None:
+    """From the API's summary of a schedule, which gives neither its time zone nor its intervals."""
+    if match := re.fullmatch(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d)", summary):
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+        return Timetable(delta_seconds=timedelta(days, seconds, 0, 0, minutes, hours).total_seconds() or 1)
+    try:
+        return Timetable(cron=summary) if len(summary.split()) >= 5 and croniter(summary).get_next() else None
+    except ValueError:
+        return None

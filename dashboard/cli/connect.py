@@ -32,10 +32,13 @@ def run(arguments: argparse.Namespace) -> int:
             api_password=_secret(arguments.password_env, "--password-env"),
             api_token=_secret(arguments.token_env, "--token-env"),
             api_ca=read_file(arguments.ca_file).decode(errors="replace") if arguments.ca_file else None,
+            is_from_shell=True,
             is_watch_only=arguments.watch_only,
         )
     )
-    print(f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label}")
+    print(
+        f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label or deployment.api_url}"
+    )
     return 0
 
 

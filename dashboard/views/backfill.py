@@ -8,6 +8,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from backfills import actions, failures, wording
+from backfills.blind_spots import blind_spots
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill
 from backfills.models.action import ActionState
@@ -53,6 +54,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     launch = backfill.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
     return {
         **_failures(backfill),
+        "blind_spots": blind_spots(backfill).items(),
         "versions": _versions(backfill),
         "controls": allowed,
         "picked": picked,

@@ -33,7 +33,7 @@ class ConnectForm(forms.Form):
     name = forms.CharField(max_length=60, help_text="What to call this Airflow here.")
     database_url = _secret_field(
         "Database address",
-        "Paste Airflow's sql_alchemy_conn as it stands: PostgreSQL or SQLite. It is only ever read.",
+        "Paste Airflow's sql_alchemy_conn as it stands: it is only ever read. Leave it blank to use the API alone.",
     )
     api_url = forms.CharField(
         label="Airflow's address",
@@ -61,7 +61,6 @@ class ConnectForm(forms.Form):
         }
         super().__init__(data, initial=stored if deployment else {"name": "production"})
         self.is_new = deployment is None
-        self.fields["database_url"].required = self.is_new
         self.fields["name"].disabled = not self.is_new
 
     def clean_name(self) -> str:

@@ -57,10 +57,10 @@ class Client:
 
     def dag(self, dag_id: str) -> DagFacts | None:
         """With no tasks; `tasks` adds a request that few callers need."""
-        details = self._find(f"{_dag_path(dag_id)}/details")
+        details = self.find(f"{dag_path(dag_id)}/details")
         if details is None:
             # The details of a DAG whose file is gone may be gone too.
-            details = self._find(_dag_path(dag_id))
+            details = self.find(dag_path(dag_id))
             if details is None:
                 return None
         version = self.api.call("GET", "/version")["version"]
@@ -75,10 +75,10 @@ class Client:
             is_stale=bool(details["is_stale"]),
             catchup=bool(details.get("catchup")),
             max_active_runs=details.get("max_active_runs") or 0,
-            start_date=_time(details.get("start_date")),
-            end_date=_time(details.get("end_date")),
-            next_date=_time(details.get("next_dagrun_logical_date")),
-            next_interval_end=_time(details.get("next_dagrun_data_interval_end")),
+            start_date=optional_time(details.get("start_date")),
+            end_date=optional_time(details.get("end_date")),
+            next_date=optional_time(details.get("next_dagrun_logical_date")),
+            next_interval_end=optional_time(details.get("next_dagrun_data_interval_end")),
             allowed_run_types=details.get("allowed_run_types"),
             params={name: _param(param) for name, param in (details.get("params") or {}).items()},
         )
@@ -90,13 +90,13 @@ class Client:
         return [
             TaskFacts(
                 task["task_id"],
-                _time(task.get("start_date")),
-                _time(task.get("end_date")),
+                optional_time(task.get("start_date")),
+                optional_time(task.get("end_date")),
                 depends_on_past=bool(task.get("depends_on_past")),
                 is_latest_only="LatestOnly" in str(task.get("class_ref")),
                 is_teardown=task.get("trigger_rule") == "all_done_setup_success",
             )
-            for task in self.api.call("GET", f"{_dag_path(dag_id)}/tasks")["tasks"]
+            for task in self.api.call("GET", f"{dag_path(dag_id)}/tasks")["tasks"]
         ]
 
     def downstream_dags(self, dag_id: str) -> list[str]:
@@ -111,14 +111,14 @@ class Client:
         )
 
     def set_dag_paused(self, dag_id: str, paused: bool) -> None:
-        self.api.call("PATCH", _dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
+        self.api.call("PATCH", dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
 
     def dry_run(self, order: BackfillOrder) -> list[Period]:
         """The dates that would run, oldest first. Skipped ones are not listed."""
         body = order._replace(is_reversed=False, run_on_latest=None).body()
         answer = self.api.call("POST", "/backfills/dry_run", json=body, is_read=True, timeout=DRY_RUN_TIMEOUT_SECONDS)
         return [
-            Period(_required(row.get("logical_date") or row["partition_date"]), row.get("partition_key") or "")
+            Period(required_time(row.get("logical_date") or row["partition_date"]), row.get("partition_key") or "")
             for row in answer["backfills"]
         ]
 
@@ -148,11 +148,11 @@ class Client:
             "state": list(states),
             "order_by": "id",
         }
-        rows = self.api.pages(f"{_dag_path(dag_id)}/dagRuns", "dag_runs", **query)
-        return list({run.run_id: run for run in map(_run, rows)}.values())
+        rows = self.api.pages(f"{dag_path(dag_id)}/dagRuns", "dag_runs", identity="dag_run_id", **query)
+        return [_run(row) for row in rows]
 
     def run(self, dag_id: str, run_id: str) -> ExistingRun | None:
-        row = self._find(_run_path(dag_id, run_id))
+        row = self.find(run_path(dag_id, run_id))
         return _run(row) if row else None
 
     def trigger(self, dag_id: str, run_id: str, period: Period, conf: dict[str, Any]) -> ExistingRun:
@@ -160,19 +160,19 @@ class Client:
         start, end = _text(period.date), _text(period.interval_end or period.date)
         body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
         body |= {"data_interval_start": start, "data_interval_end": end}
-        return _run(self.api.call("POST", f"{_dag_path(dag_id)}/dagRuns", json=body))
+        return _run(self.api.call("POST", f"{dag_path(dag_id)}/dagRuns", json=body))
 
     def clear(self, dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> ExistingRun:
         body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
-        return _run(self.api.call("POST", f"{_run_path(dag_id, run_id)}/clear", json=body))
+        return _run(self.api.call("POST", f"{run_path(dag_id, run_id)}/clear", json=body))
 
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
-        return _run(self.api.call("PATCH", _run_path(dag_id, run_id), json={"state": state}))
+        return _run(self.api.call("PATCH", run_path(dag_id, run_id), json={"state": state}))
 
     def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
         """A task's state, and a marker that any clear of it changes."""
         index = f"/{map_index}" if map_index >= 0 else ""
-        row = self._find(f"{_task_path(dag_id, run_id, task_id)}{index}") or {}
+        row = self.find(f"{task_path(dag_id, run_id, task_id)}{index}") or {}
         return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
 
     def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
@@ -180,10 +180,10 @@ class Client:
         task = task_id if map_index < 0 else [task_id, map_index]
         body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
         defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
-        self.api.call("POST", f"{_dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
+        self.api.call("POST", f"{dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
 
     def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
-        path = f"{_task_path(dag_id, run_id, task_id)}/logs/{try_number}"
+        path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
         try:
             return logs.error_line(self.api.lines(path, map_index=map_index))
         except ApiError as error:
@@ -191,7 +191,7 @@ class Client:
                 raise
             return "Its log is gone"
 
-    def _find(self, path: str) -> Any:
+    def find(self, path: str) -> Any:
         try:
             return self.api.call("GET", path)
         except ApiError as error:
@@ -200,28 +200,28 @@ class Client:
             raise
 
 
-def _dag_path(dag_id: str) -> str:
-    return f"/dags/{quote(dag_id, safe='')}"
+def dag_path(dag_id: str) -> str:
+    return f"/dags/{quote(dag_id, safe='~')}"
 
 
-def _run_path(dag_id: str, run_id: str) -> str:
-    return f"{_dag_path(dag_id)}/dagRuns/{quote(run_id, safe='')}"
+def run_path(dag_id: str, run_id: str) -> str:
+    return f"{dag_path(dag_id)}/dagRuns/{quote(run_id, safe='')}"
 
 
-def _task_path(dag_id: str, run_id: str, task_id: str) -> str:
-    return f"{_run_path(dag_id, run_id)}/taskInstances/{quote(task_id, safe='')}"
+def task_path(dag_id: str, run_id: str, task_id: str) -> str:
+    return f"{run_path(dag_id, run_id)}/taskInstances/{quote(task_id, safe='')}"
 
 
 def _text(at: datetime) -> str:
     return at.astimezone(UTC).isoformat()
 
 
-def _required(text: str) -> datetime:
+def required_time(text: str) -> datetime:
     return datetime.fromisoformat(text).astimezone(UTC)
 
 
-def _time(text: str | None) -> datetime | None:
-    return _required(text) if text else None
+def optional_time(text: str | None) -> datetime | None:
+    return required_time(text) if text else None
 
 
 def _param(row: Any) -> Param:
@@ -232,12 +232,12 @@ def _param(row: Any) -> Param:
 def _backfill(row: Any) -> NativeBackfill:
     return NativeBackfill(
         row["id"],
-        _required(row["from_date"]),
-        _required(row["to_date"]),
+        required_time(row["from_date"]),
+        required_time(row["to_date"]),
         row["reprocess_behavior"],
         row["max_active_runs"],
         bool(row["is_paused"]),
-        _required(row["created_at"]),
+        required_time(row["created_at"]),
         row["completed_at"] is not None,
     )
 
@@ -247,10 +247,10 @@ def _run(row: Any) -> ExistingRun:
         row["dag_run_id"],
         row["state"],
         row["run_type"],
-        _time(row["logical_date"]),
+        optional_time(row["logical_date"]),
         row.get("partition_key") or "",
-        _time(row["queued_at"]),
-        _time(row["start_date"]),
-        _time(row["end_date"]),
+        optional_time(row["queued_at"]),
+        optional_time(row["start_date"]),
+        optional_time(row["end_date"]),
         row.get("conf") or {},
     )

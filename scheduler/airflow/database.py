@@ -38,6 +38,7 @@ from backfills.records import (
     EventKind,
     EventRecord,
     Expectation,
+    OrderSource,
     OrdinalRecord,
     QueueDigest,
     RunRecord,
@@ -187,6 +188,12 @@ class Snapshot:
             OrdinalRecord._make((*row[:4], None if row[4] is None else RunRecord._make(row[4:])))
             for row in self._rows(query)
         ]
+
+    def ordinals_of(self, record: BackfillRecord) -> list[OrdinalRecord]:
+        return self.ordinals(record.airflow_id)
+
+    def order_source(self, backfill_id: int) -> OrderSource:
+        return OrderSource.AIRFLOW
 
     def having_ordinals(self, backfill_ids: Collection[int]) -> set[int]:
         query = select(link.c.backfill_id).distinct()

@@ -9,6 +9,7 @@ from backfills.records import EventKind, EventRecord
 
 MISMATCH = "state mismatch"
 BULK = "bulk_dag_runs"
+CREATIONS = ("create_backfill", "cli_create_backfill")
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
     "clear_dag_run": EventKind.CLEARED,
@@ -91,3 +92,8 @@ def _json_object(text: str | None) -> dict[str, Any]:
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def asks_for_reverse(creation_request: str) -> bool:
+    """From the body of an API request, or a command line."""
+    return _json_object(creation_request).get("run_backwards") is True or "--run-backwards" in creation_request

@@ -4,6 +4,8 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from time import monotonic, sleep
 from typing import Any, Self
@@ -12,6 +14,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from backfills.errors import PlainError
+from scheduler.airflow import tokens
 
 TIMEOUT_SECONDS = 20.0
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
@@ -22,13 +25,15 @@ KEPT_OF_A_STREAM = 1_000_000
 
 # By address, user and password. A token lasts a day, and a login can be slow and is audited.
 _tokens: dict[tuple[str, str, str], str] = {}
+_clock_offsets: dict[str, timedelta] = {}
 
 
 class ApiError(PlainError):
-    def __init__(self, message: str, status: int | None = None, *, was_sent: bool = True) -> None:
+    def __init__(self, message: str, status: int | None = None, *, was_sent: bool = True, retry_after: int = 0) -> None:
         super().__init__(message)
         self.status = status
         self.was_sent = was_sent
+        self.retry_after = retry_after
 
     @property
     def is_transient(self) -> bool:
@@ -71,9 +76,20 @@ def base_url(pasted: str) -> str:
 
 
 class Api:
-    def __init__(self, url: str, *, username: str = "", password: str = "", token: str = "", ca: str = "") -> None:
-        self.url = url
-        self._login = (url, username, password) if username else None
+    def __init__(
+        self,
+        url: str,
+        *,
+        username: str = "",
+        password: str = "",
+        token: str = "",
+        ca: str = "",
+        command: str = "",
+        budget: int = 0,
+    ) -> None:
+        """`command` prints a token. `budget` is the most requests a second, or 0 for no limit."""
+        self.url, self._command, self._budget, self._next_turn = url, command, budget, 0.0
+        self._login = (url, "", command) if command else (url, username, password) if username else None
         self._static_token = token
         self._http = httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, verify=tls_context(ca))
 
@@ -105,19 +121,41 @@ class Api:
             if response.status_code != 429 and response.status_code < 500:
                 return self._json(response)
             with suppress(ValueError):
-                pause = max(pause, min(float(response.headers.get("Retry-After", "")), LONGEST_BACK_OFF_SECONDS))
+                pause = max(pause, float(response.headers.get("Retry-After", "")))
+            if not pause <= LONGEST_BACK_OFF_SECONDS:
+                return self._json(response)
             sleep(pause)
         return self._json(self._authorized(method, path, options))
 
-    def pages(self, path: str, key: str, **params: Any) -> Iterator[Any]:
-        """Every row. Airflow silently cuts a page short, so only the total says when to stop."""
+    def pages(self, path: str, key: str, identity: str | tuple[str, ...] = (), **params: Any) -> Iterator[Any]:
+        """Every row. Airflow silently cuts a page short, so only the total says when to stop.
+
+        Given the fields that identify a row, pages overlap by one. If the first row of a page is new, earlier
+        ones have left the listing and others have slid past us, so we step back for them.
+        """
+        fields = (identity,) if isinstance(identity, str) else identity
+        seen: set[tuple[Any, ...]] = set()
         offset = 0
         while True:
             page = self.call("GET", path, params={**params, "limit": PAGE_SIZE, "offset": offset})
-            yield from page[key]
-            offset += len(page[key])
-            if not page[key] or offset >= page["total_entries"]:
+            rows, is_last = page[key], offset + len(page[key]) >= page["total_entries"]
+            if not fields:
+                yield from rows
+            elif offset and (not rows or tuple(rows[0][name] for name in fields) not in seen):
+                offset = max(offset - PAGE_SIZE // 2, 0)
+                continue
+            for row in rows if fields else ():
+                if (name := tuple(row[field] for field in fields)) not in seen:
+                    seen.add(name)
+                    yield row
+            if is_last or not rows:
                 return
+            offset += len(rows) - (1 if fields and len(rows) > 1 else 0)
+            fields = fields if len(rows) > 1 else ()
+
+    def now(self) -> datetime:
+        """By Airflow's clock, as far as the Date of its answers shows it."""
+        return datetime.now(UTC) + _clock_offsets.get(self.url, timedelta())
 
     def lines(self, path: str, **params: Any) -> list[str]:
         """The last lines of an answer in JSON lines, of which only so much is read."""
@@ -151,6 +189,12 @@ class Api:
         return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _log_in(self, login: tuple[str, str, str]) -> str:
+        if self._command:
+            try:
+                _tokens[login] = tokens.run(self._command)
+            except PlainError as error:
+                raise ApiError(str(error), was_sent=False) from None
+            return _tokens[login]
         try:
             response = self._send("POST", "/auth/token", json={"username": login[1], "password": login[2]})
             if response.status_code in (400, 401, 403):
@@ -165,8 +209,11 @@ class Api:
         return token
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        if self._budget:
+            sleep(max(self._next_turn - monotonic(), 0))
+            self._next_turn = monotonic() + 1 / self._budget
         try:
-            return self._http.request(method, path, **options)
+            response = self._http.request(method, path, **options)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             hint = " If its certificate is from your own CA, add that CA." * ("CERTIFICATE_VERIFY" in str(error))
             raise ApiError(f"Cannot reach Airflow's API at {self.url}: {error}.{hint}", was_sent=False) from None
@@ -176,11 +223,21 @@ class Api:
             raise ApiError("The API token holds characters that a token cannot have.", 401) from None
         except httpx.HTTPError as error:
             raise ApiError(f"The answer from Airflow's API at {self.url} was cut short: {error}") from None
+        with suppress(KeyError, TypeError, ValueError):
+            offset = parsedate_to_datetime(response.headers["Date"]) - datetime.now(UTC)
+            # The header is rounded down, and may have been made a moment ago.
+            _clock_offsets[self.url] = offset if abs(offset) > timedelta(seconds=3) else timedelta()
+        return response
 
     def _json(self, response: httpx.Response) -> Any:
         status, request = response.status_code, f"{response.request.method} {response.request.url.path}"
         if status == 204:
             return None
+        if status == 429:
+            asked = response.headers.get("Retry-After", "")
+            raise ApiError(
+                "Airflow's API asks for fewer requests.", status, retry_after=int(asked) if asked.isdecimal() else 0
+            )
         if response.is_redirect:
             raise ApiError(f"{self.url} redirects elsewhere. Use Airflow's final address.", status)
         if _refuses_token(response):

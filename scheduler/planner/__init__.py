@@ -13,6 +13,7 @@ from backfills.models import DagRun, Deployment
 from backfills.pace import HANDOVER_SECONDS
 from backfills.planning import checks, mode_checks, steps
 from backfills.planning.checks import Proposal
+from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, Remark
 from backfills.planning.request import Blocked, Mode, Request
 from scheduler.access import database_of
@@ -47,12 +48,7 @@ def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
         raise Blocked(_unknown_dag(deployment, client, dag_id))
     if dag.is_stale:
         return dag
-    try:
-        with database_of(deployment) as database, database.snapshot() as airflow:
-            definition = airflow.definition(dag_id)
-    except DatabaseUnreadable:
-        mirrored = deployment.dags.filter(name=dag_id).exclude(stored_definition={}).first()
-        definition = mirrored.definition if mirrored else None
+    definition = _definition(deployment, dag_id)
     timetable = definition.timetable if definition else None
     return replace(
         dag,
@@ -60,6 +56,17 @@ def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
         timetable=timetable,
         is_custom_timetable=bool(definition and not timetable),
     )
+
+
+def _definition(deployment: Deployment, dag_id: str) -> Definition | None:
+    if deployment.is_api_only:
+        return None
+    try:
+        with database_of(deployment) as database, database.snapshot() as airflow:
+            return airflow.definition(dag_id)
+    except DatabaseUnreadable:
+        mirrored = deployment.dags.filter(name=dag_id).exclude(stored_definition={}).first()
+        return mirrored.definition if mirrored else None
 
 
 def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> Remark:

@@ -1,19 +1,16 @@
 """Lists a request's dates. Airflow's dry run has the last word; our own timetable adds what it leaves out."""
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
-
-from croniter import croniter
 
 from backfills import wording
 from backfills.planning import checks, steps
 from backfills.planning.facts import DagFacts, ExistingRun, Period, Remark
 from backfills.planning.mode_checks import uncertain_intervals
 from backfills.planning.request import Blocked, Mode, Request
-from backfills.planning.timetable import Timetable
+from backfills.planning.timetable import Timetable, from_summary
 from backfills.records import UNFINISHED
 from scheduler.airflow.client import BackfillOrder, Client
 from scheduler.airflow.rest import ApiError
@@ -28,16 +25,6 @@ class Listing(NamedTuple):
     range_end: datetime
 
 
-def rough_timetable(dag: DagFacts) -> Timetable | None:
-    """Good enough to count by, where all that we have is the API's summary of the schedule."""
-    if dag.timetable:
-        return dag.timetable
-    if match := re.fullmatch(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d)", dag.schedule):
-        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-        return Timetable(delta_seconds=timedelta(days, seconds, 0, 0, minutes, hours).total_seconds() or 1)
-    return Timetable(cron=dag.schedule) if len(dag.schedule.split()) >= 5 and croniter.is_valid(dag.schedule) else None
-
-
 class Lister:
     def __init__(
         self, request: Request, dag: DagFacts, client: Client, now: datetime, say: Callable[[str], None]
@@ -49,7 +36,7 @@ class Lister:
             self.first, self.last = map(dag.timetable.tick_of, (self.first, self.last))
 
     def listing(self) -> Listing:
-        rough = rough_timetable(self.dag)
+        rough = self.dag.timetable or from_summary(self.dag.schedule)
         if rough and (number := rough.roughly_count(self.first, self.last)) > checks.MOST_RUNS:
             raise Blocked(checks.too_many_runs(number))
         if self.request.mode == Mode.ORDERED:

@@ -56,7 +56,7 @@ def test_connect_sync_and_check_work_on_a_new_data_folder(product, airflow_db):
         (["check", "--database", "sqlite:///a.db", "--now", "yesterday"], "is not a time"),
         (["--database", "postgresql://u:hunter2@db/airflow", "check"], "invalid choice"),
         (["sync"], "No Airflow is connected"),
-        (["connect", "production"], "database is needed"),
+        (["connect", "production"], "API or database is needed"),
         (
             ["connect", "production", "--database", "postgresql://u:a", "hunter2@db/x"],
             "quote any with spaces",

@@ -10,14 +10,13 @@ from django.utils import timezone
 from backfills.errors import PlainError
 from backfills.models import DagRun, Deployment
 from scheduler import leases
-from scheduler.access import database_of
+from scheduler.access import reader_of
+from scheduler.airflow.rest import ApiError
+from scheduler.loops.mirror.api_memory import StoredMemory
 from scheduler.loops.mirror.cycle import Cycle
 
 logger = logging.getLogger(__name__)
 
-# Beat ticks each second, so these mean every tick, every second tick and every fifth.
-WHILE_BUSY = timedelta(seconds=0.5)
-WHILE_IDLE = timedelta(seconds=1.5)
 AFTER_FAILURE = timedelta(seconds=4.5)
 LONGEST_WAIT_FOR_LEASE_SECONDS = 120
 FEW_RUNS = 2000
@@ -70,19 +69,21 @@ def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False,
     deployment = Deployment.objects.get(pk=deployment_id)
     started = timezone.now()
     try:
-        with database_of(deployment) as database:
+        with reader_of(deployment, StoredMemory(deployment)) as database:
             cycle = Cycle(deployment, lease, database, hurry=hurry)
             cycle.run(survey=survey)
     except leases.LeaseLost:
         raise
     except PlainError as error:
         _store_failure(deployment, lease, str(error))
+        if isinstance(error, ApiError) and error.retry_after:
+            lease.update(due_at=timezone.now() + timedelta(seconds=min(error.retry_after, 3600)))
         return False
     except Exception as error:
         logger.exception("The mirror of %s failed.", deployment.name)
         _store_failure(deployment, lease, f"The mirror failed with {type(error).__name__}; its log has more.")
         return False
-    lease.update(due_at=started + (WHILE_BUSY if cycle.is_busy else WHILE_IDLE))
+    lease.update(due_at=started + (cycle.manners.while_busy if cycle.is_busy else cycle.manners.while_idle))
     if deployment.error:
         lease.update(error="", revision=F("revision") + 1)
     return cycle.has_backlog

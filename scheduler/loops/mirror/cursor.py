@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -15,3 +15,11 @@ class Cursor:
     newest_run_id: int = 0
     swept_run_id: int = 0
     is_first_sweep: bool = True
+
+    # Only through the API, where `log_time` is how far the log has been read.
+    is_log_forbidden: bool = False
+    dags_read_at: float = 0.0
+    dags_to_list: list[str] = field(default_factory=list)
+    """DAGs for which a backfill was requested, whose backfills are still to be listed."""
+    swept_dag: str = ""
+    dag_swept_at: float = 0.0

@@ -12,40 +12,46 @@ from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.records import EventKind, EventRecord
-from backfills.status import ACTIVE, Status
+from backfills.status import ACTIVE, MOVING, Status
 from backfills.summary import Summary
-from scheduler.airflow.database import Database
+from scheduler.access import Reader
+from scheduler.airflow.api_reader import ApiReader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import ordinals, store, tries, waits
+from scheduler.loops.mirror.api_look import ApiLook
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.look import Look
+from scheduler.loops.mirror.manners import manners_for
 
-SURVEY_EVERY_SECONDS = 10
 WHOLE_READ_BUDGET_SECONDS = 1.5
 # Between whole reads a backfill rests for a multiple of the time that the last one took.
 WHOLE_READ_REST = 3
 SWEEP_REST = 500
-SHORTEST_SWEEP_REST = timedelta(minutes=1)
-SWEPT_PER_SURVEY = 5
 ORDINALS_PER_COMMIT = 500
 DEFINITIONS_PER_CYCLE = 100
 
 
 class Cycle:
-    def __init__(self, deployment: Deployment, lease: Lease, database: Database, *, hurry: bool) -> None:
+    def __init__(self, deployment: Deployment, lease: Lease, database: Reader, *, hurry: bool) -> None:
         """`hurry` lifts the limit on how often a backfill is read whole."""
         self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
         self.present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self.manners = manners_for(deployment)
         self.has_backlog = False
         self.is_busy = False
 
     def run(self, *, survey: bool) -> None:
         """`survey` forces the periodic look at every DAG and every backfill's own row."""
         cursor = Cursor(**self.deployment.cursor)
-        survey = survey or abs(time.time() - cursor.surveyed_at) >= SURVEY_EVERY_SECONDS
+        survey = survey or abs(time.time() - cursor.surveyed_at) >= self.manners.survey_every_seconds
         started = timezone.now()
         with self.database.snapshot() as airflow:
-            look = Look(self.deployment, airflow, cursor, survey=survey)
+            look: Look | ApiLook
+            if isinstance(airflow, ApiReader):
+                look = ApiLook(self.deployment, airflow, cursor, survey=survey)
+            else:
+                look = Look(self.deployment, airflow, cursor, survey=survey)
+        self.deployment.cursor = asdict(look.cursor)
         self.now, self.has_backlog = look.now, look.has_backlog
         if look.is_survey:
             look.cursor.surveyed_at = time.time()
@@ -61,7 +67,7 @@ class Cycle:
                 mirrored_at=started,
                 clock_offset=look.now - started,
                 history_starts_at=look.history_starts_at,
-                airflow_version=self.database.release,
+                airflow_version=self.database.release or self.deployment.airflow_version,
             )
             if self.deployment.mirrored_at is None:
                 self.deployment.touch()
@@ -71,11 +77,10 @@ class Cycle:
             self._read_due_backfills()
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
-        if look.is_survey or self.hurry:
+        if look.is_survey or self.hurry or isinstance(look, ApiLook):
             self.has_backlog |= self._read_definitions()
         waits.explain_waits(self.deployment, self.lease, self.database)
-        moving = (Status.CREATING, Status.RUNNING, Status.QUEUED, Status.CANCELLING)
-        self.is_busy = self.has_backlog or any(backfill.status in moving for backfill in look.stored)
+        self.is_busy = self.has_backlog or self.deployment.backfills.filter(status__in=MOVING).exists()
 
     def _read_definitions(self) -> bool:
         """True if more have changed than one cycle reads."""
@@ -92,7 +97,7 @@ class Cycle:
                 self.deployment.touch()
         return len(changed) > len(read)
 
-    def _store(self, look: Look) -> set[int]:
+    def _store(self, look: Look | ApiLook) -> set[int]:
         """Returns the ids of the backfills whose summary may have changed."""
         deployment = self.deployment
         changed_dags = store.store_dags(deployment, look.dags, look.dag_names)
@@ -126,30 +131,29 @@ class Cycle:
         if dag_ids or cancelled:
             self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).update(read_due=True)
 
-    def _sum_up(self, touched: set[int], look: Look) -> None:
+    def _sum_up(self, touched: set[int], look: Look | ApiLook) -> None:
         """Sum up what changed, unless Airflow's queue shows that a change was missed."""
-        if look.filled_ids:
-            self.present.filter(airflow_id__in=look.filled_ids).update(read_due=True)
+        if look.unexplained_ids:
+            self.present.filter(airflow_id__in=look.unexplained_ids).update(read_due=True)
         # What an empty backfill means depends on its age.
         touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
         touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
-        touched |= {b.pk for b in look.stored if b.queue_digest != look.digest_of(b)}
+        touched |= {b.pk for b in look.stored if not look.agrees(b, b.queue_digest)}
         if look.is_survey:
             is_quiet = Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
             touched |= set(self.present.filter(is_quiet).values_list("pk", flat=True))
         for batch in batched(touched):
             for backfill in self.present.filter(pk__in=batch, read_due=False):
                 summary = Summary(backfill)
-                theirs = look.digest_of(backfill)
-                if look.has_all_events and summary.queue_digest == theirs:
+                if look.has_all_events and look.agrees(backfill, summary.queue_digest):
                     summary.save(self.now)
                 else:
                     self.present.filter(pk=backfill.pk).update(read_due=True)
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""
-        for backfill in self.present.filter(read_due=False).order_by("read_at")[:SWEPT_PER_SURVEY]:
-            if not _was_read_within(backfill, max(SHORTEST_SWEEP_REST, SWEEP_REST * backfill.read_took)):
+        for backfill in self.present.filter(read_due=False).order_by("read_at")[: self.manners.swept_per_survey]:
+            if not _was_read_within(backfill, max(self.manners.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
                 self.present.filter(pk=backfill.pk).update(read_due=True)
 
     def _read_due_backfills(self) -> None:
@@ -175,7 +179,8 @@ class Cycle:
             record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
             if record is None or record.created_at != backfill.created_at:
                 return  # It has left Airflow, which the next survey records.
-            places = airflow.ordinals(record.airflow_id)
+            places = airflow.ordinals_of(record)
+            backfill.order_source = airflow.order_source(record.airflow_id).value
             if backfill.stored_expectation is None:
                 expected = airflow.expectation(record)
                 backfill.stored_expectation = (
@@ -194,7 +199,9 @@ class Cycle:
             fields = store.copy_fields(record, backfill)
             backfill.read_due, backfill.read_at = False, timezone.now()
             backfill.read_took = backfill.read_at - started
-            backfill.save(update_fields=[*fields, "read_due", "read_at", "read_took", "stored_expectation"])
+            backfill.save(
+                update_fields=[*fields, "read_due", "read_at", "read_took", "stored_expectation", "order_source"]
+            )
             if fields:
                 backfill.touch()
             Summary(backfill).save(now)

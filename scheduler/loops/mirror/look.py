@@ -5,7 +5,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import Max, Q, QuerySet
@@ -39,7 +39,7 @@ class Look:
         self.starts_afresh = self.cursor.is_fresh
         self.is_survey = survey or self.starts_afresh
         self.has_backlog = False
-        self.history_starts_at = deployment.history_starts_at
+        self.history_starts_at: datetime | None = deployment.history_starts_at
         self.runs: dict[RunKey, RunRecord | None] = {}
         """None for a run that we asked about and Airflow does not have."""
 
@@ -48,12 +48,15 @@ class Look:
         self.events = self._read_events()
         self._read_backfills()
         self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
-        self.filled_ids = airflow.having_ordinals(_ids(self.empty))
+        self.unexplained_ids = airflow.having_ordinals(_ids(self.empty))
         wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
         wanted |= set(unlinked_places(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
         self._read_runs(wanted)
         self.cursor.is_fresh = False
+
+    def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
+        return digest == self.digest_of(backfill)
 
     def digest_of(self, backfill: Backfill) -> QueueDigest:
         return self.digests.get(backfill.airflow_id or 0, QueueDigest())

@@ -122,7 +122,8 @@ def store_runs(
     changed_ids, unknown = set(), []
     for key, record in seen.items():
         run = ours.get(key)
-        if run and (record is None or record.airflow_id != run.airflow_id):
+        # The API gives no id, and its records have 0.
+        if run and (record is None or 0 != record.airflow_id != run.airflow_id != 0):
             run.removed_at = now
             run.save(update_fields=["removed_at"])
             changed_ids.add(ours.pop(key).pk)

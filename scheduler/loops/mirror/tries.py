@@ -8,11 +8,11 @@ from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import BackfillRun, DagRun, Deployment, Finding, LogEvent, TaskTry
 from backfills.records import RUNNING, EventKind, TryRecord
-from scheduler.airflow.database import Database
+from scheduler.access import Reader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import store
+from scheduler.loops.mirror.manners import manners_for
 
-RUNS_PER_CYCLE = 500
 MISMATCHES_PER_CYCLE = 200
 
 
@@ -23,11 +23,12 @@ def reread_unsettled(deployment: Deployment) -> None:
         DagRun.objects.filter(dag=dag_pk, run_id=facts["run_id"], removed_at=None).update(tries_due=True)
 
 
-def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bool:
+def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool:
     """True if more runs are waiting."""
+    most = manners_for(deployment).runs_with_tries_per_cycle
     present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None).select_related("dag")
-    due = list(present.filter(tries_due=True).order_by("-pk")[:RUNS_PER_CYCLE])
-    runs = {*due, *present.filter(state=RUNNING)}
+    due = list(present.filter(tries_due=True).order_by("-pk")[:most])
+    runs = {*due, *present.filter(state=RUNNING, dag__is_paused=False)}
     if not runs:
         return False
     mismatches = deployment.events.filter(kind=EventKind.MISMATCH, dag_id__in={run.dag.name for run in runs})
@@ -58,7 +59,7 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Database) -> bo
         for backfill in deployment.backfills.filter(runs__dag_run__in=changed).distinct():
             backfill.touch()
         DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
-    return len(due) == RUNS_PER_CYCLE
+    return len(due) == most
 
 
 def _store_versions(versions: dict[DagRun, str]) -> None:

@@ -8,22 +8,23 @@ from backfills import waiting
 from backfills.models import Backfill, Deployment
 from backfills.outcomes import Outcome
 from backfills.planning.mode_checks import usable_slots
-from backfills.status import ACTIVE
+from backfills.status import ACTIVE, MOVING
 from backfills.surroundings import Machinery, RunAtWork, Standing
-from scheduler.airflow.database import Database
+from scheduler.access import Reader
+from scheduler.airflow.api_reader.tasks import Tasks
 from scheduler.airflow.surroundings import Surroundings
 from scheduler.leases import Lease
 
 MOST_RUNS_EXAMINED = 50
 
 
-def explain_waits(deployment: Deployment, lease: Lease, database: Database) -> None:
+def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> None:
     active = list(deployment.backfills.filter(status__in=ACTIVE).select_related("dag"))
     if not active:
         return
     with database.snapshot() as airflow:
         now, around = airflow.now(), airflow.surroundings()
-        machinery = around.machinery(now)
+        machinery = around.machinery(now) if any(each.status in MOVING for each in active) else Machinery()
         waits = {each: waiting.why(_standing(each, around, machinery, now), now)._asdict() for each in active}
     if changed := [backfill for backfill, wait in waits.items() if wait != backfill.stored_wait]:
         with lease.transaction():
@@ -32,7 +33,7 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Database) -> N
             deployment.touch()
 
 
-def _standing(backfill: Backfill, around: Surroundings, machinery: Machinery, now: datetime) -> Standing:
+def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machinery, now: datetime) -> Standing:
     dag, counts = backfill.dag, backfill.counts
     examined = around.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")
@@ -42,7 +43,9 @@ def _standing(backfill: Backfill, around: Surroundings, machinery: Machinery, no
             "ordinal", "logical_date", "run_id", "dag_run__run_id"
         )
     ]
-    tasks = around.open_tasks(dag.name, [run_id for *_, run_id in places[:MOST_RUNS_EXAMINED]])
+    tasks = around.open_tasks(
+        dag.name, [run_id for *_, run_id in places[:MOST_RUNS_EXAMINED] if backfill.status in MOVING]
+    )
     definition, running = dag.definition, []
     for ordinal, date, run_id in places:
         held = [

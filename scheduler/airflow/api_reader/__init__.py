@@ -1,0 +1,253 @@
+"""Reads Airflow through its REST API alone, into the records that the database reader gives."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Any, Protocol, Self
+
+from backfills.planning.definition import Definition
+from backfills.planning.timetable import from_summary
+from backfills.records import (
+    RUNNING,
+    BackfillRecord,
+    DagRecord,
+    EventKind,
+    EventRecord,
+    Expectation,
+    OrderSource,
+    OrdinalRecord,
+    RunRecord,
+)
+from scheduler.airflow import events
+from scheduler.airflow.api_reader import inference, rows
+from scheduler.airflow.api_reader.inference import Held, Slot
+from scheduler.airflow.api_reader.tasks import Tasks
+from scheduler.airflow.client import Client, dag_path, required_time, run_path
+from scheduler.airflow.rest import ApiError
+
+# Longer than a scheduler takes between stamping a run and committing it.
+CUT_MARGIN = timedelta(seconds=2)
+EVENTS_PER_CYCLE = 500
+MOST_TICKS = 200_000
+# Younger than this, a backfill with no runs has not had them purged.
+TOO_YOUNG_FOR_A_PURGE = timedelta(days=1)
+
+
+class Memory(Protocol):
+    """What the mirror already knows, which inference builds on."""
+
+    def backfills(self, dag_id: str) -> list[BackfillRecord]: ...
+    def events(self, dag_id: str) -> list[EventRecord]: ...
+    def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, Held]: ...
+    def layout(self, backfill: BackfillRecord) -> tuple[list[Slot], OrderSource] | None: ...
+
+
+class ApiReader:
+    """Lives for one cycle, and shows Airflow as of the start of that cycle."""
+
+    def __init__(self, client: Client, memory: Memory) -> None:
+        self._client, self._api, self._memory = client, client.api, memory
+        self._tasks = Tasks(client)
+        self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
+        self._listed: dict[str, list[BackfillRecord]] = {}
+        self._new_events: list[EventRecord] = []
+        self._order_sources: dict[int, OrderSource] = {}
+        self.definitions_wanted: set[str] = set()
+        self.release = ""
+        self._cut = self._api.now() - CUT_MARGIN
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Self]:
+        yield self
+
+    def now(self) -> datetime:
+        return self._api.now()
+
+    def read_release(self) -> None:
+        self.release = ".".join(re.findall(r"\d+", self._api.call("GET", "/version")["version"])[:2])
+
+    def surroundings(self) -> Tasks:
+        return self._tasks
+
+    def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
+        if dag_ids is None:
+            found = list(self._api.pages("/dags", "dags", identity="dag_id", exclude_stale=False, order_by="dag_id"))
+        else:
+            found = list(filter(None, (self._client.find(dag_path(dag_id)) for dag_id in dag_ids)))
+        self._tasks.dag_rows |= {row["dag_id"]: row for row in found}
+        return [rows.dag(row) for row in found]
+
+    def definition_times(self) -> dict[str, datetime]:
+        return dict.fromkeys(self.definitions_wanted, self._cut)
+
+    def definition(self, dag_id: str) -> Definition | None:
+        """Without a timetable: the API tells neither its class nor its time zone."""
+        dag = self._client.dag(dag_id)
+        if dag is None or dag.is_stale:
+            return None
+        return Definition(
+            catchup=dag.catchup,
+            start_date=dag.start_date,
+            end_date=dag.end_date,
+            past_dependent_tasks=[task.task_id for task in self._client.tasks(dag_id) if task.depends_on_past],
+            param_defaults={name: param.default for name, param in dag.params.items() if param.default is not None},
+        )
+
+    def expectation(self, record: BackfillRecord) -> Expectation | None:
+        return None
+
+    def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
+        found = []
+        for number in ids:
+            try:
+                if row := self._client.find(f"/backfills/{number}"):
+                    found.append(rows.backfill(row))
+            except ApiError as error:
+                if error.status != 403:  # Of a DAG that this user may not see.
+                    raise
+        return found
+
+    def backfills_of(self, dag_id: str, *, afresh: bool = False) -> list[BackfillRecord]:
+        if afresh or dag_id not in self._listed:
+            listed = self._api.pages("/backfills", "backfills", identity="id", dag_id=dag_id, order_by="id")
+            self._listed[dag_id] = [rows.backfill(row) for row in listed]
+        return self._listed[dag_id]
+
+    @property
+    def listed_backfills(self) -> dict[str, list[BackfillRecord]]:
+        return self._listed
+
+    def events(self, after: datetime | None) -> tuple[list[EventRecord], set[str], datetime | None]:
+        """Events, the DAGs for which a backfill was requested, and the time to go on from if there are more."""
+        names = [*events.KINDS, *events.CREATIONS]
+        query = {"included_events": names, "order_by": "event_log_id"} | ({"after": after.isoformat()} if after else {})
+        page = list(
+            islice(self._api.pages("/eventLogs", "event_logs", identity="event_log_id", **query), EVENTS_PER_CYCLE)
+        )
+        found = [record for row in page if row["event"] in events.KINDS for record in rows.event_records(row)]
+        self._new_events = [self._with_deferral(record) for record in found]
+        requested = {row["dag_id"] for row in page if row["event"] in events.CREATIONS and row["dag_id"]}
+        more_after = required_time(page[-1]["when"]) - timedelta.resolution if len(page) == EVENTS_PER_CYCLE else None
+        return self._new_events, requested, more_after
+
+    def _with_deferral(self, event: EventRecord) -> EventRecord:
+        if event.kind != EventKind.MISMATCH:
+            return event
+        same_try = {name: getattr(event, name) for name in ("dag_id", "task_id", "run_id", "map_index", "try_number")}
+        deferrals = self._api.call("GET", "/eventLogs", params={"event": "deferred", **same_try})["event_logs"]
+        times = [required_time(row["when"]) for row in deferrals if row["event_log_id"] < event.airflow_id]
+        return event._replace(deferred_at=max(times, default=None))
+
+    def running_runs(self) -> list[RunRecord]:
+        """Like every run read here, they still need `attribute`."""
+        self._tasks.running_rows = list(self._runs("~", state=RUNNING))
+        return [rows.run(row, self._cut) for row in self._tasks.running_rows]
+
+    def run(self, dag_id: str, run_id: str) -> RunRecord | None:
+        row = self._client.find(run_path(dag_id, run_id))
+        return rows.run(row, self._cut) if row else None
+
+    def latest_runs(self, dag_id: str) -> list[RunRecord]:
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?order_by=-id&limit=100") or {"dag_runs": []}
+        return [rows.run(row, self._cut) for row in page["dag_runs"]]
+
+    def count_queued(self, dag_id: str) -> int:
+        query = {"state": "queued", "run_type": "backfill", "limit": 1}
+        return int(self._api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query)["total_entries"])
+
+    def _runs(self, dag_id: str, **query: Any) -> Iterator[Any]:
+        path = f"{dag_path(dag_id)}/dagRuns"
+        return self._api.pages(path, "dag_runs", identity=("dag_id", "dag_run_id"), order_by="id", **query)
+
+    def attribute(self, dag_id: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
+        """Adds the backfill that each run belongs to, and whether it has been cleared."""
+        held = self._memory.held(dag_id, [run.run_id for run in runs])
+        theirs = [run for run in runs if run.run_type == "backfill"]
+        # Listed after the runs were read, so that no run is of a backfill that we have not heard of.
+        has_news = any(run.run_id not in held or held[run.run_id].queued_at != run.queued_at for run in theirs)
+        backfills = self.backfills_of(dag_id, afresh=True) if has_news else self._memory.backfills(dag_id)
+        logged = [*self._memory.events(dag_id), *(event for event in self._new_events if event.dag_id == dag_id)]
+        confs = {backfill.airflow_id: json.loads(backfill.conf or "null") for backfill in backfills}
+        found = []
+        for run in runs:
+            by_hand = inference.was_requeued_by_hand(run, logged)
+            number = inference.owner(run, backfills, held.get(run.run_id), by_hand=by_hand)
+            # A run that its backfill created has that backfill's conf, so one with another is a re-run.
+            is_rerun = by_hand or bool(number and confs.get(number) and confs[number] != json.loads(run.rerun_conf))
+            conf = run.rerun_conf if is_rerun and number else ""
+            found.append(run._replace(airflow_backfill_id=number, clear_number=int(is_rerun), rerun_conf=conf))
+        return found
+
+    def order_source(self, backfill_id: int) -> OrderSource:
+        return self._order_sources[backfill_id]
+
+    def ordinals_of(self, backfill: BackfillRecord) -> list[OrdinalRecord]:
+        number, dag_id = backfill.airflow_id, backfill.dag_id
+        self._order_sources[number] = OrderSource.EVIDENCE
+        if backfill.from_date > backfill.to_date:
+            return []
+        dag = self._tasks.dag_rows.get(dag_id) or self._client.find(dag_path(dag_id)) or {}
+        bounds = {"run_after_gte": backfill.from_date.isoformat(), "logical_date_lte": backfill.to_date.isoformat()}
+        listed = self._runs(dag_id, **{} if dag.get("timetable_partitioned") else bounds)
+        runs = self.attribute(dag_id, [rows.run(row, self._cut) for row in listed])
+        own = [run for run in runs if run.airflow_backfill_id == number]
+        by_date = {run.logical_date or run.partition_key: run for run in (*runs, *own)}
+
+        known = self._memory.layout(backfill)
+        has_runs = any((run.airflow_backfill_id or 0) >= number for run in runs if inference.covers(backfill, run))
+        if known and {run.logical_date or run.partition_key for run in own} <= {
+            s.date or s.partition_key for s in known[0]
+        }:
+            layout, source = known
+            if source == OrderSource.PLAN and not has_runs and self._is_young(backfill):
+                return []
+        else:
+            layout = inference.slots(backfill, runs, self._ticks(backfill, dag))
+            if (
+                not has_runs
+                and self._is_young(backfill)
+                and not (backfill.completed_at and all(s.skip_reason for s in layout))
+            ):
+                return []
+            is_reversed, source = self._direction(backfill, own)
+            layout = layout[::-1] if is_reversed else layout
+        self._order_sources[number] = source
+        return inference.ordinals(layout, by_date, number)
+
+    def _is_young(self, backfill: BackfillRecord) -> bool:
+        return self._cut - backfill.created_at < TOO_YOUNG_FOR_A_PURGE
+
+    def _ticks(self, backfill: BackfillRecord, dag: Any) -> list[datetime] | None:
+        timetable = from_summary(dag.get("timetable_summary") or "")
+        if (
+            timetable is None
+            or timetable.roughly_count(backfill.from_date, min(backfill.to_date, backfill.created_at)) > MOST_TICKS
+        ):
+            return None
+        return [each.start for each in timetable.intervals(backfill.from_date, backfill.to_date, backfill.created_at)]
+
+    def _direction(self, backfill: BackfillRecord, own: Sequence[RunRecord]) -> tuple[bool, OrderSource]:
+        if (is_reversed := inference.is_reversed([run for run in own if not run.clear_number])) is not None:
+            return is_reversed, OrderSource.EVIDENCE
+        query = {
+            "dag_id": backfill.dag_id,
+            "included_events": events.CREATIONS,
+            "order_by": "-event_log_id",
+            "limit": 1,
+        }
+        window = {
+            "after": (backfill.created_at - timedelta(minutes=15)).isoformat(),
+            "before": backfill.created_at.isoformat(),
+        }
+        try:
+            requests = self._api.call("GET", "/eventLogs", params=query | window)["event_logs"]
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            requests = []
+        if requests:
+            return events.asks_for_reverse(requests[0]["extra"] or ""), OrderSource.EVIDENCE
+        return False, OrderSource.UNKNOWN

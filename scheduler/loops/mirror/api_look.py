@@ -1,0 +1,196 @@
+"""What one cycle reads through the API. When nothing moves that is three requests, and a share of the sweeps.
+
+Runs are asked for by state and by known id: `updated_at_gte` makes Airflow scan its whole table.
+"""
+
+import time
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Max, Q
+
+from backfills.models import Backfill, DagRun, Deployment
+from backfills.outcomes import Outcome
+from backfills.records import QUEUED, RUNNING, BackfillRecord, EventKind, EventRecord, QueueDigest, RunRecord
+from backfills.status import MOVING, Status
+from scheduler.airflow.api_reader import ApiReader
+from scheduler.airflow.rest import ApiError
+from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.look import RunKey
+from scheduler.loops.mirror.ordinals import unlinked_places
+
+ALL_DAGS_EVERY_SECONDS = 180
+SWEEP_A_DAG_EVERY_SECONDS = 30
+LOG_OVERLAP = timedelta(seconds=15)
+# Ids have gaps where a creation was rolled back or a DAG deleted.
+IDS_PROBED_ON_A_SURVEY = 5
+MOST_BY_ID = 25
+DAGS_LISTED_PER_CYCLE = 20
+AWAITING_RUNS_FOR = timedelta(minutes=15)
+
+
+class ApiLook:
+    def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
+        self._deployment, self._airflow = deployment, airflow
+        self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self.cursor = replace(cursor, dags_to_list=list(cursor.dags_to_list))
+        self.starts_afresh, self.is_survey = cursor.is_fresh, survey or cursor.is_fresh
+        self.has_backlog, self.history_starts_at = False, None
+        self.runs: dict[RunKey, RunRecord | None] = {}
+        self.unexplained_ids: set[int] = set()
+
+        self.events = self._read_events()
+        self.now = airflow.now()
+        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
+        self._moving = list(self._present.filter(status__in=MOVING, read_due=False))
+        swept = self._choose_dag_to_sweep()
+        self._read_runs(swept)
+        self._read_backfills(swept)
+        self._read_dags(swept)
+        self.empty = [each for each in self.stored if each.status in (Status.CREATING, Status.EMPTY)]
+        self.cursor.is_fresh = False
+
+    def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
+        return backfill.airflow_id not in self.unexplained_ids
+
+    def _read_events(self) -> list[EventRecord]:
+        cursor, self.has_all_events = self.cursor, True
+        if cursor.is_log_forbidden and not self.is_survey:
+            return []
+        asked_at = self._airflow.now()
+        try:
+            after = datetime.fromisoformat(cursor.log_time) if cursor.log_time else None
+            events, requested, more_after = self._airflow.events(after)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            cursor.is_log_forbidden = True
+            return []
+        cursor.is_log_forbidden, cursor.log_time = False, (more_after or asked_at - LOG_OVERLAP).isoformat()
+        cursor.dags_to_list = sorted({*cursor.dags_to_list, *requested})
+        self.has_all_events = more_after is None
+        self.has_backlog |= not self.has_all_events
+        return events
+
+    def _choose_dag_to_sweep(self) -> set[str]:
+        cursor = self.cursor
+        if abs(time.time() - cursor.dag_swept_at) < SWEEP_A_DAG_EVERY_SECONDS:
+            return set()
+        names = self._deployment.dags.filter(is_stale=False).order_by("name").values_list("name", flat=True)
+        cursor.swept_dag, cursor.dag_swept_at = (
+            names.filter(name__gt=cursor.swept_dag).first() or names.first() or "",
+            time.time(),
+        )
+        return {cursor.swept_dag} - {""}
+
+    def _read_runs(self, swept: set[str]) -> None:
+        airflow = self._airflow
+        for run in (
+            *airflow.running_runs(),
+            *(run for dag_id in swept for run in airflow.latest_runs(dag_id) if run.run_type != "backfill"),
+        ):
+            self.runs[run.dag_id, run.run_id] = run
+        ours = DagRun.objects.filter(dag__deployment=self._deployment, removed_at=None)
+        self._by_id(set(ours.filter(state=RUNNING).values_list("dag__name", "run_id")))
+        self._by_id(set(unlinked_places(self._deployment).values_list("backfill__dag__name", "run_id")[:MOST_BY_ID]))
+        named = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
+        if len(named) <= MOST_BY_ID:
+            self._by_id(named)
+        else:  # Reading their backfills whole takes fewer requests.
+            touched = self._present.filter(dag__name__in={dag_id for dag_id, _ in named})
+            self.unexplained_ids |= {each.as_record().airflow_id for each in touched}
+        for backfill in self._moving:
+            self._walk_queue(backfill)
+
+        by_dag = defaultdict(list)
+        for run in filter(None, self.runs.values()):
+            by_dag[run.dag_id].append(run)
+        for dag_id, runs in by_dag.items():
+            self.runs |= {(dag_id, run.run_id): run for run in airflow.attribute(dag_id, runs)}
+
+    def _by_id(self, keys: set[RunKey]) -> None:
+        self.runs |= {key: self._airflow.run(*key) for key in keys - self.runs.keys()}
+
+    def _walk_queue(self, backfill: Backfill) -> None:
+        """Runs leave from the head. Read on to the first still queued that no started run has passed."""
+        dag_id, number = backfill.dag.name, backfill.as_record().airflow_id
+        queue = backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")
+        for position, run_id in enumerate(queue.values_list("dag_run__run_id", flat=True)[: MOST_BY_ID + 1]):
+            if position == MOST_BY_ID:
+                self.unexplained_ids.add(number)
+                return
+            self._by_id({(dag_id, run_id or "")})
+            if (run := self.runs[dag_id, run_id or ""]) and run.state == QUEUED:
+                break
+        started = [key[1] for key, run in self.runs.items() if key[0] == dag_id and run and run.state != QUEUED]
+        still_queued = queue.exclude(dag_run__run_id__in=started).first()
+        if still_queued and queue.filter(dag_run__run_id__in=started, ordinal__gt=still_queued.ordinal).exists():
+            self.unexplained_ids.add(number)  # A jump, it seems. That is judged only from a whole read.
+        elif self.is_survey and still_queued:
+            # Airflow's count is later than ours, so it may be lower by what can start in a moment.
+            left = queue.exclude(dag_run__run_id__in=started).count() - self._airflow.count_queued(dag_id)
+            if left > 3 * backfill.max_active_runs:
+                self.unexplained_ids.add(number)
+
+    def _read_backfills(self, swept: set[str]) -> None:
+        airflow, cursor = self._airflow, self.cursor
+        if self.has_all_events:
+            for dag_id in {*cursor.dags_to_list[:DAGS_LISTED_PER_CYCLE], *swept}:
+                airflow.backfills_of(dag_id)
+            cursor.dags_to_list = cursor.dags_to_list[DAGS_LISTED_PER_CYCLE:]
+        self.has_backlog |= bool(cursor.dags_to_list)
+        listed = airflow.listed_backfills
+        records = [record for each in listed.values() for record in each]
+
+        steered = {event.airflow_backfill_id for event in self.events}
+        awaiting = Q(status=Status.CREATING) | Q(status=Status.EMPTY, created_at__gt=self.now - AWAITING_RUNS_FOR)
+        # An open one that is paused changes only by a logged request.
+        is_open = (
+            Q(completed_at=None) if self.is_survey else Q(completed_at=None, is_paused=False, dag__is_paused=False)
+        )
+        watched = list(
+            self._present.filter(is_open | awaiting | Q(airflow_id__in=steered)).exclude(dag__name__in=listed)
+        )
+        records += airflow.backfills([each.as_record().airflow_id for each in watched])
+        self.stored = [*watched, *self._present.filter(dag__name__in=listed)]
+        self.backfills = records + self._probe(records)
+        may_have_runs = self._present.filter(awaiting if self.is_survey else Q(status=Status.CREATING))
+        self.unexplained_ids |= {each.as_record().airflow_id for each in may_have_runs}
+        self.stored += [each for each in self._moving if each not in self.stored and each.completed_at]
+        self.backfills += [
+            each.as_record()
+            for each in self.stored
+            if each.completed_at and each not in watched and each.dag.name not in listed
+        ]
+
+    def _probe(self, records: list[BackfillRecord]) -> list[BackfillRecord]:
+        """Finds backfills whose request was not logged, or that we may not read the log for."""
+        stored = self._present.aggregate(newest=Max("airflow_id"))["newest"] or 0
+        number = max([stored, *(record.airflow_id for record in records)])
+        found: list[BackfillRecord] = []
+        misses = IDS_PROBED_ON_A_SURVEY if self.is_survey else 1
+        while misses and len(found) < MOST_BY_ID:
+            number += 1
+            hit = self._airflow.backfills([number])
+            found, misses = found + hit, misses if hit else misses - 1
+        self.has_backlog |= len(found) == MOST_BY_ID
+        return found
+
+    def _read_dags(self, swept: set[str]) -> None:
+        airflow, cursor = self._airflow, self.cursor
+        ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None, is_paused=False)
+        at_work = {*(each.dag.name for each in self._moving), *ordered.values_list("dag__name", flat=True)}
+        self.dag_names: set[str] | None = None
+        if abs(time.time() - cursor.dags_read_at) >= ALL_DAGS_EVERY_SECONDS:
+            cursor.dags_read_at = time.time()
+            airflow.read_release()
+        else:
+            toggles = (EventKind.DAG_PAUSED, EventKind.DAG_RESUMED)
+            known = set(self._deployment.dags.filter(is_stale=False).values_list("name", flat=True))
+            self.dag_names = at_work | {event.dag_id for event in self.events if event.kind in toggles and event.dag_id}
+            self.dag_names |= {each.dag_id for each in self.backfills if each.completed_at is None} - known
+        self.dags = airflow.dags(self.dag_names)
+        undefined = self._deployment.dags.filter(name__in=at_work, defined_at=None).values_list("name", flat=True)
+        airflow.definitions_wanted = swept | set(undefined)
