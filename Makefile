@@ -3,7 +3,7 @@ PORT ?= 8000
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --frozen
 
-.PHONY: demo up test test-all bench lint
+.PHONY: demo up test test-all test-matrix bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -19,6 +19,17 @@ test: $(UV)
 test-all: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "not live and not bench" -n auto --maxprocesses 4
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --durations=10
+
+# The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.
+RELEASES ?= 3.0.6@2025-09-01 3.1.8@2026-03-15 3.2.1@2026-04-25 3.3.2@2026-12-25
+test-matrix: $(UV)
+	status=0; for each in $(RELEASES); do \
+		venv="$(CURDIR)/.tools/airflow-$${each%@*}"; \
+		$(UV) venv --quiet --allow-existing --python 3.11 "$$venv" && \
+		$(UV) pip install --quiet --compile-bytecode --python "$$venv" --exclude-newer $${each#*@} \
+			"apache-airflow[postgres]==$${each%@*}" && \
+		TEST_AIRFLOW_VENV="$$venv" TEST_ON_POSTGRESQL=1 $(RUN) pytest -v -m live tests/live || status=1; \
+	done; exit $$status
 
 # Needs PostgreSQL installed; prints each figure beside its baseline.
 bench: $(UV)

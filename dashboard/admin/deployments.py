@@ -37,7 +37,8 @@ class DeploymentAdmin(ReadOnlyAdmin):
     @admin.action(description="Test connection")
     def test_connection(self, request: HttpRequest, deployments: QuerySet[Deployment]) -> None:
         for deployment in deployments:
-            probes = {"database": _database_release} | ({"API": _api_release} if deployment.api_url else {})
+            probes = {"database": _database_release} if deployment.database_label else {}
+            probes |= {"API": _api_release} if deployment.api_url else {}
             for part, probe in probes.items():
                 try:
                     messages.success(request, f"The {part} of {deployment.name} answers: Airflow {probe(deployment)}.")

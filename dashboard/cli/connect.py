@@ -36,9 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
             is_watch_only=arguments.watch_only,
         )
     )
-    print(
-        f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label or deployment.api_url}"
-    )
+    address = deployment.database_label or deployment.api_url
+    print(f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {address}")
     return 0
 
 

@@ -21,6 +21,7 @@ class Contract:
     def test_what_is_not_there(self, client, dag_id):
         assert client.dag("no_such_dag") is None
         assert client.run(dag_id, "no such run") is None
+        assert status_of(client.backfill, 999_999) == 404
 
     def test_the_dag(self, client, dag_id):
         dag = client.dag(dag_id)
@@ -64,6 +65,8 @@ class Contract:
         assert (created.first, created.last, created.cap, created.is_closed) == (day(101), day(230), 2, False)
         assert len(client.runs(dag_id, day(101), day(230), states=["queued"])) == 130
         assert status_of(client.create_backfill, order) == 409
+        by_date = sorted(client.runs(dag_id, day(101), day(230)), key=lambda run: run.logical_date)
+        assert by_date == sorted(by_date, key=lambda run: run.queued_at)
 
         client.control_backfill(created.airflow_id, "cancel")
 

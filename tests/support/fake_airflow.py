@@ -47,7 +47,7 @@ class FakeAirflow:
         self.tasks, self.assets = [{"task_id": "load"}], []
         self.runs, self.backfills, self.links = {}, [], []
         self.writes, self.started = [], []
-        self.faults = []
+        self.faults, self.idle_dags, self.requests = [], [], []
         self._run_count = 0
 
     def install(self, monkeypatch):
@@ -127,6 +127,7 @@ class FakeAirflow:
 
     def _handle(self, request):
         line = f"{request.method} {request.url.path.removeprefix('/airflow').removeprefix('/api/v2')}"
+        self.requests.append(str(request.url))
         fault = next((fault for fault in self.faults if re.search(fault[0], line)), None)
         if fault:
             self.faults.remove(fault)
@@ -134,7 +135,7 @@ class FakeAirflow:
             return response
         try:
             status, answer = 200, self._route(line, request.url.params, json.loads(request.content or "{}"))
-            if not line.startswith("GET") and not line.endswith(("dry_run", "token")):
+            if not line.startswith("GET") and not line.endswith(("dry_run", "token", "list")):
                 self.writes.append(line)
         except Refusal as refusal:
             status, answer = refusal.args[0], {"detail": refusal.args[1]}
@@ -154,20 +155,29 @@ class FakeAirflow:
         routes = {
             "POST /auth/token": lambda: {"access_token": "token"},
             "GET /version": lambda: {"version": self.version},
-            "GET /dags": lambda: self._page("dags", [self.dag], query),
+            "GET /dags": lambda: self._page("dags", [self.dag, *self.idle_dags], query),
+            "GET /eventLogs": lambda: self._page("event_logs", [], query),
+            "GET /monitor/health": lambda: {"scheduler": {"latest_scheduler_heartbeat": datetime.now(UTC)}},
+            "GET /pools": lambda: self._page("pools", [], query),
+            "POST /dags/~/dagRuns/~/taskInstances/list": lambda: self._page("task_instances", [], query),
+            r"GET /dags/idle_\d+/dagRuns": lambda: self._page("dag_runs", [], query),
+            r"GET /dags/idle_\d+/tasks": lambda: {"tasks": self.tasks},
+            r"GET /dags/(idle_\d+)/details": lambda name: self.dag | {"dag_id": name},
             "GET /assets": lambda: self._page("assets", self.assets, query),
             "GET /dags/orders(?:/details)?": lambda: self.dag,
             "PATCH /dags/orders": lambda: self.dag.update(body) or self.dag,
             "GET /dags/orders/tasks": lambda: {"tasks": self.tasks},
-            "GET /dags/orders/dagRuns": lambda: self._list_runs(query),
+            "GET /dags/(?:orders|~)/dagRuns": lambda: self._list_runs(query),
             "POST /dags/orders/dagRuns": lambda: self._trigger(body),
             "GET /dags/orders/dagRuns/([^/]+)": lambda run_id: self._show(self._run(run_id)),
             "PATCH /dags/orders/dagRuns/([^/]+)": lambda run_id: self._mark(self._run(run_id), body["state"]),
             "POST /dags/orders/dagRuns/([^/]+)/clear": lambda run_id: self._show(self.clear(self._run(run_id))),
             "POST /backfills/dry_run": lambda: self._dry_run(body),
             "POST /backfills": lambda: vars(self.create_backfill(body)),
-            "GET /backfills": lambda: self._page("backfills", [vars(each) for each in self.backfills], query),
-            r"GET /backfills/(\d+)": lambda number: vars(self.backfills[int(number) - 1]),
+            "GET /backfills": lambda: self._page(
+                "backfills", [vars(b) for b in self.backfills if b.dag_id == query["dag_id"]], query
+            ),
+            r"GET /backfills/(\d+)": lambda number: vars(self._backfill(int(number))),
             r"PUT /backfills/(\d+)/(\w+)": lambda number, verb: vars(self.control(int(number), verb)),
         }
         for pattern, handler in routes.items():
@@ -184,11 +194,21 @@ class FakeAirflow:
             raise Refusal(404, "No such run")
         return self.runs[run_id]
 
+    def _backfill(self, number):
+        if number > len(self.backfills):
+            raise Refusal(404, "Backfill not found")
+        return self.backfills[number - 1]
+
     def _show(self, run):
-        return vars(run) | {"dag_run_id": run.run_id}
+        return vars(run) | {
+            "dag_run_id": run.run_id,
+            "dag_id": "orders",
+            "run_after": run.logical_date,
+            "last_scheduling_decision": run.start_date,
+        }
 
     def _list_runs(self, query):
-        first = datetime.fromisoformat(query.get("logical_date_gte", "1900-01-01T00:00Z"))
+        first = datetime.fromisoformat(query.get("logical_date_gte") or query.get("run_after_gte", "1900-01-01T00:00Z"))
         last = datetime.fromisoformat(query.get("logical_date_lte", "9000-01-01T00:00Z"))
         states = query.get_list("state")
         runs = [r for r in self.runs.values() if first <= r.logical_date <= last and (not states or r.state in states)]

@@ -86,10 +86,9 @@ def real_airflow(home, postgres):
 
 
 class LiveLoops(Loops):
-    def __init__(self, airflow):
-        super().__init__(
-            connect(Connection("production", airflow.database_url, airflow.url, USERNAME, airflow.password))
-        )
+    def __init__(self, airflow, name="production", *, by_api=False):
+        database_url = None if by_api else airflow.database_url
+        super().__init__(connect(Connection(name, database_url, airflow.url, USERNAME, airflow.password)))
         self.sync()
 
     def until(self, what, probe):

@@ -85,11 +85,11 @@ class Loops:
 class Rig(Loops):
     """With the fake Airflow, whose scheduler takes a step in each turn unless `failing` is None."""
 
-    def __init__(self, airflow, database):
+    def __init__(self, airflow, database, *, by_api=False):
         self.airflow, self.database, self.failing = airflow, database, ()
         database.load("af332_6_natural_two_schedulers", rows=False)
         airflow.publish(database)
-        super().__init__(connect(Connection("production", database.url, URL, "admin", "password")))
+        super().__init__(connect(Connection("production", None if by_api else database.url, URL, "admin", "password")))
         self.sync()
 
     def plan(self, **typed):

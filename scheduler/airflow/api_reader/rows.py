@@ -48,7 +48,8 @@ def run(row: Any, cut: datetime) -> RunRecord:
         *(optional_time(row["logical_date"]), row.get("partition_key") or ""),
         # A partition's date is what a backfill's range selects.
         required_time(row.get("partition_date") or row["run_after"]),
-        *(optional_time(row["queued_at"]), start, end, 0),
+        *(optional_time(row["queued_at"]), start, end),
+        0,
         start is not None or (row["state"] == QUEUED and row.get("last_scheduling_decision") is not None),
         json.dumps(row.get("conf")),
     )

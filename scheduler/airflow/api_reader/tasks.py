@@ -42,7 +42,7 @@ class Tasks:
         return [row for run_id in run_ids for row in self._instances[dag_id, run_id]]
 
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
-        found = {}
+        found: dict[tuple[Any, ...], TryRecord] = {}
         for row in self._of(dag_id, run_ids):
             current = rows.task_try(row, is_current=True)
             if current.try_number > 1:

@@ -94,6 +94,9 @@ for name in ("bench_native", "bench_ordered"):
     define(name, recorded, **ENDED)
     define(f"{name}_large", recorded, schedule="@hourly", **ENDED)
 define("bench_varied", varied, **ENDED)
+for name in ("forward", "reverse", "cancelled", "jumped", "ordered"):
+    define(f"both_{name}", **ENDED)
+define("both_mismatch", vanishing_once, **ENDED)
 define("held", held, **ENDED)
 define("sensing", sensing, **ENDED)
 define("deferring", deferring, **ENDED)
