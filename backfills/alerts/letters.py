@@ -118,12 +118,11 @@ def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
     ]
     left_out = len(alerts) - len(items)
     closing = f"And {left_out:,} more in the dashboard." if left_out else ""
+    subject = f"{prefix}{_name(first)}: {_headline(items, left_out)}"
     if not is_digest:
-        return _about(first, f"{prefix}{_name(first)}: {_headline(items, left_out)}", lead, items, closing)
-    dags = wording.names(list(dict.fromkeys(alert.dag.name for alert in alerts if alert.dag)), most=2)
-    subject = _tagged(f"{prefix}{wording.count(len(alerts), 'finding')} in {dags}", first.deployment)
+        return _about(first, subject, lead, items, closing)
     path = reverse("findings", query={"deployment": first.deployment.name})
-    return Letter(subject, lead, items, path, "Open the findings", closing=closing)
+    return Letter(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
 
 
 def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Letter:

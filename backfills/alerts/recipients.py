@@ -10,10 +10,9 @@ from django.db.models import Q
 
 from backfills.batches import batched
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Action, Alert, Mail, OptOut, Subscription, Webhook
+from backfills.models import Action, Alert, Mail, OptOut, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED
 from backfills.models.audience import Interest
-from backfills.models.mail import MailState
 
 # A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
 DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS)
@@ -94,8 +93,8 @@ def subscribe(subscription: Subscription) -> bool:
 def unsubscribe(address: str) -> None:
     Subscription.objects.filter(Q(address__iexact=address) | Q(address="", user__email__iexact=address)).delete()
     OptOut.objects.get_or_create(address=address)
-    waiting = Mail.objects.pending().filter(recipient=address)
-    waiting.update(state=MailState.FAILED, error="The address unsubscribed before this was sent.", due_at=None)
+    Telling.objects.filter(recipient=address).delete()
+    Mail.objects.pending().filter(recipient=address).delete()
 
 
 def unsubscribe_token(address: str) -> str:

@@ -1,3 +1,4 @@
+from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import models
@@ -18,8 +19,10 @@ class MailQuerySet(models.QuerySet["Mail"]):
     def pending(self) -> Self:
         return self.filter(state=MailState.PENDING)
 
-    def in_trouble(self) -> Self:
-        return self.filter(state__in=[MailState.PENDING, MailState.FAILED]).exclude(error="")
+    def in_trouble(self, now: datetime) -> Self:
+        """An old failure stays in the outbox, but is no longer news."""
+        failed = models.Q(state=MailState.FAILED, created_at__gt=now - timedelta(days=7))
+        return self.filter(failed | models.Q(state=MailState.PENDING)).exclude(error="")
 
 
 class Mail(Leased):

@@ -65,7 +65,7 @@ def _mails() -> MailQuerySet:
 
 
 def _delivery() -> dict[str, Any]:
-    trouble = _mails().in_trouble()
+    trouble = _mails().in_trouble(timezone.now())
     return {"is_sending": bool(settings.EMAIL_HOST), "trouble": trouble.first(), "trouble_count": trouble.count()}
 
 

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
 from backfills.alerts import raising, recipients
+from backfills.errors import PlainError
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier, Silence, Subscription
 from tests.support.airflow_database import backfill_id
 from tests.support.alerting import SITE, acknowledge, find, post_office, resolve, running_backfill, subscribe
@@ -164,11 +164,12 @@ def test_a_short_outage_sends_nothing(post, backfill):
     assert post.subjects(hours=1) == []
 
 
-def test_a_finding_is_not_saved_without_its_alert(backfill, monkeypatch):
-    monkeypatch.setattr(raising, "_is_history", lambda finding: 1 / 0)
-    with pytest.raises(ZeroDivisionError), transaction.atomic():
-        find(backfill)
-    assert not Finding.objects.exists()
+def test_a_finding_is_not_saved_without_its_alert(watch, monkeypatch):
+    two_then_a_crash = iter([False, False])
+    monkeypatch.setattr(raising, "_is_history", lambda finding: next(two_then_a_crash))
+    with pytest.raises(PlainError):
+        watch()
+    assert Finding.objects.count() == Alert.objects.count() == 2
 
 
 def test_a_first_connection_sends_one_digest_once_all_is_read(post, watch):
@@ -181,10 +182,10 @@ def test_a_first_connection_sends_one_digest_once_all_is_read(post, watch):
 
     (digest,) = post.run(minutes=2)
 
-    assert digest["Subject"].startswith("[production] 14 findings in ")
+    assert digest["Subject"].endswith("will never start (and 13 more)")
     assert all(finding.summary in body(digest) for finding in Finding.objects.all())
     (reminder,) = post.run(hours=5)
-    assert f"Reminder: {Finding.objects.filter(severity='critical').count()} findings" in reminder["Subject"]
+    assert body(reminder).count("CRITICAL") == Finding.objects.filter(severity="critical").count() > 1
 
 
 def test_old_history_is_left_out_of_the_digest(post, airflow_db):
@@ -208,7 +209,7 @@ def test_a_new_subscriber_gets_one_digest_of_bounded_length(post):
 
     (digest,) = post.run(minutes=2)
 
-    assert digest["Subject"] == "[production] 23 findings in dag22, dag21 and 21 more"
+    assert digest["Subject"] == "[production] dag22 #23: Stuck (and 22 more)"
     assert body(digest).count("CRITICAL") == 20 and "And 3 more" in body(digest)
 
 

@@ -63,7 +63,7 @@ def test_a_bad_address_blocks_no_other_and_gets_no_recovery(post):
     find(backfill)
 
     assert [message["To"] for message in post.run(minutes=1)] == ["ada@example.com"]
-    assert set(Mail.objects.in_trouble().values_list("state", "error")) == {
+    assert set(Mail.objects.in_trouble(timezone.now()).values_list("state", "error")) == {
         ("failed", "The mail server answered 550: No such user"),
         ("pending", "The mail server answered 452: Mailbox full"),
     }
