@@ -8,6 +8,9 @@ from contextlib import closing
 from tests.support.smtp import MailServer, WebServer
 from tests.support.waiting import wait_for
 
+# A backfill of the snapshot whose one fault is six stranded runs.
+DAG, BACKFILL = "refunds_sync", 37
+
 
 def test_exactly_the_expected_mails_arrive(product, airflow_db):
     def sql(statement):
@@ -22,13 +25,7 @@ def test_exactly_the_expected_mails_arrive(product, airflow_db):
             "BACKFILLWATCH_HEARTBEAT_URL": monitor.url,
         }
         product.succeed("connect", "production", "--database", airflow_db.load("af332_2_open").url)
-        product.succeed("sync")
-        ((finding, dag, stranded),) = sql(
-            "SELECT f.id, d.name, b.airflow_id FROM backfills_finding f JOIN backfills_dag d ON d.id = f.dag_id "
-            "JOIN backfills_backfill b ON b.id = f.backfill_id WHERE b.status = 'stranded' "
-            "AND (SELECT count(*) FROM backfills_finding WHERE dag_id = d.id) = 1 LIMIT 1"
-        )
-        assert "is now subscribed, from warning up" in product.succeed("subscribe", "ada@example.com", "--dag", dag)
+        assert "is now subscribed, from warning up" in product.succeed("subscribe", "ada@example.com", "--dag", DAG)
         browser = product.up().signed_in()
 
         wait_for("the outage to show", lambda: "Connection refused" in browser.get("/alerts/").text)
@@ -45,13 +42,14 @@ def test_exactly_the_expected_mails_arrive(product, airflow_db):
         sql("UPDATE backfills_mail SET sent_at = datetime(sent_at, '-4 hours')")
         wait_for("the reminder", lambda: sql("SELECT count(*) FROM backfills_mail WHERE state = 'sent'") == [(2,)])
 
+        ((finding,),) = sql("SELECT finding_id FROM backfills_alert a JOIN backfills_telling ON alert_id = a.id")
         token = {"csrfmiddlewaretoken": browser.cookies["backfillwatch_csrf"]}
         browser.post(f"/findings/{finding}/acknowledge/", data=token).raise_for_status()
         sql("UPDATE backfills_mail SET sent_at = datetime(sent_at, '-4 hours')")
         latest = "SELECT ran_at FROM backfills_notifier"
         before = sql(latest)
         wait_for("a round that could have reminded", lambda: sql(latest) != before)
-        airflow_db.update("dag_run", {"backfill_id": stranded, "state": "queued"}, state="success")
+        airflow_db.update("dag_run", {"backfill_id": BACKFILL, "state": "queued"}, state="success")
         wait_for("the recovery", lambda: len(server.received) >= 3)
         wait_for("the heartbeat", lambda: monitor.received)
         assert product.stop() == 0
@@ -59,7 +57,7 @@ def test_exactly_the_expected_mails_arrive(product, airflow_db):
     opening, reminder, recovery = server.received
     assert sql("SELECT count(*) FROM backfills_mail") == [(3,)]
     fault = opening["Subject"].removeprefix("[production] ")
-    assert fault.startswith(f"{dag} #{stranded}: ") and "will never start" in fault
+    assert fault.startswith(f"{DAG} #{BACKFILL}: ") and "will never start" in fault
     assert reminder["Subject"] == f"[production] Reminder: {fault}"
     assert recovery["Subject"] == f"[production] Resolved: {fault}"
     assert interrupted["Message-ID"] == opening["Message-ID"] == reminder["In-Reply-To"] == recovery["In-Reply-To"]
