@@ -17,18 +17,17 @@ from dashboard.views.requests import is_htmx
 
 
 class Rule(NamedTuple):
-    read: Role
-    write: Role
+    role: Role
     by_token: bool
     """Such a route ignores cookies, so it needs no CSRF check. Every other route ignores tokens."""
 
 
-def _rules(role: Role, *names: str, write: Role | None = None, by_token: bool = False) -> dict[str, Rule]:
-    return dict.fromkeys(names, Rule(role, write or role, by_token))
+def _rules(role: Role, *names: str, by_token: bool = False) -> dict[str, Rule]:
+    return dict.fromkeys(names, Rule(role, by_token))
 
 
-def _api(role: Role, *names: str, write: Role = Role.OPERATOR) -> dict[str, Rule]:
-    return _rules(role, *(f"api:{name}" for name in names), write=write, by_token=True)
+def _api(role: Role, *names: str) -> dict[str, Rule]:
+    return _rules(role, *(f"api:{name}" for name in names), by_token=True)
 
 
 ADMIN_SITE = "admin:index"
@@ -45,14 +44,14 @@ RULES = {
     **_rules(Role.VIEWER, "metrics", by_token=True),
     **_api(Role.VIEWER, "me", "deployments", "deployment", "backfills", "backfill", "runs"),
     **_api(Role.VIEWER, "findings", "finding", "plan", "plan_runs", "actions", "action"),
-    **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge"),
+    **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge", "repair"),
     **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap"),
 }
 
 
 def may_use(user: object, route: str) -> bool:
     """For pages, which offer only what will be allowed."""
-    return role_of(user) >= RULES[route].write
+    return role_of(user) >= RULES[route].role
 
 
 class Gate(MiddlewareMixin):
@@ -63,19 +62,18 @@ class Gate(MiddlewareMixin):
         rule = RULES.get(route)
         if rule is None:
             return _refuse_page(request, "Nobody has been given access to this address.")
-        needed = rule.read if request.method in ("GET", "HEAD") else rule.write
-        if needed == Role.ANYONE:
+        if rule.role == Role.ANYONE:
             return None
         if rule.by_token:
             scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
             owner = ApiToken.owner_of(secret.strip()) if scheme.lower() == "bearer" else None
             request.user = owner or AnonymousUser()
         role = role_of(request.user)
-        if role >= needed:
+        if role >= rule.role:
             return None
         if role == Role.ANYONE:
             return _ask_for_token() if rule.by_token else _ask_to_sign_in(request)
-        reason = f"This needs the {needed.label} role, and yours is {role.label}. An admin can change that."
+        reason = f"This needs the {rule.role.label} role, and yours is {role.label}. An admin can change that."
         if rule.by_token:
             return error_response(HTTPStatus.FORBIDDEN, reason)
         if route == "connect" and request.method == "GET" and not Deployment.objects.exists():

@@ -29,6 +29,7 @@ class ActionOut(Schema):
     dag_id: str = Field(validation_alias="dag.name")
     backfill: int | None = Field(validation_alias="backfill_id")
     plan: int | None = Field(validation_alias="plan_id")
+    finding: int | None = Field(validation_alias="finding_id")
     arguments: dict[str, Any]
     steps: list[StepOut]
     can_be_stopped: bool

@@ -10,13 +10,29 @@ from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
 from backfills.outcomes import Outcome
+from backfills.pace import Forecast
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.request import HIGHEST_COUNT
 from backfills.status import Status
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, Id, Paging, Text, accepted, narrowed, one, reads, writes
+from dashboard.presenters.progress import Progress
 
 router = Router(tags=["backfills"])
+
+
+class ForecastOut(Schema):
+    runs_per_hour: float
+    earliest: datetime
+    likely: datetime
+    latest: datetime
+
+
+class WaitOut(Schema):
+    cause: str
+    sentence: str
+    remedy: str
+    is_blocked: bool
 
 
 class BackfillOut(Schema):
@@ -40,13 +56,14 @@ class BackfillOut(Schema):
     counts: dict[str, int] = Field(description="Runs by outcome.")
     created_by: str
     created_at: datetime
-    expected_end_at: datetime | None
+    wait: WaitOut | None = Field(description="Why its next run has not started.")
+    forecast: ForecastOut | None = Field(description="When it will end.")
     ended_at: datetime | None
     mirrored_at: datetime | None = Field(validation_alias="deployment.mirrored_at")
 
     @staticmethod
-    def resolve_expected_end_at(backfill: Backfill) -> datetime | None:
-        return forecast.likely if backfill.is_active and (forecast := backfill.forecast) else None
+    def resolve_forecast(backfill: Backfill) -> Forecast | None:
+        return Progress.of(backfill).forecast
 
 
 class RunOut(Schema):

@@ -7,11 +7,13 @@ from django.utils import timezone
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 
+from backfills import repairs
 from backfills.detectors.fault import Kind, Severity
 from backfills.findings import acknowledge as mark_acknowledged
-from backfills.models import Finding
+from backfills.models import Action, Finding
 from backfills.models.finding import FindingQuerySet
-from dashboard.api.common import Id, Paging, Text, narrowed, one, reads, writes
+from dashboard.api.actions import ActionOut
+from dashboard.api.common import Accepted, Id, Paging, Text, accepted, narrowed, one, reads, writes
 
 router = Router(tags=["findings"])
 
@@ -31,6 +33,12 @@ class FindingOut(Schema):
     acknowledged_at: datetime | None
     acknowledged_by: str
     resolved_at: datetime | None
+
+
+class RepairOut(Schema):
+    calls: list[str] = Field(description="The calls to Airflow's API that it will make.")
+    notes: list[str]
+    refusal: str = Field(description="Why there is no repair now, or empty.")
 
 
 def _findings() -> FindingQuerySet:
@@ -69,3 +77,14 @@ def finding(request: HttpRequest, id: int) -> Finding:
 def acknowledge(request: HttpRequest, id: int) -> Finding:
     mark_acknowledged(one(_findings(), pk=id), user=request.user.get_username(), now=timezone.now())
     return one(_findings(), pk=id)
+
+
+# Django gives a path one name, whatever the method.
+@router.get("/findings/{int:id}/repair", response=reads(RepairOut), url_name="repair", summary="Preview its repair")
+def preview_repair(request: HttpRequest, id: int) -> repairs.Repair:
+    return repairs.preview(one(_findings(), pk=id))
+
+
+@router.post("/findings/{int:id}/repair", response=writes(ActionOut), url_name="repair", summary="Repair")
+def repair(request: HttpRequest, id: int) -> Accepted[Action]:
+    return accepted(repairs.request_repair(one(_findings(), pk=id), user=request.user.get_username()))

@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve, reverse
 
-from backfills.models import Action, Dag, Finding
+from backfills.models import Action, Dag, Deployment, Finding, Plan
 from dashboard import access
 from tests.support.fake_airflow import day
 from tests.support.pages import page, words
@@ -20,21 +20,19 @@ NEEDS = {
         api:openapi-json api:openapi-view api:api-root""",
     "none": "logout preferences loops account password_change revoke_token",
     "viewer": """overview backfill findings dags dag deployments activity action plan new_token metrics
-        alerts remove_subscription test_mail mails mail""",
-    "operator": """new_backfill dag_details launch control answer acknowledge new_silence end_silence
-        api:plans api:launch api:answer api:acknowledge
+        alerts remove_subscription test_mail mails mail export
+        api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
+        api:plan api:plan_runs api:actions api:action""",
+    "operator": """new_backfill dag_details launch control answer acknowledge repair new_silence end_silence
+        api:plans api:launch api:answer api:acknowledge api:repair
         api:pause api:resume api:cancel api:retry api:skip api:set_cap""",
     "admin": "connect edit_deployment remove_deployment",
 }
-READ_BY_VIEWERS = """api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
-    api:plan api:plan_runs api:actions api:action"""
 
 
-def needed(route, method):
+def needed(route):
     if route.startswith("admin:"):
         return "admin"
-    if route in READ_BY_VIEWERS.split():
-        return "viewer" if method == "get" else "operator"
     (role,) = (role for role, routes in NEEDS.items() if route in routes.split())
     return role
 
@@ -69,11 +67,17 @@ def test_every_route_for_every_role(role, fake):
             if user and "_auth_user_id" not in browser.session:
                 browser.force_login(user)
             response = getattr(client, method)(url)
-            if is_refused(response) != (LADDER.index(role) < LADDER.index(needed(route, method))):
+            if is_refused(response) != (LADDER.index(role) < LADDER.index(needed(route))):
                 wrong.append((method, url, response.status_code))
 
     assert wrong == []
     assert {route for route, _ in routes if not route.startswith("admin:")} == set(access.RULES) - {"admin:index"}
+
+
+def test_no_call_that_a_viewer_may_make_changes_anything(client):
+    for path, operations in client.get("/api/v1/openapi.json").json()["paths"].items():
+        route = resolve(re.sub("{.*?}", "1", path)).view_name
+        assert needed(route) == ("viewer" if list(operations) == ["get"] else "operator")
 
 
 def test_a_route_that_is_not_listed_is_refused_even_to_a_superuser(admin_client, monkeypatch):
@@ -118,13 +122,19 @@ def test_a_viewer_of_an_empty_dashboard_is_told_why(client_as):
     assert "An admin can connect one" in words(client_as("viewer").get("/", follow=True).content.decode())
 
 
+def test_only_an_operator_is_offered_a_repair(client_as, watch):
+    watch()
+    Deployment.objects.update(api_url="http://127.0.0.1:1")
+    assert ["/repair/" in page(client_as(role), "/findings/") for role in ("viewer", "operator")] == [False, True]
+
+
 def test_pages_offer_only_what_the_role_may_use(client_as, fake):
     fake.failing = [day(2)]
     backfill = fake.run_to(fake.launch(mode="ordered", max_active_runs="1"), "stopped")
     Action.objects.update(state="asking", finished_at=None)
     plan = fake.plan(from_date="2025-02-01", to_date="2025-02-03", mode="mark_success")
-    type(plan).objects.filter(pk=plan.pk).update(state="ready")
-    type(fake.deployment).objects.update(error="It is down.")
+    Plan.objects.filter(pk=plan.pk).update(state="ready")
+    Deployment.objects.update(error="It is down.")
     urls = ["/", "/findings/", "/activity/", "/deployments/", "/alerts/", "/account/", f"/plans/{plan.pk}/"]
     urls += [f"/backfills/{backfill.pk}/?run=2", f"/dags/{Dag.objects.get().pk}/"]
 
@@ -138,6 +148,6 @@ def test_pages_offer_only_what_the_role_may_use(client_as, fake):
 
     viewer, operator, admin = map(offered, ("viewer", "operator", "admin"))
 
-    assert {needed(route, "post") for route in viewer} <= {"anonymous", "none", "viewer"}
+    assert {needed(route) for route in viewer} <= {"anonymous", "none", "viewer"}
     assert operator - viewer >= {"new_backfill", "launch", "control", "answer", "acknowledge"}
     assert admin - operator == {"connect", "edit_deployment", "admin:index"}

@@ -42,6 +42,13 @@ class TestReading:
         assert api.get("/backfills", airflow_id=first["airflow_id"], dag_id=first["dag_id"])["items"] == [first]
         assert api.get("/backfills", deployment="other") == {"items": [], "count": 0}
 
+    def test_a_backfill_says_why_it_waits_and_when_it_ends(self, api, watch):
+        watched = watch()
+        assert "paused" in api.get(f"/backfills/{watched.backfill('pause_bf').pk}")["wait"]["sentence"]
+        times = [f"2030-01-0{number}T00:00:00Z" for number in (1, 2, 3)]
+        Backfill.objects.update(stored_wait=None, stored_forecast=[6.0, *times, False])
+        assert api.get("/backfills", status="running")["items"][0]["forecast"]["likely"] == times[1]
+
     def test_runs_are_paged_by_ordinal(self, api, watch):
         url = f"/backfills/{watch('af321_7_natural_large').backfill(1).pk}/runs"
         pages = [api.get(url, limit=1000, offset=offset) for offset in (0, 1000)]
@@ -96,6 +103,24 @@ class TestActing:
 
         assert outcomes(fake.run_to(backfill, "failed")) == ["success", "failed", "success", "success", "success"]
         assert backfill.max_active_runs == 3
+
+    def test_a_repair_makes_the_calls_of_its_preview_once(self, api, fake):
+        fake.failing = None
+        fake.launch()
+        fake.airflow.control(1, "cancel")
+        fake.airflow.clear(fake.airflow.run_on(day(2)))
+        fake.failing, fake.airflow.writes = (), []
+        fake.sync()
+        url = f"/findings/{api.get('/findings')['items'][0]['id']}/repair"
+        calls = api.get(url)["calls"]
+
+        action = api.post(url)
+
+        assert api.post(url)["id"] == action["id"]
+        finished(api, fake, action)
+        assert fake.airflow.writes == [call.partition(" {")[0] for call in calls] != []
+        fake.until("the cure", lambda: api.get(url)["refusal"])
+        assert api.post(url, expect=409)["message"] == api.get(url)["refusal"]
 
     def test_an_action_that_asks_is_answered(self, api, fake):
         url = f"/actions/{fake.request_launch().pk}/answer"
