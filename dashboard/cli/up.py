@@ -40,6 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
         allowed = "*" if arguments.host in EVERY_ADDRESS and not environment.public_url() else host
         os.environ["BACKFILLWATCH_ALLOWED_HOSTS"] = os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS") or allowed
+        shown = "127.0.0.1" if arguments.host in EVERY_ADDRESS else host
+        url = environment.public_url() or f"http://{shown}:{listener.getsockname()[1]}"
+        os.environ["BACKFILLWATCH_LOCAL_URL"] = url  # For the links in mail.
         start_django()
         from dashboard import demo, pulse
 
@@ -56,8 +59,6 @@ def run(arguments: argparse.Namespace) -> int:
             pulse.note_start()
             for child in _children(listener):
                 supervisor.start(child)
-            shown = "127.0.0.1" if arguments.host in EVERY_ADDRESS else host
-            url = environment.public_url() or f"http://{shown}:{listener.getsockname()[1]}"
             print(f"backfillwatch is at {url}\n{login}\nCtrl-C stops it.", flush=True)
             supervisor.watch()
     return 0
