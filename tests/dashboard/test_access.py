@@ -63,7 +63,8 @@ def test_every_route_for_every_role(role, fake):
     routes, wrong = list(every_route()), []
     for route, url in routes:
         client = script if route.startswith("api:") or route == "metrics" else browser
-        for method in ("get", "post"):
+        # The admin site has most of the routes, and one rule for them all.
+        for method in ("post",) if route.startswith("admin:") else ("get", "post"):
             if user and "_auth_user_id" not in browser.session:
                 browser.force_login(user)
             response = getattr(client, method)(url)

@@ -1,4 +1,5 @@
 import re
+from datetime import timedelta
 
 import pytest
 from django.contrib.staticfiles import finders
@@ -73,7 +74,8 @@ class TestReading:
 
 
 class TestActing:
-    def test_from_a_plan_to_a_controlled_backfill(self, api, fake):
+    def test_from_a_plan_to_a_controlled_backfill(self, api, fake, monkeypatch):
+        monkeypatch.setattr("scheduler.loops.act.controls.QUIET_AFTER_CREATION", timedelta(seconds=-1))
         fake.failing = None
         plan = planned(api, max_active_runs=2, direction="reverse", conf={"a": "é"})
         assert (plan["state"], plan["counts"]["create"], plan["blockers"]) == ("ready", 5, [])

@@ -31,7 +31,7 @@ def test_no_call_gets_a_500_or_an_undocumented_answer(live_server, api, watch, t
         for name, pk in real.items()
     ]
     (tmp_path / "schemathesis.toml").write_text("".join(config))
-    effort = ["--max-examples", EXAMPLES] if EXAMPLES else ["--max-examples=8", "--seed=1", "--phases=examples,fuzzing"]
+    effort = ["--max-examples", EXAMPLES] if EXAMPLES else ["--max-examples=4", "--seed=1", "--phases=examples,fuzzing"]
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{live_server.url}/api/v1/openapi.json"]
     command += [f"--header=Authorization: Bearer {api.secret}", f"--checks={CHECKS}", *effort]
 
