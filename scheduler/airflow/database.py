@@ -18,9 +18,11 @@ from sqlalchemy import (
     case,
     cast,
     func,
+    literal_column,
     or_,
     select,
     true,
+    type_coerce,
 )
 from sqlalchemy.exc import DBAPIError
 
@@ -99,7 +101,10 @@ class Snapshot:
     def now(self) -> datetime:
         if self._connection.dialect.name == "sqlite":
             return datetime.now(UTC)
-        return self._connection.execute(select(func.now())).scalar_one().astimezone(UTC)
+        # MySQL's clock gives whole seconds unless asked for more.
+        digits: list[Any] = [literal_column("6")] if self._connection.dialect.name == "mysql" else []
+        clock = type_coerce(func.now(*digits), schema.Moment())
+        return self._connection.execute(select(clock)).scalar_one()
 
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
         query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
@@ -121,9 +126,13 @@ class Snapshot:
         if not self._schema.can_read(serialized_dag):
             return None
         stored = serialized_dag.c
-        query = select(*stored["data", "data_compressed", "last_updated"]).where(stored.dag_id == dag_id)
-        query = query.where(stored.created_at <= as_of) if as_of else query
-        for data, compressed, rewritten_at in self._rows(query.order_by(stored.created_at.desc()).limit(1)):
+        # Not ORDER BY: MySQL would sort the definitions themselves, and a large one overflows its sort buffer.
+        newest = select(func.max(stored.created_at)).where(stored.dag_id == dag_id).correlate(None)
+        newest = newest.where(stored.created_at <= as_of) if as_of else newest
+        query = select(*stored["data", "data_compressed", "last_updated"]).where(
+            stored.dag_id == dag_id, stored.created_at == newest.scalar_subquery()
+        )
+        for data, compressed, rewritten_at in self._rows(query.limit(1)):
             if as_of is None or rewritten_at <= as_of:
                 return definitions.parse(data, compressed)
         return None
@@ -254,7 +263,9 @@ class Snapshot:
         """A page of events, and the id to go on from if there may be more."""
         query = select(log).where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
         rows = self._rows(query.order_by(log.c.id).limit(limit))
-        found = [self._with_deferral(event) for row in rows for event in events.parse(row)]
+        # MySQL matches names whatever their case.
+        known = (row for row in rows if row.event in events.KINDS)
+        found = [self._with_deferral(event) for row in known for event in events.parse(row)]
         return found, rows[-1].id if len(rows) == limit else None
 
     def last_log_id_before(self, moment: datetime) -> int:

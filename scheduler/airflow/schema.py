@@ -17,15 +17,17 @@ from sqlalchemy import (
     column,
     literal_column,
     null,
+    select,
     table,
     text,
 )
+from sqlalchemy.exc import DBAPIError
 
-from scheduler.airflow.causes import DatabaseUnreadable
+from scheduler.airflow.causes import MYSQL_DENIALS, DatabaseUnreadable, mysql_number
 
 
 class Moment(TypeDecorator[datetime]):
-    """Always in UTC. SQLite holds Airflow's times as text with no zone."""
+    """Always in UTC. SQLite and MySQL give Airflow's times with no zone."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -98,6 +100,12 @@ _POSTGRESQL_COLUMNS = text(
 _SQLITE_COLUMNS = text(
     "SELECT m.name, p.name, 1 FROM sqlite_master m, pragma_table_info(m.name) p WHERE m.name IN :names"
 ).bindparams(bindparam("names", expanding=True))
+_MYSQL_COLUMNS = text(
+    "SELECT table_name, column_name, FIND_IN_SET('select', privileges) FROM information_schema.columns"
+    " WHERE table_schema = DATABASE() AND table_name IN :names"
+).bindparams(bindparam("names", expanding=True))
+_MYSQL_ABSENCES = (1054, 1146)  # No such column, no such table.
+_COLUMNS = {"postgresql": _POSTGRESQL_COLUMNS, "mysql": _MYSQL_COLUMNS, "sqlite": _SQLITE_COLUMNS}
 _HIDDEN_SCHEMA = text(
     "SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = 'dag_run'"
 )
@@ -127,19 +135,24 @@ class Schema:
 
 def inspect(connection: Connection) -> Schema:
     """Done on every connection, so that an Airflow upgraded under us keeps working."""
-    is_sqlite = connection.dialect.name == "sqlite"
+    dialect = connection.dialect.name
     present: dict[str, set[str]] = defaultdict(set)
     forbidden: dict[str, set[str]] = defaultdict(set)
-    query = _SQLITE_COLUMNS if is_sqlite else _POSTGRESQL_COLUMNS
     for table_name, column_name, allowed in connection.execute(
-        query, {"names": [t.name for t in TABLES + OPTIONAL_TABLES]}
+        _COLUMNS[dialect], {"names": [t.name for t in TABLES + OPTIONAL_TABLES]}
     ):
         present[table_name].add(column_name)
         if not allowed:
             forbidden[table_name].add(column_name)
+    if dialect == "mysql":
+        for source in TABLES:
+            unseen = set(source.c.keys()) - present.get(source.name, set()) - _ADDED_AFTER_3_0
+            if unseen and _is_denied(connection, source, unseen):
+                present[source.name] |= unseen
+                forbidden[source.name] |= unseen
 
     if "dag_run" not in present:
-        if not is_sqlite and (hidden := connection.scalar(_HIDDEN_SCHEMA)):
+        if dialect == "postgresql" and (hidden := connection.scalar(_HIDDEN_SCHEMA)):
             raise DatabaseUnreadable(
                 f"Airflow's tables are in schema {hidden}, which this user cannot see. "
                 "Grant USAGE on it, and put it on the user's search_path."
@@ -154,3 +167,14 @@ def inspect(connection: Connection) -> Schema:
     if denied := [source.name for source in TABLES if forbidden[source.name] & set(source.c.keys())]:
         raise DatabaseUnreadable(f"Missing grant: this user needs SELECT on {', '.join(denied)}.")
     return Schema({name: columns - forbidden[name] for name, columns in present.items()})
+
+
+def _is_denied(connection: Connection, source: TableClause, names: set[str]) -> bool:
+    """MySQL's catalogue hides what a user has no grant on. Only a query tells hidden from absent."""
+    try:
+        connection.execute(select(*source.c[tuple(sorted(names))]).limit(0))
+    except DBAPIError as error:
+        if mysql_number(error.orig) not in (*MYSQL_DENIALS, *_MYSQL_ABSENCES):
+            raise
+        return mysql_number(error.orig) in MYSQL_DENIALS
+    return False

@@ -61,6 +61,29 @@ def test_an_at_sign_among_the_options_does_not_change_the_host(pasted):
     assert DatabaseAddress(pasted).label == "postgresql://db:5432/airflow"
 
 
+@pytest.mark.parametrize("driver", ["", "+mysqldb", "+mysqlconnector", "+pymysql", "+aiomysql"])
+def test_any_mysql_driver_is_taken(driver):
+    address = DatabaseAddress(f"sql_alchemy_conn = mysql{driver}://airflow:p@ss@db:3306/airflow?charset=utf8")
+
+    assert address.reveal() == "mysql+pymysql://airflow:p%40ss@db:3306/airflow"
+    assert address.label == "mysql://db:3306/airflow"
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("ssl_mode=required", {"ssl_mode": "REQUIRED"}),
+        ("ssl_ca=ca.pem", {"ssl_mode": "VERIFY_CA", "ssl_ca": "ca.pem"}),
+        ("ssl_verify_cert=true&ssl_verify_identity=True", {"ssl_mode": "VERIFY_IDENTITY"}),
+        ("ssl_disabled=false", {}),
+        ("local_infile=1&init_command=DO+1&read_default_file=my.cnf&connect_timeout=9", {"connect_timeout": "9"}),
+    ],
+)
+def test_only_mysql_options_about_the_connection_are_kept(options, kept):
+    address = DatabaseAddress(f"mysql://airflow:pw@db/airflow?{options}")
+    assert address.url.query == DatabaseAddress(address.reveal()).url.query == kept
+
+
 def test_a_relative_sqlite_path_is_made_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert DatabaseAddress("sqlite+aiosqlite:///my airflow.db").label == f"sqlite:///{tmp_path}/my airflow.db"
@@ -73,6 +96,13 @@ def test_a_relative_sqlite_path_is_made_absolute(tmp_path, monkeypatch):
         ("airflow:hunter2@db/airflow", "not a database address"),
         ("postgresql://airflow:hunter2@db:port/airflow", "not a database address"),
         ("postgresql://airflow:***@db/airflow", "masked"),
+        ("mysql://airflow:***@db/airflow", "masked"),
+        ("mysql://airflow:hunter2@db..corp/airflow", "impossible host"),
+        ("mysql://airflow:hunter2@db:99999/airflow", "impossible host"),
+        ("mysql://airflow:hunter2@db", "names no database"),
+        ("mysql://airflow:hunter2@db/airflow?ssl_mode=maybe", "must be one of"),
+        ("mysql://airflow:hunter2@db/airflow?ssl=true", "TLS options"),
+        ("mysql://airflow:hunter2@db/airflow?connect_timeout=soon", "whole number"),
         ("oracle://airflow:hunter2@db/airflow", "is for oracle"),
         ("postgresql://airflow:p@hunter2@db /airflow", "not a database address"),
         ("sqlite://", "names no file"),
