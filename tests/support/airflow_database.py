@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -112,3 +113,41 @@ class AirflowDatabase:
         }
         self.sql(*(f"ALTER TABLE {table} DROP COLUMN {name}" for table in added for name in added[table]))
         self.sql("DELETE FROM log WHERE event IN ('running', 'deferred', 'success', 'up_for_retry')")
+
+
+class MigratedMySQL(AirflowDatabase):
+    """Puts the rows into tables that Airflow itself has made."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        # The fixtures leave out tables that these refer to.
+        session = {"init_command": "SET time_zone = '+00:00', foreign_key_checks = 0"}
+        self.engine = sa.create_engine(self.engine.url, poolclass=sa.NullPool, connect_args=session)
+
+    def load(self, snapshot):
+        if self.shift is None:
+            self.shift = datetime.now(UTC) - captured_at(snapshot)
+        tables = SNAPSHOTS[snapshot]["tables"]
+        with self.engine.begin() as connection:
+            self.metadata.reflect(connection, only=list(tables), resolve_fks=False)
+            for name, content in tables.items():
+                table = self.metadata.tables[name]
+                connection.execute(table.delete())
+                if rows := [self._row(content["columns"], values) for values in content["rows"]]:
+                    connection.execute(table.insert(), [self._fit(table, row) for row in rows])
+        return self
+
+    @staticmethod
+    def _fit(table, row):
+        """UUIDs have no dashes here, and required columns that the fixtures leave out get a filler."""
+        fitted = {}
+        for column in table.c:
+            if column.name in row:
+                value = row[column.name]
+                is_uuid = value and getattr(column.type, "length", None) == 32 and column.name.endswith("id")
+                fitted[column.name] = uuid.UUID(value).hex if is_uuid else value
+                if isinstance(column.type, sa.JSON):
+                    column.type.none_as_null = column.nullable
+            elif not column.nullable and column.server_default is None:
+                fitted[column.name] = uuid.uuid4().hex if isinstance(column.type, sa.String) else 0
+        return fitted

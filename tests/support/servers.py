@@ -6,11 +6,13 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
+import pymysql
 
+from dashboard import environment
 from dashboard.demo.local_airflow import free_port
 from tests.support.waiting import wait_for
 
@@ -67,6 +69,40 @@ class Postgres:
     def _run(self, name, *arguments):
         command = [program(name), "--pgdata", str(self.folder / "data"), *arguments]
         subprocess.run(command, user=self._user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class MySQL:
+    """User root needs no password. Its defaults are those that a careless reader would trip over."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"mysql://root@127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        mysqld = shutil.which(environment.cache() / "mysql/bin/mysqld") or program("mysqld")  # See .ci/run.
+        with ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="backfillwatch-mysql-")))
+            command = [mysqld, "--no-defaults", f"--datadir={self.folder}/data", f"--log-error={self.folder}/log"]
+            command += ["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"]
+            command += ["--innodb-flush-method=nosync", "--performance-schema=OFF"]
+            command += ["--user=root"] if os.geteuid() == 0 else []
+            subprocess.run([*command, "--initialize-insecure"], check=True)
+            command += ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+            command += ["--mysqlx=OFF", "--default-time-zone=+05:30", "--transaction-isolation=READ-COMMITTED"]
+            self.process = stack.enter_context(subprocess.Popen(command))
+            stack.callback(self.process.kill)
+            wait_for("MySQL", lambda: self.process.poll() is not None or is_listening(self.port))
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._stack.close()
+
+    def sql(self, *statements):
+        with pymysql.connect(host="127.0.0.1", port=self.port, user="root", autocommit=True) as connection:
+            for statement in statements:
+                connection.query(statement)
 
 
 @contextmanager

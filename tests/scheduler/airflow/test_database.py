@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import sys
 
 import pytest
 import sqlalchemy as sa
@@ -10,23 +11,10 @@ from scheduler.airflow.address import DatabaseAddress
 from scheduler.airflow.causes import DatabaseUnreadable
 from scheduler.airflow.database import open_database
 from tests.support.airflow_database import AirflowDatabase
+from tests.support.grants import SNAPSHOT, check_that_they_suffice, documented_grants
+from tests.support.reading import failure_of, release_of
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
-
-
-def release_of(url):
-    with open_database(DatabaseAddress(url)) as database:
-        return database.release
-
-
-def failure_of(url, statement="SELECT 1", timeout=5):
-    with (
-        pytest.raises(DatabaseUnreadable) as raised,
-        open_database(DatabaseAddress(url), timeout) as database,
-    ):
-        database._connection.exec_driver_sql(statement).all()
-    assert "hunter2" not in str(raised.value)
-    return str(raised.value)
 
 
 def test_releases_are_told_apart_by_their_columns(airflow_db):
@@ -75,14 +63,25 @@ def test_a_file_that_is_not_sqlite(tmp_path):
     assert "is not a SQLite database" in failure_of(f"sqlite:///{tmp_path}/airflow.cfg")
 
 
-def test_a_closed_port():
-    assert "the connection was refused" in failure_of(f"postgresql://u:hunter2@127.0.0.1:{free_port()}/airflow")
+@pytest.mark.parametrize("backend", ["postgresql", "mysql"])
+def test_a_closed_port(backend):
+    assert "the connection was refused" in failure_of(f"{backend}://u:hunter2@127.0.0.1:{free_port()}/airflow")
 
 
-def test_a_server_that_never_answers():
+@pytest.mark.parametrize("backend", ["postgresql", "mysql"])
+def test_a_server_that_never_answers(backend):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"postgresql://u:hunter2@127.0.0.1:{silent.getsockname()[1]}/airflow?connect_timeout=2"
+        url = f"{backend}://u:hunter2@127.0.0.1:{silent.getsockname()[1]}/airflow?connect_timeout=2"
         assert "did not answer in time" in failure_of(url)
+
+
+def test_mysql_without_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymysql", None)
+    assert "backfillwatch[mysql]" in failure_of(f"mysql://u:hunter2@127.0.0.1:{free_port()}/no_extra")
+
+
+def test_a_missing_certificate_authority(tmp_path):
+    assert "Cannot load" in failure_of(f"mysql://u:hunter2@127.0.0.1:{free_port()}/airflow?ssl_ca={tmp_path}/ca.pem")
 
 
 def test_log_rows_with_unexpected_bodies_are_read_or_passed_over(airflow_db):
@@ -129,6 +128,14 @@ class TestOnPostgreSQL:
         database.sql(f"GRANT SELECT ON task_instance_history, log TO {user}")
         with open_database(DatabaseAddress(url)) as opened, opened.snapshot() as airflow:
             assert (opened.release, airflow.definition("orders_sync")) == ("3.3", None)
+
+    @pytest.mark.parametrize("optional", [False, True])
+    def test_the_documented_grants_suffice(self, db, postgres, optional):
+        database = AirflowDatabase(postgres.new_database()).load(SNAPSHOT)
+        user = f"reader_{database.engine.url.database}"
+        database.sql(*documented_grants("PostgreSQL", user, optional=optional))
+
+        check_that_they_suffice(database, database.url.replace("postgres@", f"{user}:hunter2@"), optional=optional)
 
     def test_tables_in_a_schema_of_their_own(self, loaded):
         database = loaded[0]

@@ -1,0 +1,62 @@
+"""Asks a database everything that a reader can ask."""
+
+from datetime import UTC, datetime
+
+from scheduler.airflow.address import DatabaseAddress
+from scheduler.airflow.database import open_database
+
+LONG_AGO = datetime(1960, 1, 1, tzinfo=UTC)
+# What needs an optional grant.
+OPTIONAL_ANSWERS = {"definition_times", "definition", "expectation", "dag_versions", "machinery", "import_error"}
+
+
+def every_answer(url, now):
+    """By the name of the method. Lists that have no promised order are sorted."""
+    with open_database(DatabaseAddress(url)) as database, database.snapshot() as airflow:
+        around, backfills = airflow.surroundings(), airflow.backfills()
+        ids = [backfill.airflow_id for backfill in backfills]
+        ordinals = {number: airflow.ordinals(number) for number in ids}
+        runs = {dag.dag_id: set() for dag in airflow.dags()}
+        for run in (each.run for found in ordinals.values() for each in found if each.run):
+            runs[run.dag_id].add(run.run_id)
+        events, _ = airflow.events(0, 1000)
+
+        def by_dag(ask):
+            return {dag_id: ask(dag_id, sorted(run_ids)) for dag_id, run_ids in runs.items()}
+
+        return {
+            "dags": (sorted(airflow.dags()), sorted(airflow.dags(list(runs)))),
+            "definition_times": airflow.definition_times(),
+            "definition": by_dag(lambda dag, _: airflow.definition(dag)),
+            "expectation": [airflow.expectation(backfill) for backfill in backfills],
+            "run_seconds": by_dag(lambda dag, _: airflow.run_seconds(dag)),
+            "dag_versions": by_dag(airflow.dag_versions),
+            "backfills": (backfills, airflow.backfills(ids[:3])),
+            "open_or_new_backfill_ids": airflow.open_or_new_backfill_ids(30),
+            "ordinals": ordinals,
+            "having_ordinals": airflow.having_ordinals(ids),
+            "queue_digests": airflow.queue_digests(),
+            "running_runs": sorted(airflow.running_runs()),
+            "runs": by_dag(lambda dag, names: sorted(airflow.runs(dag, names))),
+            "other_runs": sorted(airflow.other_runs(0, 1000, LONG_AGO)),
+            "first_run_queued_at": airflow.first_run_queued_at(),
+            "last_run_id": airflow.last_run_id(),
+            "tries": [
+                by_dag(lambda dag, names: sorted(airflow.tries(dag, names))),
+                by_dag(lambda dag, names: sorted(airflow.tries(dag, names, every_task=True))),
+            ],
+            "backfills_of": by_dag(lambda dag, names: [sorted(airflow.backfills_of(dag, name)) for name in names[:2]]),
+            "events": (events, airflow.events(0, 3)),
+            "last_log_id_before": airflow.last_log_id_before(events[len(events) // 2].at),
+            "log_time": airflow.log_time(1),
+            "machinery": around.machinery(now),
+            "import_error": by_dag(lambda dag, _: around.import_error(dag)),
+            "examined_at": by_dag(lambda dag, _: around.examined_at(dag)),
+            "open_tasks": by_dag(around.open_tasks),
+            "predecessor": [
+                by_dag(
+                    lambda dag, _: around.predecessor(dag, datetime(2026, 1, 1, tzinfo=UTC), ["load"], catchup=True)
+                ),
+                by_dag(lambda dag, _: around.predecessor(dag, now, ["load"], catchup=False)),
+            ],
+        }

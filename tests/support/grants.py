@@ -1,0 +1,30 @@
+"""The grants that the manual gives, so that the tests run those and no others."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+from tests.support.airflow_database import captured_at, expected_findings
+from tests.support.answers import OPTIONAL_ANSWERS, every_answer
+from tests.support.mirroring import Watched, comparable
+
+MANUAL = Path(__file__).parents[2] / "docs/connecting.md"
+SNAPSHOT = "af332_2_open"
+
+
+def documented_grants(heading, user, *, optional):
+    block = MANUAL.read_text().split(f"### {heading}\n")[1].split("```sql\n")[1].split("```")[0]
+    required, extra = block.split("-- Optional")
+    lines = required.splitlines() + (extra.splitlines()[1:] if optional else [])
+    return [line.replace("reader", user).replace("'secret'", "'hunter2'") for line in lines]
+
+
+def check_that_they_suffice(airflow, url, *, optional):
+    """`url` has only those grants on `airflow`, which holds SNAPSHOT."""
+    now = captured_at(SNAPSHOT) + airflow.shift
+    all_powerful, granted = every_answer(airflow.url, now), every_answer(url, now)
+    lacking = {name for name in granted if granted[name] != all_powerful[name]}
+    assert lacking == set() if optional else {"definition", "machinery"} <= lacking <= OPTIONAL_ANSWERS
+
+    watched = Watched(SimpleNamespace(url=url))
+    watched.sync(full=True)
+    assert comparable(watched.findings()) == comparable(expected_findings(SNAPSHOT))
