@@ -75,10 +75,10 @@ def test_an_airflow_upgraded_under_us(db, airflow_db, admin_client):
     open_every_page(admin_client, before)
 
     airflow_db.load(SNAPSHOT)
-    for _ in range(3):
-        watched.step()
-
+    watched.step()
     assert watched.deployment.airflow_version == "3.3"
+    watched.sync()
+
     assert watched.backfill("serial").pk == before.pk
     assert comparable(watched.findings()) == comparable(expected_findings(SNAPSHOT))
     assert "Anonymous" in backfill_page(admin_client, watched.backfill("race_f2"))

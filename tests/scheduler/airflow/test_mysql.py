@@ -75,8 +75,7 @@ def test_the_mirror_follows_it(db, airflow):
     watched = Watched(airflow.load("af332_1_healthy"))
     for stage in ("af332_2_open", "af332_5_part_repaired"):
         airflow.load(stage)
-        for _ in range(3):
-            watched.step()
+        watched.sync()
         assert comparable(watched.findings()) == comparable(expected_findings(stage))
     assert watched.deployment.airflow_version == "3.3"
     assert watched.outcomes("cancel") == ["success"] * 3 + ["cancelled"] * 6
