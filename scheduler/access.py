@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from django.conf import settings
 
 from backfills.models import Deployment
+from scheduler import pool
 from scheduler.airflow import tokens
 from scheduler.airflow.address import DatabaseAddress
 from scheduler.airflow.api_reader import ApiReader, Memory
@@ -18,6 +19,7 @@ Reader = Database | ApiReader
 
 def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
     address = DatabaseAddress(deployment.credentials.database_url)
+    pool.give_back()
     return open_database(address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT)
 
 
@@ -32,6 +34,7 @@ def client_of(deployment: Deployment, budget: int = 0) -> Iterator[Client]:
         ca=deployment.api_ca,
         command=tokens.command_for(deployment.name),
         budget=budget,
+        before_waiting=pool.give_back,
     ) as api:
         yield Client(api)
 

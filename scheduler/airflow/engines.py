@@ -24,25 +24,30 @@ def engine_for(url: URL, timeout: float) -> Engine:
     return {"postgresql": _postgresql, "mysql": _mysql, "sqlite": _sqlite}[url.get_backend_name()](url, timeout)
 
 
+class BoundedConnection(psycopg.Connection[Any]):
+    """statement_timeout is the server's promise, which a frozen server does not keep."""
+
+    patience: float | None = None
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        try:
+            return super().wait(gen, interval, self.patience if timeout is None else timeout)
+        except psycopg.OperationalError:
+            if self.pgconn.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+                self.close()  # Given up on half way through a statement, it is of no more use.
+            raise
+
+
 def _postgresql(url: URL, timeout: float) -> Engine:
-    class BoundedConnection(psycopg.Connection[Any]):
-        """statement_timeout is the server's promise, which a frozen server does not keep."""
-
-        def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = timeout + 2) -> Any:
-            try:
-                return super().wait(gen, interval, timeout)
-            except psycopg.OperationalError:
-                if self.pgconn.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
-                    self.close()  # Given up on half way through a statement, it is of no more use.
-                raise
-
     engine = create_engine(url, poolclass=NullPool, hide_parameters=True, use_native_hstore=False)
 
     @event.listens_for(engine, "do_connect")
     def connect(dialect: Any, record: Any, args: Any, options: dict[str, Any]) -> BoundedConnection:
         options.setdefault("connect_timeout", CONNECT_TIMEOUT_SECONDS)
         options.setdefault("application_name", "backfillwatch")
-        return BoundedConnection.connect(*args, **options, prepare_threshold=None)
+        connection = BoundedConnection.connect(*args, **options, prepare_threshold=None)
+        connection.patience = timeout + 2
+        return connection
 
     # Per transaction, with no prepared statements, so that all of it holds behind PgBouncer.
     @event.listens_for(engine, "begin")

@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -15,6 +15,7 @@ import httpx
 
 from backfills.errors import PlainError
 from scheduler.airflow import tokens
+from scheduler.airflow.deadline import Deadline
 
 TIMEOUT_SECONDS = 20.0
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
@@ -86,11 +87,12 @@ class Api:
         ca: str = "",
         command: str = "",
         budget: int = 0,
+        before_waiting: Callable[[], None] = lambda: None,
     ) -> None:
         """`command` prints a token. `budget` is the most requests a second, or 0 for no limit."""
         self.url, self._command, self._budget, self._next_turn = url, command, budget, 0.0
         self._login = (url, "", command) if command else (url, username, password) if username else None
-        self._static_token = token
+        self._static_token, self._before_waiting, self._deadline = token, before_waiting, Deadline()
         self._http = httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, verify=tls_context(ca))
 
     def __enter__(self) -> Self:
@@ -160,9 +162,13 @@ class Api:
     def lines(self, path: str, **params: Any) -> list[str]:
         """The last lines of an answer in JSON lines, of which only so much is read."""
         headers = {**self._authorization(), "Accept": "application/x-ndjson"}
+        self._take_turn()
         tail, deadline = b"", monotonic() + TIMEOUT_SECONDS
         try:
-            with self._http.stream("GET", f"/api/v2{path}", params=params, headers=headers) as response:
+            with (
+                self._deadline.after(2 * TIMEOUT_SECONDS) as watch,
+                self._http.stream("GET", f"/api/v2{path}", params=params, headers=headers, extensions=watch) as response,
+            ):
                 if not response.is_success:
                     response.read()
                     if self._login and _refuses_token(response):
@@ -190,6 +196,7 @@ class Api:
 
     def _log_in(self, login: tuple[str, str, str]) -> str:
         if self._command:
+            self._before_waiting()
             try:
                 _tokens[login] = tokens.run(self._command)
             except PlainError as error:
@@ -208,12 +215,17 @@ class Api:
         token = _tokens[login] = str(answer["access_token"])
         return token
 
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _take_turn(self) -> None:
+        self._before_waiting()
         if self._budget:
             sleep(max(self._next_turn - monotonic(), 0))
             self._next_turn = monotonic() + 1 / self._budget
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        self._take_turn()
         try:
-            response = self._http.request(method, path, **options)
+            with self._deadline.after(2 * options.get("timeout", TIMEOUT_SECONDS)) as watch:
+                response = self._http.request(method, path, extensions=watch, **options)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             hint = " If its certificate is from your own CA, add that CA." * ("CERTIFICATE_VERIFY" in str(error))
             raise ApiError(f"Cannot reach Airflow's API at {self.url}: {error}.{hint}", was_sent=False) from None
@@ -253,6 +265,8 @@ class Api:
             raise ApiError(message, _proxy_status(status)) from None
         if response.is_success:
             return answer
+        if not (isinstance(answer, dict) and ("detail" in answer or answer.get("error") == "API route not found")):
+            raise ApiError(f"{self.url} answered {status}: {_detail(answer)}", _proxy_status(status))
         opening = {404: "Airflow did not find it"}.get(status, f"Airflow's API answered {status}")
         raise ApiError(f"{opening}: {_detail(answer)}", status)
 

@@ -31,7 +31,7 @@ def _draft(plan: Plan, lease: leases.Lease) -> Draft:
                 plan.created_at,
                 lambda text: lease.update(progress=text),
             )
-    except leases.LeaseLost:
+    except leases.INTERRUPTIONS:
         raise
     except PlainError as error:
         text = str(error)

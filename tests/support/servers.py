@@ -105,13 +105,31 @@ class MySQL:
                 connection.query(statement)
 
 
+class Redis:
+    """It keeps nothing across a restart."""
+
+    def __init__(self, port=None):
+        self.port = port or free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+
+    def start(self):
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        wait_for("Redis", lambda: is_listening(self.port))
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
 @contextmanager
 def redis_server(port=None):
-    port = port or free_port()
-    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_for("Redis", lambda: is_listening(port))
-            yield f"redis://127.0.0.1:{port}/0"
-        finally:
-            server.terminate()
+    with Redis(port) as server:
+        yield server.url

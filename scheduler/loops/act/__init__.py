@@ -43,7 +43,7 @@ def step(action_id: int) -> None:
         try:
             with client_of(action.deployment) as client:
                 _advance(Job(action, lease, client))
-        except leases.LeaseLost:
+        except leases.INTERRUPTIONS:
             raise
         except PlainError as error:
             action.finish(ActionState.FAILED, str(error))

@@ -72,7 +72,7 @@ def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False,
         with reader_of(deployment, StoredMemory(deployment)) as database:
             cycle = Cycle(deployment, lease, database, hurry=hurry)
             cycle.run(survey=survey)
-    except leases.LeaseLost:
+    except leases.INTERRUPTIONS:
         raise
     except PlainError as error:
         _store_failure(deployment, lease, str(error))

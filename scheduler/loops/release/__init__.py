@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun
-from scheduler import leases
+from scheduler import leases, pool
 from scheduler.access import client_of
 from scheduler.loops.release.releaser import Releaser
 
@@ -44,7 +44,7 @@ def step(backfill_id: int, *, stay: bool = False) -> None:
         error = ""
         try:
             pause = _work(releaser, stay)
-        except leases.LeaseLost:
+        except leases.INTERRUPTIONS:
             raise
         except PlainError as failure:
             error, pause = str(failure), AFTER_FAILURE
@@ -74,4 +74,5 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
             if not stay or pause >= 1 or backfill.completed_at or backfill.release_error or time.monotonic() > deadline:
                 return timedelta(seconds=pause)
             releaser.sum_up(unless_recent=True)
+            pool.give_back()
             time.sleep(pause)
