@@ -39,6 +39,16 @@ AUDIT = """
     CREATE TRIGGER audit AFTER UPDATE ON backfills_finding FOR EACH ROW
         WHEN (OLD.resolved_at IS DISTINCT FROM NEW.resolved_at) EXECUTE FUNCTION audit()
 """
+# Runs every `backfillwatch` command, which saves a start of Django for each.
+SHELL = """
+import json, sys
+from django.db import connections
+from dashboard.cli import main
+answers, sys.stdout = sys.stdout, sys.stderr
+for line in sys.stdin:
+    print(main(json.loads(line)), file=answers, flush=True)
+    connections.close_all()
+"""
 
 
 class Stack:
@@ -58,10 +68,17 @@ class Stack:
             "DATABASE_URL": self.url,
             "REDIS_URL": self.redis.url,
             "EMAIL_URL": self.mail_server.url,
+            "PYTHONWARNINGS": "ignore:You're running the worker",
             "BACKFILLWATCH_ALERT_GRACE": "0",
             "BACKFILLWATCH_API_BUDGET": "100",
             "BACKFILLWATCH_STATEMENT_TIMEOUT": "18",
         }
+        if self.product.env.pop("PYTHONDONTWRITEBYTECODE", None):  # Compiling is most of each start.
+            self.product.env["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+        options = {"env": self.product.env, "cwd": folder, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        log = enter((folder / "commands.log").open("a"))
+        self._shell = enter(subprocess.Popen([sys.executable, "-P", "-c", SHELL], stderr=log, text=True, **options))
+        cleanup.callback(self._shell.kill)
         cleanup.callback(lambda: [self.kill(name) for name in list(self.processes)])
         self._begin()
 
@@ -108,11 +125,9 @@ class Stack:
         process.wait()
 
     def commands(self, *commands):
-        """In one process, which saves a start of Django for each."""
-        script = "import json, sys; from dashboard.cli import main; sys.exit(any(map(main, json.loads(sys.argv[1]))))"
-        options = {"env": self.product.env, "cwd": self.product.folder, "timeout": 300, "capture_output": True}
-        done = subprocess.run([sys.executable, "-P", "-c", script, json.dumps(commands)], text=True, **options)
-        assert done.returncode == 0, done.stderr
+        for words in commands:
+            print(json.dumps(words), file=self._shell.stdin, flush=True)
+            assert self._shell.stdout.readline() == "0\n", self.logs()
 
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-6000:]}" for log in self.product.folder.glob("*.log"))

@@ -3,8 +3,9 @@
 import json
 import time
 from datetime import datetime, timedelta
+from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from backfills import wording
@@ -86,20 +87,26 @@ class Releaser:
     def _observe(self) -> None:
         if place := self._being_sent():
             self._settle(place)
-        # Taken before the look, so that a change during it asks again.
         rechecks = list(self.backfill.runs.filter(recheck_due=True)[:MOST_RELEASES_PER_LOOK])
+        mirrored = self._as_mirrored(rechecks)
         places = list({*self._in_flight(), *(place for place in rechecks if place.queued_at)})
-        flags = self.backfill.runs.filter(pk__in=[place.pk for place in rechecks])
+        listed = self.client.runs(self.dag_id, states=UNFINISHED) if len(places) > FEW_IN_FLIGHT else []
+        unfinished = {run.run_id: run for run in listed}
+        for place in places:
+            self._take_in(place, unfinished.get(place.run_id) or self.client.run(self.dag_id, place.run_id))
         if rechecks:
-            flags.update(recheck_due=False)
-        try:
-            listed = self.client.runs(self.dag_id, states=UNFINISHED) if len(places) > FEW_IN_FLIGHT else []
-            unfinished = {run.run_id: run for run in listed}
-            for place in places:
-                self._take_in(place, unfinished.get(place.run_id) or self.client.run(self.dag_id, place.run_id))
-        except ApiError:
-            flags.update(recheck_due=True)
-            raise
+            # Only after the look, which a crash may cut short. What the mirror saw change during it is asked again.
+            with self.lease.transaction():
+                unchanged = [row[0] for row in mirrored & self._as_mirrored(rechecks)]
+                self.backfill.runs.filter(pk__in=unchanged).update(recheck_due=False)
+
+    def _as_mirrored(self, places: list[BackfillRun]) -> set[tuple[Any, ...]]:
+        """Each one's id, with all that the mirror knows of how its run stands."""
+        events = self.backfill.deployment.events.filter(dag_id=self.dag_id, run_id=OuterRef("run_id"))
+        rows = self.backfill.runs.filter(pk__in=[place.pk for place in places])
+        rows = rows.annotate(last_event=Subquery(events.order_by("-pk").values("pk")[:1]))
+        of_run = (f"dag_run__{name}" for name in ("state", "queued_at", "start_date", "end_date", "removed_at"))
+        return set(rows.values_list("pk", "last_event", *of_run))
 
     def _take_in(self, place: BackfillRun, run: ExistingRun | None) -> None:
         if run is None:

@@ -1,8 +1,11 @@
 """The REST client against a scripted HTTP server on loopback."""
 
 import json
+import socket
 import ssl
 import threading
+import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from ipaddress import ip_address
@@ -105,11 +108,46 @@ def test_each_failure_has_its_own_message(server, answer, told):
         Api(server.url, token="static").call("POST", "/backfills")
 
 
-def test_a_proxys_404_is_not_taken_for_airflows(server):
-    server.answers = [(404, "<html>No route</html>")]
+@pytest.mark.parametrize("body", ["<html>No route</html>", {"message": "no Route matched"}, {"error": "Not Found"}])
+def test_a_proxys_404_is_not_taken_for_airflows(server, body):
+    server.answers = [(404, body)]
     with pytest.raises(ApiError) as raised:
         Api(server.url).call("GET", "/dags/orders/dagRuns/one")
     assert raised.value.status != 404
+
+
+@pytest.mark.parametrize("opening", [b"X-Slow: ", b"Content-Length: 99999\r\n\r\n", b"\r\n"])
+@pytest.mark.parametrize("read", [lambda api: api.call("POST", "/backfills"), lambda api: api.lines("/log")])
+def test_a_reply_that_trickles_for_ever_is_given_up_on(monkeypatch, opening, read):
+    def trickle():
+        with suppress(OSError), listener.accept()[0] as client:
+            client.recv(65_536)
+            client.sendall(b"HTTP/1.1 200 OK\r\n" + opening)
+            for _ in range(3000):
+                client.sendall(b"1")
+                time.sleep(0.01)
+            outlasted.append(True)
+
+    monkeypatch.setattr(rest, "TIMEOUT_SECONDS", 0.15)
+    outlasted = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        with Api(f"http://127.0.0.1:{listener.getsockname()[1]}") as api, pytest.raises(ApiError) as raised:
+            read(api)
+
+    assert raised.value.is_transient and not outlasted
+
+
+def test_reading_a_log_keeps_to_the_budget(server, monkeypatch):
+    monkeypatch.setattr(rest, "monotonic", lambda: 100.0)
+    server.answers = [VERSION, (200, "one\ntwo"), VERSION]
+    api = Api(server.url, budget=4)
+
+    api.call("GET", "/version")
+    assert api.lines("/log") == ["one", "two"]
+    api.call("GET", "/version")
+
+    assert server.pauses == [0, 0.25, 0.25]
 
 
 def test_a_request_that_never_left_had_no_effect():

@@ -1,0 +1,36 @@
+from celery import Celery
+from celery.utils.imports import symbol_by_name
+
+from scheduler import tasks, wake_ups
+from scheduler.celery import app
+from scheduler.loops import mirror
+
+
+def test_a_worker_drops_a_wake_up_for_work_that_it_is_still_at(monkeypatch):
+    steps = []
+
+    def step(pk):
+        steps.append(pk)
+        if len(steps) == 1:
+            tasks.mirror_deployment(1)
+            tasks.mirror_deployment(2)
+
+    monkeypatch.setattr(mirror, "step", step)
+    tasks.mirror_deployment(1)
+    assert steps == [1, 2]
+    tasks.mirror_deployment(1)
+    assert steps == [1, 2, 1]
+
+
+def test_beat_fills_the_queue_only_so_far_while_no_worker_runs(monkeypatch):
+    monkeypatch.setattr(wake_ups, "LONGEST_QUEUE", 3)
+    with Celery(broker="memory://", set_as_current=False, fixups=[]) as scratch:
+        scratch.conf.beat_schedule = app.conf.beat_schedule
+        beat = symbol_by_name(app.conf.beat_scheduler)(scratch)
+
+        def queued_after(ticks):
+            for _ in range(ticks):
+                beat.apply_entry(beat.schedule["tick"], beat.producer)
+            return beat.producer.channel.queue_purge("celery")
+
+        assert [queued_after(10), queued_after(2)] == [3, 2]
