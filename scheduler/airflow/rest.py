@@ -167,7 +167,9 @@ class Api:
         try:
             with (
                 self._deadline.after(2 * TIMEOUT_SECONDS) as watch,
-                self._http.stream("GET", f"/api/v2{path}", params=params, headers=headers, extensions=watch) as response,
+                self._http.stream(
+                    "GET", f"/api/v2{path}", params=params, headers=headers, extensions=watch
+                ) as response,
             ):
                 if not response.is_success:
                     response.read()

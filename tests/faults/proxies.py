@@ -20,6 +20,7 @@ from tests.support.smtp import MailServer
 class Victim:
     """One call that met a fault."""
 
+    connection: socket.socket
     caller: str = ""
     has_given_up: bool = False
 
@@ -37,19 +38,31 @@ class _Serving:
         self.server_close()
 
 
-def _wait_for_hang_up(client, victim):
+def _wait_for_hang_up(victim):
     with suppress(OSError):
-        while client.recv(65_536):
+        while victim.connection.recv(65_536):
             pass
     victim.has_given_up = True
 
 
 class Relay(_Serving, ThreadingTCPServer):
-    """While `silent_at` is set, a connection that sends those bytes goes silent, and stays so for good."""
+    """While `silent_at` is set, a connection that sends those bytes goes silent, and stays so."""
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Pipe)
         self.port, self.upstream_port, self.silent_at, self.victims = self.server_address[1], port, None, []
+
+    def url_of(self, direct):
+        return direct.replace(f":{self.upstream_port}/", f":{self.port}/")
+
+    def hung(self):
+        return [victim for victim in self.victims if not victim.has_given_up]
+
+    def hang_up(self):
+        self.silent_at = None
+        for victim in self.hung():
+            with suppress(OSError):
+                victim.connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Pipe(BaseRequestHandler):
@@ -59,8 +72,8 @@ class _Pipe(BaseRequestHandler):
             if not self._pass_on(client, upstream):
                 return
             upstream.close()
-            relay.victims.append(victim := Victim())
-            _wait_for_hang_up(client, victim)
+            relay.victims.append(victim := Victim(client))
+            _wait_for_hang_up(victim)
 
     def _pass_on(self, client, upstream):
         """True if it is time to go silent."""
@@ -108,7 +121,9 @@ class _Answer(BaseHTTPRequestHandler):
         fault, pattern, victims = gateway.fault or (None, "", [])
         with suppress(OSError):
             if fault and re.search(pattern, line):
-                victims.append(victim := Victim(self.headers.get("Authorization", "").removeprefix("Bearer ")))
+                victims.append(
+                    victim := Victim(self.connection, self.headers.get("Authorization", "").removeprefix("Bearer "))
+                )
                 self._spoil(fault, response, victim)
             else:
                 self._send(response.status_code, response.content)
@@ -126,7 +141,7 @@ class _Answer(BaseHTTPRequestHandler):
             case "cut":
                 self._send(response.status_code, response.content[:-9], len(response.content))
             case "hang":
-                _wait_for_hang_up(self.connection, victim)
+                _wait_for_hang_up(victim)
             case "held":
                 while self.server.fault:
                     time.sleep(0.05)

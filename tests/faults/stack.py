@@ -18,7 +18,7 @@ from datetime import UTC, datetime
 import psycopg
 
 from dashboard.cli.up import WORKER_THREADS
-from tests.faults.proxies import Gateway, SlowMailServer
+from tests.faults.proxies import Gateway, Relay, SlowMailServer
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.fake_airflow import FakeAirflow, day
 from tests.support.product import Product
@@ -28,7 +28,7 @@ from tests.support.waiting import wait_for
 WORKERS = ("worker-1", "worker-2")
 TRIGGER = "POST /airflow/api/v2/dags/orders/dagRuns"
 CREATE = "POST /airflow/api/v2/backfills"
-FIRST_DAY = -700
+FIRST_DAY = -1500
 # A backfill of the snapshot whose one fault is six stranded runs.
 DAG, BACKFILL = "refunds_sync", 37
 # A finding that resolves and comes back between two looks must not go unseen.
@@ -38,6 +38,12 @@ AUDIT = """
         'BEGIN INSERT INTO audit VALUES (DEFAULT, NEW.id, NEW.resolved_at IS NOT NULL); RETURN NEW; END';
     CREATE TRIGGER audit AFTER UPDATE ON backfills_finding FOR EACH ROW
         WHEN (OLD.resolved_at IS DISTINCT FROM NEW.resolved_at) EXECUTE FUNCTION audit()
+"""
+COPY_DEPLOYMENT = """
+    INSERT INTO backfills_deployment
+    SELECT copy.* FROM backfills_deployment d, generate_series(1, %s::int) n, jsonb_populate_record(d, jsonb_build_object(
+        'id', nextval('backfills_deployment_id_seq'), 'name', name || '-' || n, 'leased_until', NULL
+    )) copy WHERE d.name = %s
 """
 # Runs every `backfillwatch` command, which saves a start of Django for each.
 SHELL = """
@@ -57,8 +63,10 @@ class Stack:
         self.our_server, self.their_server, self.redis = enter(Postgres()), enter(Postgres()), enter(Redis())
         self.mail_server, self.url = enter(SlowMailServer()), self.our_server.new_database()
         self.ledger, self.remote = enter(Gateway(FakeAirflow())), enter(Gateway(FakeAirflow()))
+        self.relay = enter(Relay(self.their_server.port))
         self.production = self.new_airflow("af332_2_open")
         self.ledger_database = self.new_airflow("af332_6_natural_two_schedulers", rows=False)
+        self.quiet = self.new_airflow("af332_6_natural_two_schedulers", rows=False)
         self.ledger.airflow.publish(self.ledger_database)
         self.stranded_runs = [run.id for run in self.production.rows("dag_run", backfill_id=BACKFILL, state="queued")]
         self.changes, self.launches, self.processes = [], 0, {}
@@ -87,7 +95,7 @@ class Stack:
         stranded = self.remote.airflow.create_backfill(order | {"max_active_runs": 1, "run_backwards": False})
         stranded.is_paused, stranded.completed_at = True, stranded.created_at
         self.commands(
-            ["connect", "production", "--database", self.production.url],
+            ["connect", "production", "--database", self.relay.url_of(self.production.url)],
             ["connect", "ledger", "--database", self.ledger_database.url, "--api", self.ledger.url],
             ["connect", "remote", "--api", self.remote.url],
             ["subscribe", "ada@example.com", "--dag", DAG],
@@ -138,16 +146,16 @@ class Stack:
         return AirflowDatabase(self.their_server.new_database()).load(snapshot, **options)
 
     @contextmanager
-    def connected(self, arguments_by_name):
+    def connected(self, name, *arguments, copies=0):
         """More deployments, which are left alone after the block."""
-        self.commands(*(["connect", name, *arguments] for name, arguments in arguments_by_name.items()))
+        self.commands(["connect", name, *arguments])
+        self.sql(COPY_DEPLOYMENT, copies, name)
         try:
             yield
         finally:
-            theirs = "IN (SELECT id FROM backfills_deployment WHERE name = ANY(%s))"
+            theirs = "IN (SELECT id FROM backfills_deployment WHERE starts_with(name, %s))"
             for table, key in {"deployment": "id", "notifier": "deployment_id", "backfill": "deployment_id"}.items():
-                rest = f"UPDATE backfills_{table} SET due_at = NULL, lease_token = NULL WHERE {key} {theirs}"
-                self.sql(rest, list(arguments_by_name))
+                self.sql(f"UPDATE backfills_{table} SET due_at = NULL, lease_token = NULL WHERE {key} {theirs}", name)
 
     def until(self, what, probe):
         """Ledger's scheduler works while we wait."""
@@ -281,5 +289,5 @@ class Stack:
         assert ["Resolved" in subject for subject in self._finding_mails()] == [False, *self.changes]
         others = [mail["Subject"] for mail in received[self._mails_judged :] if DAG not in mail["Subject"]]
         self._mails_judged = len(received)
-        told = Counter((subject[1:].partition("]")[0], "can be read again" in subject) for subject in others)
+        told = Counter((subject.split()[0], subject.endswith("can be read again")) for subject in others)
         assert all(name in outages and told[name, True] == told[name, False] for name, _ in told), others

@@ -1,11 +1,13 @@
 """Two workers and beat, on PostgreSQL and Redis, while something breaks. docs/faults.md has the promises."""
 
+import re
 from collections import defaultdict
 
 import pytest
 import redis
 
 from backfills.detectors.fault import PAST_EVENTS
+from scheduler.pool import base
 from tests.faults.proxies import Gateway, Relay
 from tests.faults.stack import CREATE, TRIGGER, WORKERS
 from tests.support.airflow_database import expected_findings
@@ -24,16 +26,26 @@ LAB_ORDERED = """
 """
 
 
-def test_a_worker_is_killed_before_it_hears_the_answer_to_a_trigger(stack):
-    victims = stack.ledger.spoil("hang", f"{TRIGGER}$")
-    (victim,) = stack.until("a trigger to land", lambda: victims)
-
-    stack.kill(victim.caller)
+def test_a_worker_is_killed_and_airflow_goes_silent(stack):
+    """Together, since a lease and a call each take 20 seconds to run out."""
+    triggers = stack.ledger.spoil("hang", f"{TRIGGER}$")
+    (trigger,) = stack.until("a trigger to land", lambda: triggers)
+    stack.kill(trigger.caller)
+    released = len(stack.triggers())
     stack.ledger.mend()
-    stack.change_production()
 
-    stack.assert_unharmed()
-    stack.start(victim.caller)
+    stack.relay.silent_at, calls = b"FROM dag_run", stack.remote.spoil("hang")
+    stack.sql("UPDATE backfills_deployment SET due_at = now() WHERE name = 'remote'")
+    stack.until("a query and a request to hang", lambda: stack.relay.hung() and calls)
+    # New connections work again. The two silent ones never will.
+    stack.relay.silent_at = None
+    stack.remote.mend()
+    stack.change_production()
+    stack.until("the other worker to carry on", lambda: len(stack.triggers()) > released)
+    stack.start(trigger.caller)
+
+    stack.assert_unharmed(outages=["production", "remote"])
+    assert not stack.relay.hung() and calls[0].has_given_up
 
 
 def test_beat_is_killed_and_then_two_run(stack):
@@ -41,10 +53,19 @@ def test_beat_is_killed_and_then_two_run(stack):
     stack.change_production()
     stack.start("beat")
     stack.start("second-beat")
-    stack.assert_unharmed()
+    with redis.Redis.from_url(stack.redis.url) as broker, broker.monitor() as monitor:
+        senders = set()
 
+        def both_tick():
+            while monitor.connection.can_read():
+                senders.update(
+                    re.findall(r'^LPUSH.*"task": "tick".*"origin": "gen(\d+)@', monitor.next_command()["command"])
+                )
+            return senders >= {str(stack.processes[name].pid) for name in ("beat", "second-beat")}
+
+        stack.until("both to tick", both_tick)
     stack.launch_native()
-    stack.change_production()
+
     stack.assert_unharmed()
     stack.kill("second-beat")
 
@@ -64,11 +85,10 @@ def test_redis_is_restarted_and_flushed(stack):
             stack.until("a worker to miss Redis", lambda: log.read_text().count("Connection refused") > count)  # noqa: B023
         stack.redis.start()
         stack.until("both workers to listen again", both_listen)
-        stack.assert_unharmed()
-
-        stack.change_production()
-        goal = len(stack.triggers()) + 3
-        stack.until("runs to be released between flushes", lambda: broker.flushall() and len(stack.triggers()) >= goal)
+        since = stack.now()
+        stack.until(
+            "a cycle between flushes", lambda: broker.flushall() and stack.deployments("mirrored_at")["ledger"] > since
+        )
     stack.assert_unharmed()
 
 
@@ -96,7 +116,7 @@ def test_our_database_restarts_during_a_creation_a_trigger_and_a_mail(stack):
 def test_airflows_database_restarts(stack):
     stack.their_server.stop()
     try:
-        wait_for("the outage to show", lambda: "refused" in stack.deployments("error")["production"])
+        wait_for("the outage to show", lambda: stack.deployments("error")["production"])
     finally:
         stack.their_server.start()
     stack.change_production()
@@ -120,52 +140,51 @@ def test_airflows_api_answers_badly(stack):
 
 
 def test_a_hanging_deployment_among_twenty_delays_no_other(stack):
-    """One hangs in its database, after connecting, and one in its API. Neither connection ever comes back."""
-    quiet = stack.new_airflow("af332_6_natural_two_schedulers", rows=False)
+    """Its database never finishes the greeting. Another's API sits on a creation. Neither call times out here."""
     with Relay(stack.their_server.port) as relay:
-        added = {f"other-{number}": ["--database", quiet.url] for number in range(17)}
-        added["silent"] = ["--database", quiet.url.replace(str(stack.their_server.port), str(relay.port))]
-        with stack.connected(added):
-            others = set(stack.deployments("id")) - {"silent", "remote"}
+        patient = f"{relay.url_of(stack.quiet.url)}?connect_timeout=3600"
+        with (
+            stack.connected("other", "--database", stack.quiet.url, copies=16),
+            stack.connected("silent", "--database", patient),
+        ):
+            others, cycles = set(stack.deployments("id")) - {"silent", "remote"}, defaultdict(set)
             assert len(others) == 19
-            relay.silent_at, calls = b"FROM dag_run", stack.remote.spoil("hang")
-            stack.sql("UPDATE backfills_deployment SET due_at = now() WHERE name = 'remote'")
+            relay.silent_at, creations = b"backfillwatch", stack.remote.spoil("held", f"{CREATE}$")
+            stack.launch_native()
+            (call,) = stack.until("both to hang", lambda: creations and relay.victims)
             stack.change_production()
-            cycles = defaultdict(set)
 
             def others_go_round():
-                """Counts afresh whenever a hung call ends, so a slow machine only takes another try."""
-                read_at, hung = stack.deployments("mirrored_at"), (*relay.victims[-1:], *calls[-1:])
-                if len(hung) < 2 or any(call.has_given_up for call in hung):
-                    return False
-                for name in others:
-                    cycles[hung, name].add(read_at[name])
-                return all(len(cycles[hung, name]) > 3 for name in others)
+                for name, read_at in stack.deployments("mirrored_at").items():
+                    cycles[name].add(read_at)
+                return all(len(cycles[name]) > 3 for name in others)
 
-            stack.until("three cycles of every other deployment within one hung call", others_go_round)
-            relay.silent_at = None
-            stack.remote.mend()
-            stack.assert_unharmed(outages=["silent", "remote"])
-            assert all(call.has_given_up for call in (*relay.victims, *calls))
+            stack.until("three cycles of every other deployment", others_go_round)
+            assert relay.hung() == [call] and len(cycles["silent"]) == 1
+        relay.hang_up()
+    stack.remote.mend()
 
-
-def test_forty_hanging_deployments_use_up_none_of_our_connections(stack):
-    quiet = stack.new_airflow("af332_6_natural_two_schedulers", rows=False)
-    with Relay(stack.their_server.port) as relay:
-        url = quiet.url.replace(str(stack.their_server.port), str(relay.port))
-        relay.silent_at = b"FROM dag_run"
-        stack.sql(SILENCE_OUTAGES)
-        with stack.connected({f"hung-{number}": ["--database", url] for number in range(40)}):
-            stack.until("all forty to hang", lambda: sum(not call.has_given_up for call in relay.victims) == 40)
-            stack.wait_until_read("production", "ledger")
-            in_use = "SELECT count(*) FROM pg_stat_activity WHERE application_name = ANY(%s) GROUP BY application_name"
-            assert max(stack.sql(in_use, list(WORKERS))) <= (16,)
-        stack.sql("DELETE FROM backfills_silence")
     stack.assert_unharmed()
 
 
-def test_airflows_database_is_purged(stack):
-    """As by `airflow db clean`, which takes old runs and log rows."""
+def test_forty_hanging_deployments_use_up_none_of_our_connections(stack):
+    limit = base.CONNECTIONS
+    stack.sql(SILENCE_OUTAGES)
+    with Relay(stack.their_server.port) as relay:
+        relay.silent_at = b"FROM dag_run"
+        with stack.connected("hung", "--database", relay.url_of(stack.quiet.url), copies=39):
+            stack.until("more to hang than there are connections", lambda: len(relay.hung()) > len(WORKERS) * limit)
+            in_use = "SELECT count(*) FROM pg_stat_activity WHERE application_name = ANY(%s) GROUP BY application_name"
+            assert max(stack.sql(in_use, list(WORKERS))) <= (limit,)
+            stack.wait_until_read("production", "ledger")
+        relay.hang_up()
+    stack.sql("DELETE FROM backfills_silence")
+
+    stack.assert_unharmed()
+
+
+def purge(stack):
+    """As `airflow db clean` does, which takes old runs and log rows."""
     stack.until("a few runs to end", lambda: len(stack.ledger.airflow.in_state("success")) >= 3)
     with stack.ledger.lock:
         for run in stack.ledger.airflow.in_state("success")[:-1]:
@@ -173,11 +192,10 @@ def test_airflows_database_is_purged(stack):
     stack.production.sql("DELETE FROM log")
     stack.change_production()
 
-    stack.assert_unharmed()
 
-
-def test_airflows_database_is_reset(stack):
-    """Its tables are gone for a while, and then other backfills have the old ids."""
+def test_airflows_database_is_purged_or_reset(stack):
+    """In a reset, its tables are gone for a while, and then other backfills have the old ids."""
+    purge(stack)
     airflow = stack.new_airflow("af332_2_open")
 
     def unresolved(where="true"):
@@ -188,7 +206,7 @@ def test_airflows_database_is_reset(stack):
     def labelled(snapshot):
         return sorted((finding["backfill_id"], finding["kind"]) for finding in expected_findings(snapshot))
 
-    with Gateway(FakeAirflow()) as api, stack.connected({"lab": ["--database", airflow.url, "--api", api.url]}):
+    with Gateway(FakeAirflow()) as api, stack.connected("lab", "--database", airflow.url, "--api", api.url):
         stack.commands(
             [
                 "create",

@@ -1,9 +1,11 @@
 from celery import Celery
 from celery.utils.imports import symbol_by_name
+from django.utils import timezone
 
+from backfills.models import Backfill
 from scheduler import tasks, wake_ups
 from scheduler.celery import app
-from scheduler.loops import mirror
+from scheduler.loops import mirror, release
 
 
 def test_a_worker_drops_a_wake_up_for_work_that_it_is_still_at(monkeypatch):
@@ -34,3 +36,18 @@ def test_beat_fills_the_queue_only_so_far_while_no_worker_runs(monkeypatch):
             return beat.producer.channel.queue_purge("celery")
 
         assert [queued_after(10), queued_after(2)] == [3, 2]
+
+
+def test_a_worker_that_is_told_to_stop_leaves_its_ordered_backfill(fake, monkeypatch):
+    backfill, pauses = fake.launch(mode="ordered", max_active_runs="1"), []
+
+    def pause(seconds):
+        pauses.append(seconds)
+        assert len(pauses) == 1
+        monkeypatch.setattr("celery.worker.state.should_stop", 0)  # Its exit status, as SIGTERM sets it.
+
+    monkeypatch.setattr(release.time, "sleep", pause)
+    Backfill.objects.update(due_at=timezone.now())
+    release.step(backfill.pk, stay=True)
+
+    assert len(pauses) == 1

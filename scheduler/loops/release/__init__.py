@@ -4,6 +4,7 @@ import logging
 import time
 from datetime import timedelta
 
+from celery.worker import state as worker
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
@@ -71,7 +72,8 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
             quiet = releaser.quiet_for().total_seconds()
             pause = min(max(quiet * PAUSE_PER_QUIET_SECOND, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
             backfill = releaser.backfill
-            if not stay or pause >= 1 or backfill.completed_at or backfill.release_error or time.monotonic() > deadline:
+            must_leave = not stay or time.monotonic() > deadline or worker.should_stop is not None
+            if must_leave or pause >= 1 or backfill.completed_at or backfill.release_error:
                 return timedelta(seconds=pause)
             releaser.sum_up(unless_recent=True)
             pool.give_back()
