@@ -41,7 +41,8 @@ AUDIT = """
 """
 COPY_DEPLOYMENT = """
     INSERT INTO backfills_deployment
-    SELECT copy.* FROM backfills_deployment d, generate_series(1, %s::int) n, jsonb_populate_record(d, jsonb_build_object(
+    SELECT copy.*
+    FROM backfills_deployment d, generate_series(1, %s::int) n, jsonb_populate_record(d, jsonb_build_object(
         'id', nextval('backfills_deployment_id_seq'), 'name', name || '-' || n, 'leased_until', NULL
     )) copy WHERE d.name = %s
 """
@@ -135,7 +136,7 @@ class Stack:
     def commands(self, *commands):
         for words in commands:
             print(json.dumps(words), file=self._shell.stdin, flush=True)
-            assert self._shell.stdout.readline() == "0\n", self.logs()
+            assert self._shell.stdout.readline() == "0\n", (self.product.folder / "commands.log").read_text()
 
     def logs(self):
         return "\n".join(f"--- {log.name}\n{log.read_text()[-6000:]}" for log in self.product.folder.glob("*.log"))

@@ -96,11 +96,11 @@ def test_our_database_restarts_during_a_creation_a_trigger_and_a_mail(stack):
     creations = stack.remote.spoil("held", f"{CREATE}$")
     stack.launch_native()
     stack.until("a creation to land", lambda: creations)
+    triggers = stack.ledger.spoil("held", f"{TRIGGER}$")
+    stack.until("a trigger to land", lambda: triggers)
     stack.mail_server.is_holding = True
     stack.change_production()
     stack.until("a mail to be on its way", lambda: stack.mail_server.has_one_waiting)
-    triggers = stack.ledger.spoil("held", f"{TRIGGER}$")
-    stack.until("a trigger to land", lambda: triggers)
     sent = len(stack.mail_server.received)
 
     stack.our_server.stop()
@@ -197,6 +197,7 @@ def test_airflows_database_is_purged_or_reset(stack):
     """In a reset, its tables are gone for a while, and then other backfills have the old ids."""
     purge(stack)
     airflow = stack.new_airflow("af332_2_open")
+    airflow.insert("serialized_dag", **stack.ledger_database.rows("serialized_dag")[0]._asdict())
 
     def unresolved(where="true"):
         joined = "backfills_finding f JOIN backfills_deployment d ON d.id = f.deployment_id AND name = 'lab'"
