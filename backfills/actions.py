@@ -51,9 +51,10 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
 
 
 def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
-    in_doubt = Q(stage=BackfillRun.Stage.IN_DOUBT)
-    deleted = BackfillRun.DELETED_UNFINISHED if backfill.is_ordered else Q(pk__in=[])
-    return backfill.runs.filter(Q(outcome__in=RETRYABLE) | in_doubt | deleted)
+    has_failed = Q(outcome__in=RETRYABLE)
+    if not backfill.is_ordered:
+        return backfill.runs.filter(has_failed)
+    return backfill.runs.filter(has_failed | Q(stage=BackfillRun.Stage.IN_DOUBT) | BackfillRun.DELETED_UNFINISHED)
 
 
 def refusal(backfill: Backfill, kind: ActionKind) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from backfills.planning.timetable import Timetable
@@ -161,6 +162,10 @@ class WholeBackfill:
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
         """Ordinal and run, leaving out the runs that a later backfill has taken over."""
+        return self._own_runs
+
+    @cached_property
+    def _own_runs(self) -> list[tuple[int, RunRecord]]:
         return [
             (place.ordinal, place.run)
             for place in self.ordinals

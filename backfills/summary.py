@@ -1,18 +1,18 @@
 """Sums a stored backfill up: its ordinals as records, then its status, counts and pace."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 
 from django.db.models import Q
 
-from backfills import findings, pace
+from backfills import bulk, findings, outlines, pace
 from backfills.alerts import raising
 from backfills.blind_spots import blind_spots
 from backfills.models import Backfill, LogEvent
 from backfills.models.action import ActionKind
 from backfills.models.changes import assign
-from backfills.models.dag_run import RECORD_LOOKUPS
 from backfills.outcomes import LOST, UNSETTLED, Outcome
 from backfills.planning.mode_checks import usable_slots
 from backfills.records import (
@@ -41,21 +41,29 @@ def events_of(backfill: Backfill) -> list[EventRecord]:
 
 Row = tuple[str, str, datetime | None, datetime | None, OrdinalRecord]
 _OBSERVED = ("outcome", "kept_outcome", "start_date", "end_date")
+_EARNED = (Outcome.SUCCESS, Outcome.FAILED)
 _PLACE = ("ordinal", "logical_date", "partition_key", "skip_reason")
 
 
 def _native(backfill: Backfill) -> Iterator[Row]:
-    run_fields = (f"dag_run__{lookup}" for lookup in RECORD_LOOKUPS)
-    rows = backfill.runs.order_by("ordinal").values_list(*_OBSERVED, "dag_run__removed_at", *_PLACE, *run_fields)
-    for outcome, kept, start, end, removed_at, *rest in rows.iterator():
-        run = RunRecord._make(rest[4:]) if rest[4] is not None and removed_at is None else None
-        yield outcome, kept, start, end, OrdinalRecord._make((*rest[:4], run))
+    run_fields = (f"dag_run__{name}" for name in RunRecord._fields if name != "dag_id")
+    rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "dag_run__removed_at", *_PLACE, *run_fields)
+    dag_id = backfill.dag.name
+    for outcome, kept, start, end, removed_at, ordinal, date, key, reason, number, run_id, state, kind, *rest in rows:
+        run = None
+        if number is not None and removed_at is None:
+            run = RunRecord(number, dag_id, run_id, sys.intern(state), sys.intern(kind), *rest)
+            # Equal values are kept once: there may be 200,000 of each.
+            date = run.logical_date if date == run.logical_date else date
+            if (start, end) == (run.start_date, run.end_date):
+                start, end = run.start_date, run.end_date
+        yield outcome, kept, start, end, OrdinalRecord(ordinal, date, key, reason, run)
 
 
 def _ordered(backfill: Backfill) -> Iterator[Row]:
     """From what the release loop saw. The mirror's copy of a run may be older, or newer."""
-    rows = backfill.runs.order_by("ordinal").values_list(*_OBSERVED, "run_id", "queued_at", *_PLACE)
-    for outcome, kept, start, end, run_id, queued_at, *place in rows.iterator():
+    rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "run_id", "queued_at", *_PLACE)
+    for outcome, kept, start, end, run_id, queued_at, *place in rows:
         run = None
         if queued_at and outcome not in LOST:
             state = outcome.removeprefix("marked_")
@@ -82,7 +90,7 @@ class Summary:
             self.kept_counts[kept or outcome] += 1
             if end:
                 self.ends.append(end)
-            if start and end and outcome in (Outcome.SUCCESS, Outcome.FAILED):
+            if start and end and outcome in _EARNED:
                 self.spans.append((start, end))
         self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
         repairs = (arguments for kind, _, arguments, _ in self.steps if kind == ActionKind.REPAIR)
@@ -141,5 +149,5 @@ class Summary:
         raising.status_found(backfill, status, ended_at)
         changed = assign(backfill, sums)
         backfill.save(update_fields=changed)
-        if findings.review_backfill(backfill, self.whole, now) or changed:
+        if findings.review_backfill(backfill, self.whole, now) | outlines.refresh(backfill) or changed:
             backfill.touch()

@@ -10,6 +10,7 @@ from backfills.models.error_search import ErrorSearch
 from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
+from backfills.models.outline import Outline
 from backfills.models.plan import Plan
 from backfills.models.task_try import TaskTry
 
@@ -29,6 +30,7 @@ __all__ = [
     "Mail",
     "Notifier",
     "OptOut",
+    "Outline",
     "Plan",
     "Silence",
     "Subscription",

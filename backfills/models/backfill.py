@@ -1,6 +1,8 @@
 from datetime import datetime, timedelta
+from typing import Self
 
 from django.db import models
+from django.utils import timezone
 
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
@@ -11,6 +13,15 @@ from backfills.planning.timetable import Timetable
 from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
 from backfills.status import ACTIVE, Status
 from backfills.waiting import Wait
+
+
+class BackfillQuerySet(models.QuerySet["Backfill"]):
+    def in_airflow(self) -> Self:
+        return self.filter(is_ordered=False, removed_at=None)
+
+    def ask_for_read(self) -> None:
+        """A read that is under way starts again, since its first pages may be out of date."""
+        self.update(read_due=True, read_upto=0)
 
 
 class Backfill(Leased):
@@ -54,12 +65,18 @@ class Backfill(Leased):
     order_source = models.CharField(max_length=20, default=OrderSource.AIRFLOW.value)
     stored_wait = models.JSONField(null=True)
     stored_expectation = models.JSONField(null=True, help_text="Empty until looked for; {} if not known.")
+    unlisted_queue = models.JSONField(default=list, help_text="The digest of its queued runs that have no ordinal.")
 
     # While a whole read is due the runs may be partial, and nothing is concluded from them.
     read_due = models.BooleanField(default=True)
+    read_upto = models.PositiveIntegerField(default=0, help_text="The last ordinal stored by the read under way.")
     read_at = models.DateTimeField(null=True)
     read_took = models.DurationField(default=timedelta)
+    sum_due = models.BooleanField(default=False)
+    sum_not_before = models.DateTimeField(null=True)
     revision = models.PositiveBigIntegerField(default=0)
+
+    objects = BackfillQuerySet.as_manager()
 
     class Meta:
         constraints = [
@@ -146,6 +163,9 @@ class Backfill(Leased):
     def expectation(self) -> Expectation | None:
         stored = self.stored_expectation
         return Expectation(Timetable(**stored["timetable"]), stored["runs"]) if stored else None
+
+    def was_read_within(self, span: timedelta) -> bool:
+        return self.read_at is not None and timezone.now() - self.read_at < span
 
     def touch(self) -> None:
         """Tell open pages that this backfill has changed."""

@@ -10,6 +10,10 @@ from backfills.records import RunRecord
 
 LONGEST_HISTORY = 200
 
+Times = tuple[datetime | None, datetime | None, datetime | None]
+TIME_FIELDS = ("queued_at", "start_date", "end_date")
+NO_TIMES = (None, None, None)
+
 
 class BackfillRun(models.Model):
     """One ordinal of a backfill. Its times are those seen while the run was this backfill's."""
@@ -20,15 +24,7 @@ class BackfillRun(models.Model):
         SENDING = "sending"
         IN_DOUBT = "in_doubt"
 
-    OBSERVED_FIELDS = (
-        "outcome",
-        "kept_outcome",
-        "queued_at",
-        "start_date",
-        "end_date",
-        "history",
-    )
-
+    OBSERVED_FIELDS = ("outcome", "kept_outcome", *TIME_FIELDS, "history")
     DELETED_UNFINISHED = models.Q(outcome=Outcome.DELETED) & ~models.Q(kept_outcome__endswith="success")
     RELEASE_FIELDS = ("run_id", "stage", "is_rerun", "sent_at", "queued_before", "is_excused", "skip_reason")
 
@@ -69,23 +65,36 @@ class BackfillRun(models.Model):
     def __str__(self) -> str:
         return f"ordinal {self.ordinal}"
 
+    @property
+    def full_history(self) -> list[dict[str, str]]:
+        """The newest entry gets its times from the row's own, until a change replaces those."""
+        if not self.history or self.outcome in LOST:
+            return list(self.history)
+        times = {name: at.isoformat() for name in TIME_FIELDS if (at := getattr(self, name))}
+        return [*self.history[:-1], self.history[-1] | times]
+
     def observe(self, outcome: Outcome, run: RunRecord | ExistingRun | None, now: datetime) -> bool:
         """Take in what Airflow shows now, without saving. True if that is news."""
         times = (self.queued_at, self.start_date, self.end_date)
-        seen = times if outcome in LOST else (None, None, None)
-        if run and outcome not in LOST:
-            seen = (run.queued_at, run.start_date, run.end_date)
+        seen = times_seen(outcome, run, times)
         if outcome == self.outcome and seen == times:
             return False
+        earlier = self.full_history[1 - LONGEST_HISTORY :]
         if outcome not in LOST:
             self.kept_outcome = ""
         elif self.outcome not in (*LOST, *UNSETTLED):
             self.kept_outcome = self.outcome
         self.outcome = outcome.value
         self.queued_at, self.start_date, self.end_date = seen
-        entry = {"seen_at": now.isoformat(), "outcome": self.outcome}
-        if outcome not in LOST:
-            names = ("queued_at", "start_date", "end_date")
-            entry |= {name: at.isoformat() for name, at in zip(names, seen, strict=True) if at}
-        self.history = [*self.history[1 - LONGEST_HISTORY :], entry]
+        self.history = [*earlier, history_entry(outcome, now)]
         return True
+
+
+def times_seen(outcome: Outcome, run: RunRecord | ExistingRun | None, before: Times = NO_TIMES) -> Times:
+    if outcome in LOST:
+        return before
+    return (run.queued_at, run.start_date, run.end_date) if run else NO_TIMES
+
+
+def history_entry(outcome: Outcome, now: datetime) -> dict[str, str]:
+    return {"seen_at": now.isoformat(), "outcome": outcome.value}

@@ -3,9 +3,6 @@ from django.db import models
 from backfills.models.dag import Dag
 from backfills.records import RunRecord
 
-# RunRecord's fields as ORM lookups, in its order.
-RECORD_LOOKUPS = tuple("dag__name" if name == "dag_id" else name for name in RunRecord._fields)
-
 
 class DagRun(models.Model):
     """A mirrored run, in or out of a backfill. Only the mirror writes it.
@@ -13,7 +10,7 @@ class DagRun(models.Model):
     A run that leaves Airflow gets `removed_at` and stays. If its id comes back, that is a new row.
     """
 
-    dag = models.ForeignKey(Dag, models.CASCADE, related_name="runs")
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="runs", db_index=False)
     run_id = models.CharField(max_length=250)
     airflow_id = models.BigIntegerField(db_index=True)
     state = models.CharField(max_length=50)

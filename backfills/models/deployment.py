@@ -36,6 +36,7 @@ class Deployment(Leased):
     history_starts_at = models.DateTimeField(
         null=True, editable=False, help_text="Set if Airflow has runs that are too old to be mirrored."
     )
+    reading_note = models.CharField(max_length=200, blank=True, editable=False)
     error = models.TextField(blank=True, editable=False)
     cursor = models.JSONField(default=dict, editable=False)
     revision = models.PositiveBigIntegerField(default=0, editable=False)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import cached_property
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -82,7 +82,7 @@ class Timetable:
             while True:
                 yield tick
                 tick += timedelta(seconds=self.delta_seconds)
-        cron = croniter(self.cron)
+        cron = _Cron(self.cron)
         following = self._step(cron, tick, forward=True)
         if self._step(cron, following, forward=False) != tick:
             tick = following
@@ -90,18 +90,40 @@ class Timetable:
             yield tick
             tick = self._step(cron, tick, forward=True)
 
-    def _step(self, cron: croniter, moment: datetime, *, forward: bool) -> datetime:
+    def _step(self, cron: "_Cron", moment: datetime, *, forward: bool) -> datetime:
         wall = self._wall(moment)
-        cron.set_current(wall, force=True)
-        found: datetime = cron.get_next(datetime) if forward else cron.get_prev(datetime)
+        found = cron.after(wall) if forward else cron.before(wall)
         # An hourly schedule keeps its pace through a clock change. Any other keeps its time of day: in a
         # repeated hour the second occurrence, and in a skipped hour the same time after the change.
-        if cron.expanded[1] == ["*"]:
+        if cron.is_hourly:
             return moment + (found - wall)
         return max(found.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1))
 
     def _wall(self, moment: datetime) -> datetime:
         return moment.astimezone(self.zone).replace(tzinfo=None)
+
+
+class _Cron:
+    """Ticks by the wall clock. croniter is slow, so the steps of a schedule that repeats weekly are remembered."""
+
+    def __init__(self, expression: str) -> None:
+        self._cron = croniter(expression)
+        self.is_hourly = self._cron.expanded[1] == ["*"]
+        fields = expression.lower().split()
+        self._repeats_weekly = len(fields) == 5 and fields[2:4] == ["*", "*"] and not {"#", "l"} & set(fields[4])
+        self._steps: dict[tuple[int, time], timedelta] = {}
+
+    def after(self, wall: datetime) -> datetime:
+        place_in_week = (wall.weekday(), wall.time())
+        if not (self._repeats_weekly and place_in_week in self._steps):
+            self._cron.set_current(wall, force=True)
+            self._steps[place_in_week] = self._cron.get_next(datetime) - wall
+        return wall + self._steps[place_in_week]
+
+    def before(self, wall: datetime) -> datetime:
+        self._cron.set_current(wall, force=True)
+        found: datetime = self._cron.get_prev(datetime)
+        return found
 
 
 def from_summary(summary: str) -> Timetable | None:

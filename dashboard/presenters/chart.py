@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import F, Max, Min, Q
 from django.utils import timezone
 
-from backfills.models import Backfill
+from backfills.bulk import Among
+from backfills.models import Outline
 
 MOST_POINTS = 500
 
@@ -35,14 +35,13 @@ class Chart:
     every: int
 
 
-def chart_of(backfill: Backfill, first: int, last: int, jumpers: Collection[int]) -> Chart | None:
-    started = backfill.runs.filter(ordinal__range=(first, last), start_date__isnull=False)
-    low, high = started.aggregate(Min("ordinal"), Max("ordinal")).values()
-    if low is None:
+def chart_of(outline: Outline, first: int, last: int, jumpers: Collection[int]) -> Chart | None:
+    low, high = max(first, outline.first_started or last + 1), min(last, outline.last_started or 0)
+    if low > high:
         return None
     every = (high - low) // MOST_POINTS + 1
     jumps = sorted(ordinal for ordinal in jumpers if first <= ordinal <= last)[:MOST_POINTS]
-    sample = started.alias(step=F("ordinal") % every).filter(Q(step=0) | Q(ordinal__in=[low, high, *jumps]))
+    sample = outline.backfill.runs.filter(Among("ordinal", {*range(low, high, every), high, *jumps}))
     rows = [(ordinal, at) for ordinal, at in sample.order_by("ordinal").values_list("ordinal", "start_date") if at]
     if not rows:
         return None

@@ -1,18 +1,18 @@
 """The run grid: a cell per ordinal, or per group of ordinals where there are too many to draw."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from html import escape
 from typing import NamedTuple
 
-from django.db.models import Count, F
 from django.utils.safestring import SafeString, mark_safe
 
 from backfills.batches import batched
-from backfills.models import Backfill
+from backfills.models import Outline
 from backfills.outcomes import Outcome
+from backfills.outlines import LETTERS
 from backfills.planning.facts import PlannedRun, Step
 from dashboard.templatetags.dashboard import day_text
 
@@ -64,12 +64,12 @@ def _html(cell: Cell) -> str:
 
 
 def grid_of(
-    backfill: Backfill, first: int, last: int, flags: Mapping[int, str], selected: int | None, picked: Collection[int]
+    outline: Outline, first: int, last: int, flags: Mapping[int, str], selected: int | None, picked: Collection[int]
 ) -> Grid:
     """Ordinals `first` to `last`. `flags` names the finding that marks an ordinal."""
-    size = group_size(last - first + 1)
+    backfill, size = outline.backfill, group_size(last - first + 1)
     if size > 1:
-        return Grid(_groups(backfill, first, last, size, flags), first, last, size)
+        return Grid(_groups(outline, first, last, size, flags), first, last, size)
     window = f"from={first}&to={last}&" if (first, last) != (1, backfill.total) else ""
     rows = backfill.runs.filter(ordinal__range=(first, last)).order_by("ordinal")
     cells = []
@@ -102,24 +102,22 @@ def window_around(ordinal: int, size: int = DRILL_DOWN_ORDINALS) -> tuple[int, i
     return first, first + size - 1
 
 
-def _groups(backfill: Backfill, first: int, last: int, size: int, flags: Mapping[int, str]) -> list[Cell]:
-    runs = backfill.runs.filter(ordinal__range=(first, last))
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    grouped = runs.values_list((F("ordinal") - first) / size, "outcome").annotate(number=Count("*"))
-    for group, outcome, number in grouped:
-        counts[group][outcome] = number
-    row_starts = backfill.runs.filter(ordinal__in=range(first, last + 1, size * 50))
+def _groups(outline: Outline, first: int, last: int, size: int, flags: Mapping[int, str]) -> list[Cell]:
+    row_starts = outline.backfill.runs.filter(ordinal__in=range(first, last + 1, size * 50))
     dates = {row[0]: _name(*row[1:]) for row in row_starts.values_list("ordinal", "logical_date", "partition_key")}
     flagged = {(ordinal - first) // size for ordinal in flags if first <= ordinal <= last}
 
+    kinds = [(LETTERS[each], each.value, each.label) for each in Outcome if LETTERS[each] in outline.letters]
     cells = []
-    for group, tally in sorted(counts.items()):
-        start = first + group * size
-        worst_first = [outcome for outcome in Outcome if tally[outcome]]
-        told = ", ".join(f"{tally[outcome]} {outcome.label}" for outcome in worst_first)
-        title = f"{start}-{min(start + size - 1, last)}: {told}{' (flagged)' * (group in flagged)}"
+    for group, start in enumerate(range(first, last + 1, size)):
+        end = min(start + size - 1, last)
+        letters = outline.letters[start - 1 : end]
+        worst_first = [(name, f"{letters.count(letter)} {label}") for letter, name, label in kinds if letter in letters]
+        if not worst_first:
+            continue
+        title = f"{start}-{end}: {', '.join(told for _, told in worst_first)}{' (flagged)' * (group in flagged)}"
         link = "?from={}&to={}".format(*window_around(start, max(size, DRILL_DOWN_ORDINALS)))
-        cells.append(Cell(start, worst_first[0], title, dates.get(start, ""), link, group in flagged))
+        cells.append(Cell(start, worst_first[0][0], title, dates.get(start, ""), link, group in flagged))
     return cells
 
 

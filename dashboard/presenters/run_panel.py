@@ -69,7 +69,7 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
         took=run.end_date - run.start_date if run.start_date and run.end_date else None,
         taken_by=taken_by,
         tries=tries,
-        history=sorted([*_observed(run.history), *_logged(backfill, run)], key=lambda moment: moment.at),
+        history=sorted([*_observed(run.full_history), *_logged(backfill, run)], key=lambda moment: moment.at),
         airflow_link=link,
     )
 

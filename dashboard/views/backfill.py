@@ -1,14 +1,15 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Max, Min, Q
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from backfills import actions, failures, wording
+from backfills import actions, failures, outlines, wording
 from backfills.blind_spots import blind_spots
+from backfills.bulk import Among
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill
 from backfills.models.action import ActionState
@@ -48,15 +49,20 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     jumpers = {ordinal for f in on_record if f.kind == Kind.OUT_OF_ORDER for ordinal in f.flagged_ordinals}
     api_url = backfill.deployment.api_url
     allowed = {kind.value for kind in controls.KINDS if not actions.refusal(backfill, kind)}
-    can_retry = set(actions.retryable(backfill).values_list("ordinal", flat=True)) if "retry" in allowed else set()
-    picked = (ordinals_in(request.GET.get("pick", "")) or set()) & can_retry
+    picked = ordinals_in(request.GET.get("pick", "")) or set()
+    asked = actions.retryable(backfill).filter(Among("ordinal", {*picked, selected or 0}))
+    can_retry = set(asked.values_list("ordinal", flat=True)) if "retry" in allowed else set()
+    picked &= can_retry
+    outline = outlines.outline_of(backfill)
     lately = Q(finished_at=None) | Q(finished_at__gt=timezone.now() - FAILURE_SHOWN_FOR, state=ActionState.FAILED)
     launch = backfill.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
     return {
         **_failures(backfill),
         "blind_spots": blind_spots(backfill).items(),
-        "versions": _versions(backfill),
+        "versions": outline.versions,
+        "retries": failures.Retries(*outline.retries),
         "controls": allowed,
+        "can_retry": "retry" in allowed,
         "picked": picked,
         "pick": pick_text(picked),
         "can_pick": selected in can_retry,
@@ -67,10 +73,12 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "progress": Progress.of(backfill),
         "findings": on_record[:MOST_FINDINGS],
         "more_findings": max(len(on_record) - MOST_FINDINGS, 0),
-        "grid": grid.grid_of(backfill, first, last, flags, selected, picked),
+        # Called only if the template's cache lacks them, so that many open tabs share one drawing.
+        "draw_grid": lambda: grid.grid_of(outline, first, last, flags, selected, picked),
+        "draw_chart": lambda: chart_of(outline, first, last, jumpers),
+        "drawing": (backfill.pk, backfill.created_at, backfill.revision, first, last, selected, sorted(picked)),
         "has_flags": bool(flags),
         "is_zoomed": (first, last) != (1, backfill.total),
-        "chart": chart_of(backfill, first, last, jumpers),
         "panel": panel_of(backfill, selected) if selected else None,
         "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url and not backfill.is_ordered else "",
     }
@@ -84,16 +92,7 @@ def _failures(backfill: Backfill) -> dict[str, Any]:
         ],
         "more_groups": max(len(groups) - MOST_GROUPS, 0),
         "error_search": failures.ask_for_errors(backfill) if groups else None,
-        "retries": failures.retries(backfill),
     }
-
-
-def _versions(backfill: Backfill) -> list[Any]:
-    ran = backfill.runs.filter(
-        outcome__in=[Outcome.SUCCESS, Outcome.FAILED, Outcome.RUNNING], dag_run__dag_versions__gt=""
-    )
-    by_version = ran.values_list("dag_run__dag_versions")
-    return list(by_version.annotate(runs=Count("*"), first=Min("ordinal"), last=Max("ordinal")).order_by("first"))
 
 
 def _window(request: HttpRequest, backfill: Backfill, selected: int | None) -> tuple[int, int]:

@@ -15,8 +15,11 @@ from sqlalchemy import (
     TableClause,
     Text,
     and_,
+    any_,
+    bindparam,
     case,
     cast,
+    exists,
     func,
     literal_column,
     or_,
@@ -25,6 +28,7 @@ from sqlalchemy import (
     type_coerce,
 )
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import NullType
 
 from backfills import wording
 from backfills.batches import batched
@@ -163,7 +167,8 @@ class Snapshot:
         found = defaultdict(list)
         for run_id, number in self._rows_in(query, task.run_id, run_ids):
             found[run_id].append(str(number))
-        return {run_id: wording.names(numbers) for run_id, numbers in found.items()}
+        texts = {numbers: wording.names(numbers) for numbers in set(map(tuple, found.values()))}
+        return {run_id: texts[tuple(numbers)] for run_id, numbers in found.items()}
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
@@ -181,7 +186,7 @@ class Snapshot:
         query = select(backfill.c.id).where(or_(backfill.c.completed_at.is_(None), backfill.c.id > after_id))
         return set(self._connection.scalars(query))
 
-    def ordinals(self, backfill_id: int) -> list[OrdinalRecord]:
+    def ordinals(self, backfill_id: int, after: int = 0, last: int | None = None) -> list[OrdinalRecord]:
         query = (
             select(
                 *link.c["sort_ordinal", "logical_date"],
@@ -190,7 +195,8 @@ class Snapshot:
                 *self._run_columns(),
             )
             .select_from(link.outerjoin(dag_run, dag_run.c.id == link.c.dag_run_id))
-            .where(link.c.backfill_id == backfill_id)
+            .where(link.c.backfill_id == backfill_id, link.c.sort_ordinal > after)
+            .where(true() if last is None else link.c.sort_ordinal <= last)
             .order_by(link.c.sort_ordinal)
         )
         return [
@@ -198,8 +204,9 @@ class Snapshot:
             for row in self._rows(query)
         ]
 
-    def ordinals_of(self, record: BackfillRecord) -> list[OrdinalRecord]:
-        return self.ordinals(record.airflow_id)
+    def last_ordinal(self, backfill_id: int) -> int:
+        query = select(func.max(link.c.sort_ordinal)).where(link.c.backfill_id == backfill_id)
+        return self._connection.scalar(query) or 0
 
     def order_source(self, backfill_id: int) -> OrderSource:
         return OrderSource.AIRFLOW
@@ -215,6 +222,16 @@ class Snapshot:
             .group_by(dag_run.c.backfill_id)
         )
         return {backfill_id: QueueDigest(size, int(total)) for backfill_id, size, total in self._rows(query)}
+
+    def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
+        """Of the queued runs that name this backfill, those that it has no ordinal for."""
+        number = backfill.airflow_id
+        is_listed = exists().where(link.c.backfill_id == number, link.c.dag_run_id == dag_run.c.id)
+        query = select(func.count(), func.sum(dag_run.c.id)).where(
+            schema.in_state(QUEUED), dag_run.c.dag_id == backfill.dag_id, dag_run.c.backfill_id == number, ~is_listed
+        )
+        ((size, total),) = self._rows(query)
+        return QueueDigest(size, int(total or 0))
 
     def running_runs(self) -> list[RunRecord]:
         return self._runs(schema.in_state(RUNNING))
@@ -312,6 +329,9 @@ class Snapshot:
         return self._connection.execute(query).all()
 
     def _rows_in(self, query: Select[Any], key: ColumnElement[Any], values: Collection[Any]) -> list[Any]:
+        if values and self._connection.dialect.name == "postgresql":
+            # One parameter, of no type, which the server reads as an array like the column.
+            return list(self._rows(query.where(key == any_(bindparam("among", list(values), type_=NullType())))))
         return [row for batch in batched(values) for row in self._rows(query.where(key.in_(batch)))]
 
 

@@ -1,7 +1,9 @@
 """How a running mirror follows changes, and what it does when Airflow cannot be trusted."""
 
+import itertools
 import json
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -13,7 +15,7 @@ from backfills.errors import PlainError
 from backfills.models import Backfill, DagRun, Deployment, Finding
 from scheduler.airflow.database import Snapshot
 from scheduler.loops import mirror
-from scheduler.loops.mirror import cycle, look, ordinals
+from scheduler.loops.mirror import look, ordinals, whole
 from tests.support.airflow_database import backfill_id, expected_findings
 from tests.support.mirroring import Watched, comparable
 
@@ -108,7 +110,7 @@ def test_a_mismatch_follows_its_task_though_the_run_does_not_change(db, airflow_
 def test_one_backfill_that_cannot_be_read_does_not_starve_the_others(db, airflow_db, monkeypatch):
     watched = Watched(airflow_db.load("af332_2_open"))
     read = Snapshot.ordinals
-    monkeypatch.setattr(Snapshot, "ordinals", lambda self, number: read(self, number) if number != 36 else 1 / 0)
+    monkeypatch.setattr(Snapshot, "ordinals", lambda self, n, *span: read(self, n, *span) if n != 36 else 1 / 0)
 
     for _ in range(10):
         Deployment.objects.update(due_at=timezone.now())
@@ -147,7 +149,7 @@ def test_a_quiet_cycle_writes_only_its_own_bookkeeping(watch):
 def test_small_pages_give_the_same_mirror(watch, monkeypatch):
     monkeypatch.setattr(look, "EVENT_PAGE", 3)
     monkeypatch.setattr(look, "RUN_PAGE", 50)
-    monkeypatch.setattr(cycle, "ORDINALS_PER_COMMIT", 7)
+    monkeypatch.setattr(whole, "PAGE", 7)
 
     watched = watch()
 
@@ -155,21 +157,68 @@ def test_small_pages_give_the_same_mirror(watch, monkeypatch):
     assert DagRun.objects.count() == len(watched.airflow.rows("dag_run"))
 
 
-def test_a_read_cut_short_concludes_nothing_and_is_resumed(db, airflow_db, monkeypatch):
+def test_a_read_cut_short_concludes_nothing_and_goes_on_where_it_was(db, airflow_db, monkeypatch):
+    monkeypatch.setattr(whole, "PAGE", 300)
     watched = Watched(airflow_db.load(LARGE))
-    store_ordinals = ordinals.store_ordinals
+    store_ordinals, stored = ordinals.store_ordinals, []
 
-    def die_half_way(backfill, records, now):
-        assert records[0].ordinal == 1
-        return store_ordinals(backfill, records, now)
+    def die_once(backfill, records, *rest):
+        stored.append(records[0].ordinal)
+        assert stored != [1, 301, 601]
+        return store_ordinals(backfill, records, *rest)
 
-    with monkeypatch.context() as patch, pytest.raises(PlainError, match="AssertionError"):
-        patch.setattr(ordinals, "store_ordinals", die_half_way)
+    monkeypatch.setattr(ordinals, "store_ordinals", die_once)
+    with pytest.raises(PlainError, match="AssertionError"):
         watched.sync()
     assert (watched.backfill(1).status, watched.findings()) == ("reading", [])
 
     watched.sync()
+    assert stored == [1, 301, 601, 601, 901]
     assert comparable(watched.findings()) == comparable(expected_findings(LARGE))
+
+
+def test_a_long_first_read_tells_how_far_it_has_got(db, airflow_db, monkeypatch):
+    monkeypatch.setattr(whole, "PAGE", 400)
+    monkeypatch.setattr(look, "RUN_PAGE", 100)
+    monkeypatch.setattr(whole, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    watched = Watched(airflow_db.load(LARGE))
+
+    watched.step()
+    assert watched.deployment.reading_note == "1 of 1 backfill (800 runs so far) and runs outside backfills (46% done)"
+
+    watched.sync()
+    assert watched.deployment.reading_note == ""
+
+
+def test_runs_that_start_between_two_pages_cause_no_false_inversion(db, airflow_db, monkeypatch):
+    monkeypatch.setattr(whole, "PAGE", 200)
+    watched = Watched(airflow_db.load(LARGE))
+    store_ordinals, stored = ordinals.store_ordinals, []
+
+    def move_on(backfill, records, *rest):
+        stored.append(records[0].ordinal)
+        for ordinal in range(151, 211) if stored == [1] else ():
+            airflow_db.update_run(1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now())
+        return store_ordinals(backfill, records, *rest)
+
+    monkeypatch.setattr(ordinals, "store_ordinals", move_on)
+    watched.sync()
+
+    assert watched.backfill(1).counts == {"success": 210, "queued": 886}
+    assert [finding["kind"] for finding in watched.findings()] == ["stranded_runs"]
+    assert stored == [1, 201, 401, 601, 801, 1001]
+
+
+def test_a_queued_run_without_an_ordinal_does_not_keep_its_backfill_unread(db, airflow_db, monkeypatch):
+    monkeypatch.setattr(whole, "PAGE", 600)
+    airflow_db.load(LARGE).delete("backfill_dag_run", backfill_id=1, sort_ordinal=1096)
+    watched = Watched(airflow_db)
+
+    for _ in range(4):
+        watched.step()
+
+    assert watched.backfill(1).counts == {"success": 150, "queued": 945}
+    assert not watched.backfill(1).read_due
 
 
 def test_an_unreadable_airflow_leaves_the_data_stale_and_resolves_nothing(watch):

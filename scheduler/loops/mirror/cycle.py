@@ -2,15 +2,16 @@
 
 import time
 from dataclasses import asdict
-from datetime import datetime, timedelta
 
-from django.db.models import F, Q
+from django.db.models import Count, F, Q, Sum
 from django.utils import timezone
 
-from backfills.batches import batched
+from backfills import wording
+from backfills.bulk import Among
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
+from backfills.models.changes import assign
 from backfills.records import EventKind, EventRecord
 from backfills.status import ACTIVE, MOVING, Status
 from backfills.summary import Summary
@@ -22,20 +23,20 @@ from scheduler.loops.mirror.api_look import ApiLook
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.look import Look
 from scheduler.loops.mirror.manners import manners_for
+from scheduler.loops.mirror.whole import WholeReads
 
-WHOLE_READ_BUDGET_SECONDS = 1.5
-# Between whole reads a backfill rests for a multiple of the time that the last one took.
-WHOLE_READ_REST = 3
+SUM_BUDGET_SECONDS = 1.5
+# Summing up reads every ordinal. A large backfill then rests for a multiple of the time that it took.
+LARGE, SUM_REST = 20_000, 2
 SWEEP_REST = 500
-ORDINALS_PER_COMMIT = 500
 DEFINITIONS_PER_CYCLE = 100
 
 
 class Cycle:
     def __init__(self, deployment: Deployment, lease: Lease, database: Reader, *, hurry: bool) -> None:
-        """`hurry` lifts the limit on how often a backfill is read whole."""
+        """`hurry` lifts the limit on how often a backfill is read whole or summed up."""
         self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
-        self.present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self.present = deployment.backfills.in_airflow().select_related("dag")
         self.manners = manners_for(deployment)
         self.has_backlog = False
         self.is_busy = False
@@ -57,10 +58,11 @@ class Cycle:
             look.cursor.surveyed_at = time.time()
 
         with self.lease.transaction():
-            touched = self._store(look)
-            self._sum_up(touched, look)
+            if touched := self._store(look):
+                self.present.filter(Among("id", touched), sum_due=False).update(sum_due=True)
+            if look.unexplained_ids:
+                self.present.filter(airflow_id__in=look.unexplained_ids, read_due=False).ask_for_read()
             if look.is_survey:
-                self._sweep_backfills()
                 tries.reread_unsettled(self.deployment)
             self.lease.update(
                 cursor=asdict(look.cursor),
@@ -74,13 +76,31 @@ class Cycle:
 
         # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
         if look.has_all_events:
-            self._read_due_backfills()
+            self._sum_up(look)
+            if look.is_survey:
+                self._sweep_backfills()
+            self.has_backlog |= WholeReads(self.deployment, self.lease, self.database).read_due(hurry=self.hurry)
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
         if look.is_survey or self.hurry or isinstance(look, ApiLook):
             self.has_backlog |= self._read_definitions()
         waits.explain_waits(self.deployment, self.lease, self.database)
-        self.is_busy = self.has_backlog or self.deployment.backfills.filter(status__in=MOVING).exists()
+        awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
+        self.has_backlog |= awaits_sums and self.hurry
+        self.is_busy = self.has_backlog or awaits_sums or self.deployment.backfills.filter(status__in=MOVING).exists()
+        self._note_progress(look.cursor)
+
+    def _note_progress(self, cursor: Cursor) -> None:
+        """For a first read that takes more than one cycle."""
+        parts = []
+        unread = self.present.filter(status=Status.READING).aggregate(backfills=Count("*"), runs=Sum("read_upto"))
+        if unread["backfills"] and (unread["runs"] or self.has_backlog or self.deployment.reading_note):
+            begun = f" ({wording.count(unread['runs'], 'run')} so far)" if unread["runs"] else ""
+            parts.append(f"{unread['backfills']:,} of {wording.count(self.present.count(), 'backfill')}{begun}")
+        if cursor.is_first_sweep and cursor.swept_run_id:
+            parts.append(f"runs outside backfills ({cursor.swept_run_id / max(cursor.newest_run_id, 1):.0%} done)")
+        if (note := " and ".join(parts)) != self.deployment.reading_note:
+            self.lease.update(reading_note=note, revision=F("revision") + 1)
 
     def _read_definitions(self) -> bool:
         """True if more have changed than one cycle reads."""
@@ -103,16 +123,16 @@ class Cycle:
         changed_dags = store.store_dags(deployment, look.dags, look.dag_names)
         store.store_backfills(deployment, look.stored, look.backfills, self.now)
         if look.starts_afresh:
-            self.present.update(read_due=True)
-        runs = store.store_runs(deployment, look.runs, self.now, look.horizon)
+            self.present.ask_for_read()
+        runs = store.store_runs(deployment, look.runs, self.now, horizon=look.horizon)
         events = store.store_events(deployment, look.events)
 
-        named = {runs.by_key[key].pk for event in events if (key := (event.dag_id, event.run_id)) in runs.by_key}
-        for batch in batched(named):
-            DagRun.objects.filter(pk__in=batch).update(tries_due=True)
+        named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}
+        if named:
+            DagRun.objects.filter(Among("id", named)).update(tries_due=True)
         self._reread_after_blanket_actions(events)
-        linked = ordinals.link_ordered_runs(deployment, runs.by_key)
-        if runs.has_news:
+        linked = ordinals.link_ordered_runs(deployment, runs.ids)
+        if runs.new_ids or runs.changed_ids:
             deployment.touch()
         touched = ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
         resumed = {event.dag_id for event in events if event.kind == EventKind.DAG_RESUMED}
@@ -129,86 +149,39 @@ class Cycle:
         dag_ids = {event.dag_id for event in blanket if event.dag_id and event.kind == EventKind.CLEARED}
         cancelled = {event.airflow_backfill_id for event in blanket if event.kind == EventKind.CANCELLED}
         if dag_ids or cancelled:
-            self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).update(read_due=True)
+            self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).ask_for_read()
 
-    def _sum_up(self, touched: set[int], look: Look | ApiLook) -> None:
+    def _sum_up(self, look: Look | ApiLook) -> None:
         """Sum up what changed, unless Airflow's queue shows that a change was missed."""
-        if look.unexplained_ids:
-            self.present.filter(airflow_id__in=look.unexplained_ids).update(read_due=True)
-        # What an empty backfill means depends on its age.
-        touched |= {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION}
-        touched |= {b.pk for b in look.empty if b.status == Status.CREATING}
-        touched |= {b.pk for b in look.stored if not look.agrees(b, b.queue_digest)}
+        # What an empty or a quiet backfill means depends on its age.
+        ids = {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
+        ids |= {b.pk for b in look.stored if not look.agrees(b, b.queue_digest)}
+        wanted = Q(sum_due=True) | Q(pk__in=ids)
         if look.is_survey:
-            is_quiet = Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
-            touched |= set(self.present.filter(is_quiet).values_list("pk", flat=True))
-        for batch in batched(touched):
-            for backfill in self.present.filter(pk__in=batch, read_due=False):
-                summary = Summary(backfill)
-                if look.has_all_events and look.agrees(backfill, summary.queue_digest):
-                    summary.save(self.now)
-                else:
-                    self.present.filter(pk=backfill.pk).update(read_due=True)
+            wanted |= Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
+        deadline = time.monotonic() + SUM_BUDGET_SECONDS
+        longest_rested = F("sum_not_before").asc(nulls_first=True)
+        for backfill in self.present.filter(wanted, read_due=False).order_by("-sum_due", longest_rested):
+            if time.monotonic() > deadline:
+                return
+            if self.hurry or not backfill.sum_not_before or backfill.sum_not_before < timezone.now():
+                self._sum_up_one(backfill, look)
+
+    def _sum_up_one(self, backfill: Backfill, look: Look | ApiLook) -> None:
+        started = timezone.now()
+        # Only the mirror writes these runs, so they can be read without holding our database up.
+        summary = Summary(backfill)
+        with self.lease.transaction():
+            if not look.agrees(backfill, summary.queue_digest):
+                self.present.filter(pk=backfill.pk).ask_for_read()
+                return
+            summary.save(self.now)
+            took = timezone.now() - started
+            rest_until = timezone.now() + SUM_REST * took if backfill.total > LARGE else None
+            backfill.save(update_fields=assign(backfill, {"sum_due": False, "sum_not_before": rest_until}))
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""
         for backfill in self.present.filter(read_due=False).order_by("read_at")[: self.manners.swept_per_survey]:
-            if not _was_read_within(backfill, max(self.manners.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
-                self.present.filter(pk=backfill.pk).update(read_due=True)
-
-    def _read_due_backfills(self) -> None:
-        deadline = time.monotonic() + WHOLE_READ_BUDGET_SECONDS
-        live_first = F("completed_at").desc(nulls_first=True)
-        for backfill in self.present.filter(read_due=True).order_by(live_first, "-airflow_id"):
-            if time.monotonic() > deadline:
-                self.has_backlog = True
-                return
-            if self.hurry or not _was_read_within(backfill, WHOLE_READ_REST * backfill.read_took):
-                started = timezone.now()
-                try:
-                    self._read_whole(backfill, started)
-                except Exception:
-                    # Let it rest, so that one backfill that cannot be read does not starve the others.
-                    took = max(timezone.now() - started, timedelta(seconds=10))
-                    self.present.filter(pk=backfill.pk).update(read_at=timezone.now(), read_took=took)
-                    raise
-
-    def _read_whole(self, backfill: Backfill, started: datetime) -> None:
-        with self.database.snapshot() as airflow:
-            now = airflow.now()
-            record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
-            if record is None or record.created_at != backfill.created_at:
-                return  # It has left Airflow, which the next survey records.
-            places = airflow.ordinals_of(record)
-            backfill.order_source = airflow.order_source(record.airflow_id).value
-            if backfill.stored_expectation is None:
-                expected = airflow.expectation(record)
-                backfill.stored_expectation = (
-                    {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}
-                )
-
-        others: set[int] = set()
-        for batch in batched(places, ORDINALS_PER_COMMIT):
-            with self.lease.transaction():
-                affected = ordinals.store_ordinals(backfill, batch, now)
-                # If we die before the end, they are summed up by a read of their own.
-                others |= set(self.present.filter(pk__in=affected, read_due=False).values_list("pk", flat=True))
-                self.present.filter(pk__in=affected).update(read_due=True)
-        with self.lease.transaction():
-            backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else 0).delete()
-            fields = store.copy_fields(record, backfill)
-            backfill.read_due, backfill.read_at = False, timezone.now()
-            backfill.read_took = backfill.read_at - started
-            backfill.save(
-                update_fields=[*fields, "read_due", "read_at", "read_took", "stored_expectation", "order_source"]
-            )
-            if fields:
-                backfill.touch()
-            Summary(backfill).save(now)
-            for other in self.present.filter(pk__in=others):
-                Summary(other).save(now)
-            self.present.filter(pk__in=others).update(read_due=False)
-
-
-def _was_read_within(backfill: Backfill, span: timedelta) -> bool:
-    return backfill.read_at is not None and timezone.now() - backfill.read_at < span
+            if not backfill.was_read_within(max(self.manners.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
+                self.present.filter(pk=backfill.pk).ask_for_read()

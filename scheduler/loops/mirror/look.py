@@ -18,15 +18,15 @@ from backfills.status import ACTIVE, Status
 from scheduler.airflow.database import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.ordinals import unlinked_places
+from scheduler.loops.mirror.store import RunKey as RunKey
 
 EVENT_PAGE = 2000
 RUN_PAGE = 2000
+FIRST_SWEEP_PAGES = 5
 # Log rows are read again for this long: ids commit out of order, and a request is logged before it acts.
 LOG_OVERLAP = timedelta(seconds=30)
 RUN_ID_OVERLAP = 20
 QUEUE_HEAD_MARGIN = 20
-
-RunKey = tuple[str, str]
 
 
 class Look:
@@ -48,7 +48,9 @@ class Look:
         self.events = self._read_events()
         self._read_backfills()
         self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
-        self.unexplained_ids = airflow.having_ordinals(_ids(self.empty))
+        self.unexplained_ids = airflow.having_ordinals(
+            _ids([b for b in self.empty if not b.sum_due or not b.runs.exists()])
+        )
         wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
         wanted |= set(unlinked_places(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
@@ -59,7 +61,11 @@ class Look:
         return digest == self.digest_of(backfill)
 
     def digest_of(self, backfill: Backfill) -> QueueDigest:
-        return self.digests.get(backfill.airflow_id or 0, QueueDigest())
+        whole, unlisted = (
+            self.digests.get(backfill.airflow_id or 0, QueueDigest()),
+            QueueDigest(*backfill.unlisted_queue),
+        )
+        return QueueDigest(whole.size - unlisted.size, whole.id_sum - unlisted.id_sum)
 
     def _checked(self, cursor: Cursor) -> Cursor:
         """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""
@@ -81,7 +87,7 @@ class Look:
         return events
 
     def _read_backfills(self) -> None:
-        present = self._deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        present = self._deployment.backfills.in_airflow().select_related("dag")
         if self.is_survey:
             self.stored = list(present)
             self.backfills = self._airflow.backfills()
@@ -94,7 +100,8 @@ class Look:
         live_ids = self._airflow.open_or_new_backfill_ids(newest_id) | set(self.digests)
         live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
         may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
-        self.stored = list(present.filter(Q(airflow_id__in=live_ids) | Q(status__in=ACTIVE) | may_get_runs))
+        is_unsettled = Q(status__in=ACTIVE) | Q(sum_due=True) | may_get_runs
+        self.stored = list(present.filter(Q(airflow_id__in=live_ids) | is_unsettled))
         self.backfills = self._airflow.backfills(live_ids | _ids(self.stored))
         ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None)
         self.dag_names = {*(b.dag_id for b in self.backfills), *ordered.values_list("dag__name", flat=True)}
@@ -107,9 +114,9 @@ class Look:
         """Runs leave a queue from its head. If others left too, the digest says so afterwards."""
         keys: set[RunKey] = set()
         for backfill in self.stored:
-            ours, theirs = backfill.queue_digest, self.digest_of(backfill)
-            if ours.size and ours != theirs and not backfill.read_due:
-                left = max(ours.size - theirs.size, 0)
+            theirs = self.digest_of(backfill)
+            if not backfill.read_due and (backfill.sum_due or backfill.queue_digest != theirs):
+                left = max(backfill.runs.filter(outcome=Outcome.QUEUED).count() - theirs.size, 0)
                 keys |= _queue_head(backfill, min(left + QUEUE_HEAD_MARGIN, RUN_PAGE))
         return keys
 
@@ -126,7 +133,8 @@ class Look:
         if not (self.is_survey or cursor.is_first_sweep):
             return set()
 
-        after, upto = cursor.swept_run_id, cursor.swept_run_id + RUN_PAGE
+        after = cursor.swept_run_id
+        upto = after + RUN_PAGE * (FIRST_SWEEP_PAGES if cursor.is_first_sweep else 1)
         self._take(self._airflow.other_runs(after, upto, self.horizon))
         ours = self._our_runs.filter(airflow_backfill_id=None, airflow_id__gt=after)
         if upto < last_id:

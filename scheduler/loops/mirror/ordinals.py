@@ -1,16 +1,22 @@
 """Keeps each backfill's ordinals in step with the runs behind them."""
 
+import json
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 
 from django.db.models import QuerySet
 
-from backfills.batches import batched
+from backfills import bulk
+from backfills.bulk import Among
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
-from backfills.outcomes import LOST, latest_marks, outcome_of
+from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
+from backfills.outcomes import LOST, Outcome, latest_marks, outcome_of
 from backfills.records import EventRecord, OrdinalRecord, RunRecord
 from backfills.summary import events_of
 from scheduler.loops.mirror import store
+from scheduler.loops.mirror.tries import FirstRead
 
 
 def unlinked_places(deployment: Deployment) -> QuerySet[BackfillRun]:
@@ -19,86 +25,91 @@ def unlinked_places(deployment: Deployment) -> QuerySet[BackfillRun]:
     return unlinked.exclude(queued_at=None).exclude(outcome__in=LOST)
 
 
-def link_ordered_runs(deployment: Deployment, runs: Mapping[tuple[str, str], DagRun]) -> set[int]:
+def link_ordered_runs(deployment: Deployment, run_ids: Mapping[store.RunKey, int]) -> set[int]:
     """Returns the ids of the runs that were linked."""
     linked = set()
     for pk, dag_id, run_id in unlinked_places(deployment).values_list("pk", "backfill__dag__name", "run_id"):
-        if run := runs.get((dag_id, run_id)):
+        if run := run_ids.get((dag_id, run_id)):
             BackfillRun.objects.filter(pk=pk).update(dag_run=run)
-            DagRun.objects.filter(pk=run.pk).update(tries_due=True)
-            linked.add(run.pk)
+            DagRun.objects.filter(pk=run).update(tries_due=True)
+            linked.add(run)
     return linked
 
 
 def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfill | None = None) -> set[int]:
     """Update the ordinals that point at these runs. Returns the ids of their backfills."""
-    marks: dict[int, Mapping[str, EventRecord]] = {}
-    for batch in batched(dag_run_ids):
-        places = BackfillRun.objects.filter(dag_run_id__in=batch, backfill__removed_at=None)
-        # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
-        places.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
-        places = places.filter(backfill__is_ordered=False)
-        if but_for:
-            places = places.exclude(backfill=but_for)
-        for place in places.select_related("backfill__dag", "dag_run"):
-            backfill = place.backfill
-            if backfill.pk not in marks:
-                marks[backfill.pk] = latest_marks(events_of(backfill))
-                backfill.touch()
+    if not dag_run_ids:
+        return set()
+    places = BackfillRun.objects.filter(Among("dag_run", dag_run_ids), backfill__removed_at=None)
+    # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
+    places.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
+    places = places.filter(backfill__is_ordered=False)
+    if but_for:
+        places = places.exclude(backfill=but_for)
+    by_backfill = defaultdict(list)
+    for place in places.select_related("dag_run"):
+        by_backfill[place.backfill_id].append(place)
+    for backfill in Backfill.objects.filter(pk__in=by_backfill).select_related("dag"):
+        marks, changed = latest_marks(events_of(backfill)), []
+        for place in by_backfill[backfill.pk]:
             run = _as_record(place.dag_run, backfill.dag.name)
-            if _observe(place, backfill, run, marks[backfill.pk], now):
-                place.save(update_fields=BackfillRun.OBSERVED_FIELDS)
-    return set(marks)
+            if place.observe(_outcome(backfill, run, place.skip_reason, marks), run, now):
+                changed.append(place)
+        _save(changed)
+        backfill.touch()
+    return set(by_backfill)
 
 
-def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime) -> set[int]:
+def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime, tasks: FirstRead) -> set[int]:
     """Store consecutive ordinals of a whole read. Returns the ids of other backfills that this affected."""
-    span = (records[0].ordinal, records[-1].ordinal)
-    places = {place.ordinal: place for place in backfill.runs.filter(ordinal__range=span)}
-    runs = store.store_runs(backfill.deployment, {(r.run.dag_id, r.run.run_id): r.run for r in records if r.run}, now)
+    seen = {(record.run.dag_id, record.run.run_id): record.run for record in records if record.run}
+    runs = store.store_runs(backfill.deployment, seen, now, versions=tasks.versions)
+    tasks.store(runs)
+    places = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
+    stored = {row[0]: row[1:] for row in bulk.select(places, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
     marks = latest_marks(events_of(backfill))
-    new: list[BackfillRun] = []
-    unlinked_ids, has_news = [], False
+    histories = {outcome: bulk.JsonText(json.dumps([history_entry(outcome, now)])) for outcome in Outcome}
+
+    new, differing, unlinked_ids = [], {}, []
     for record in records:
-        place = places.get(record.ordinal) or BackfillRun(
-            backfill=backfill,
-            ordinal=record.ordinal,
-            logical_date=record.logical_date,
-            partition_key=record.partition_key,
-            skip_reason=record.skip_reason,
-        )
-        linked_id = place.dag_run_id
-        if record.run:
-            place.dag_run = runs.by_key[record.run.dag_id, record.run.run_id]
-        elif linked_id:
-            unlinked_ids.append(linked_id)
-        is_news = _observe(place, backfill, record.run, marks, now)
-        has_news |= is_news
-        if place.pk is None:
-            new.append(place)
-        elif is_news or place.dag_run_id != linked_id:
-            place.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, "dag_run"])
-    BackfillRun.objects.bulk_create(new)
-    if has_news:
+        run = record.run
+        run_pk = runs.ids[run.dag_id, run.run_id] if run else None
+        outcome = _outcome(backfill, run, record.skip_reason, marks)
+        if (was := stored.get(record.ordinal)) is None:
+            times = times_seen(outcome, run)
+            new.append((backfill.pk, *record[:4], run_pk, outcome.value, *times, histories[outcome]))
+            continue
+        if run is None and was[0]:
+            unlinked_ids.append(was[0])
+        if was != (run_pk or was[0], outcome, *times_seen(outcome, run, was[2:])):
+            differing[record.ordinal] = (run_pk or was[0], outcome, run)
+
+    bulk.insert(
+        BackfillRun, ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history"), new
+    )
+    changed = list(places.filter(Among("ordinal", differing))) if differing else []
+    for place in changed:
+        place.dag_run_id, outcome, run = differing[place.ordinal]
+        place.observe(outcome, run, now)
+    _save(changed)
+    if new or changed:
         backfill.touch()
 
     # Airflow empties a link only when its run is deleted.
-    deleted = DagRun.objects.filter(pk__in=unlinked_ids, removed_at=None)
+    deleted = DagRun.objects.filter(Among("id", unlinked_ids), removed_at=None)
     deleted_ids = set(deleted.values_list("pk", flat=True))
     deleted.update(removed_at=now)
     return follow_runs(runs.changed_ids | deleted_ids, now, but_for=backfill)
 
 
-def _observe(
-    place: BackfillRun,
-    backfill: Backfill,
-    run: RunRecord | None,
-    marks: Mapping[str, EventRecord],
-    now: datetime,
-) -> bool:
+def _outcome(backfill: Backfill, run: RunRecord | None, skip_reason: str, marks: Mapping[str, EventRecord]) -> Outcome:
     mark = marks.get(run.run_id) if run else None
-    outcome = outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=place.skip_reason, mark=mark)
-    return place.observe(outcome, run, now)
+    return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)
+
+
+def _save(places: Sequence[BackfillRun]) -> None:
+    observed = attrgetter(*BackfillRun.OBSERVED_FIELDS, "dag_run_id", "pk")
+    bulk.update(BackfillRun, (*BackfillRun.OBSERVED_FIELDS, "dag_run"), [observed(place) for place in places])
 
 
 def _as_record(run: DagRun | None, dag_id: str) -> RunRecord | None:

@@ -5,15 +5,19 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Model
+from django.db.models import Max, Model, Q
 
-from backfills import findings
+from backfills import bulk, findings
 from backfills.batches import batched
+from backfills.bulk import Among
 from backfills.detectors import state_mismatch
 from backfills.models import Backfill, Dag, DagRun, Deployment, LogEvent
 from backfills.models.changes import assign
 from backfills.records import UNFINISHED, BackfillRecord, DagRecord, EventKind, EventRecord, RunRecord
 from backfills.status import Status
+
+RunKey = tuple[str, str]
+_RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")
 
 
 def copy_fields(record: NamedTuple, row: Model) -> list[str]:
@@ -65,13 +69,14 @@ def store_backfills(
                     "status": Status.READING.value,
                     "removed_at": None,
                     "read_due": True,
+                    "read_upto": 0,
                     "due_at": None,
                 },
             )
             backfill.touch()
         elif fields := copy_fields(record, backfill):
-            backfill.read_due = True
-            backfill.save(update_fields=[*fields, "read_due"])
+            backfill.read_due, backfill.read_upto = True, 0
+            backfill.save(update_fields=[*fields, "read_due", "read_upto"])
             backfill.touch()
 
 
@@ -105,64 +110,91 @@ def store_events(deployment: Deployment, records: list[EventRecord]) -> list[Eve
 
 
 class StoredRuns(NamedTuple):
-    by_key: dict[tuple[str, str], DagRun]
+    ids: dict[RunKey, int]
+    new_ids: set[int]
     changed_ids: set[int]
     """Rows that were there before and have changed, or left Airflow."""
-    has_news: bool
 
 
 def store_runs(
     deployment: Deployment,
-    seen: Mapping[tuple[str, str], RunRecord | None],
+    seen: Mapping[RunKey, RunRecord | None],
     now: datetime,
+    *,
     horizon: datetime | None = None,
+    versions: Mapping[str, str] | None = None,
 ) -> StoredRuns:
-    """`seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added."""
+    """`seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
+
+    `versions` has the DAG versions, by run id, of the runs whose tries the caller has read and will store.
+    """
     ours = _our_runs(deployment, seen)
-    changed_ids, unknown = set(), []
+    ids, changed, gone, unknown = {}, [], {}, []
     for key, record in seen.items():
-        run = ours.get(key)
+        pk, stored = ours.get(key, (0, None))
         # The API gives no id, and its records have 0.
-        if run and (record is None or 0 != record.airflow_id != run.airflow_id != 0):
-            run.removed_at = now
-            run.save(update_fields=["removed_at"])
-            changed_ids.add(ours.pop(key).pk)
-            deployment.events.filter(kind=EventKind.MISMATCH, dag_id=key[0], run_id=key[1]).update(review_due=True)
-            run = None
-        if record is None:
-            continue
-        if run is None:
-            if horizon is None or _is_worth_keeping(record, horizon):
-                unknown.append(record)
-        elif fields := copy_fields(record, run):
-            run.tries_due = True
-            run.save(update_fields=[*fields, "tries_due"])
-            changed_ids.add(run.pk)
+        if stored and (record is None or 0 != record.airflow_id != stored.airflow_id != 0):
+            gone[pk], stored = key, None
+        if record and stored:
+            ids[key] = pk
+            if record != stored:
+                changed.append((*_columns(record), True, pk))
+        elif record and (horizon is None or _is_worth_keeping(record, horizon)):
+            unknown.append(record)
 
-    dags = dags_named(deployment, {record.dag_id for record in unknown})
-    new = {
-        (record.dag_id, record.run_id): DagRun(
-            dag=dags[record.dag_id],
-            tries_due=bool(record.airflow_backfill_id and record.start_date),
-            **_fields(record),
+    if gone:
+        DagRun.objects.filter(Among("id", gone)).update(removed_at=now)
+        mismatches = deployment.events.filter(kind=EventKind.MISMATCH, dag_id__in={key[0] for key in gone.values()})
+        mismatches.filter(Among("run_id", {key[1] for key in gone.values()})).update(review_due=True)
+    bulk.update(DagRun, (*_RUN_FIELDS, "tries_due"), changed)
+    added = _add_runs(deployment, unknown, versions or {})
+    return StoredRuns(ids | added, set(added.values()), {*gone, *(row[-1] for row in changed)})
+
+
+def _columns(record: RunRecord) -> tuple[Any, ...]:
+    return record[:1] + record[2:]
+
+
+def _add_runs(deployment: Deployment, records: list[RunRecord], versions: Mapping[str, str]) -> dict[RunKey, int]:
+    if not records:
+        return {}
+    dag_ids = {name: dag.pk for name, dag in dags_named(deployment, {record.dag_id for record in records}).items()}
+    newest_id = DagRun.objects.aggregate(newest=Max("pk"))["newest"] or 0
+    rows = [
+        (
+            *_columns(run),
+            dag_ids[run.dag_id],
+            versions.get(run.run_id, ""),
+            bool(run.airflow_backfill_id and run.start_date) and run.run_id not in versions,
         )
-        for record in unknown
-    }
-    DagRun.objects.bulk_create(new.values())
-    return StoredRuns(ours | new, changed_ids, bool(new or changed_ids))
+        for run in records
+    ]
+    bulk.insert(DagRun, (*_RUN_FIELDS, "dag", "dag_versions", "tries_due"), rows)
+    # Other deployments' mirrors may be adding rows too.
+    names = {pk: name for name, pk in dag_ids.items()}
+    added = bulk.select(DagRun.objects.filter(pk__gt=newest_id), "pk", "dag", "run_id")
+    return {(names[dag], run_id): pk for pk, dag, run_id in added if dag in names}
 
 
-def _our_runs(deployment: Deployment, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], DagRun]:
-    by_dag = defaultdict(list)
-    for dag_id, run_id in keys:
-        by_dag[dag_id].append(run_id)
-    present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
-    return {
-        (dag_id, run.run_id): run
-        for dag_id, run_ids in by_dag.items()
-        for batch in batched(run_ids)
-        for run in present.filter(dag__name=dag_id, run_id__in=batch)
-    }
+def _our_runs(deployment: Deployment, seen: Mapping[RunKey, RunRecord | None]) -> dict[RunKey, tuple[int, RunRecord]]:
+    names = dict(deployment.dags.filter(Among("name", {key[0] for key in seen})).values_list("pk", "name"))
+    found = {}
+
+    def take(*conditions: Q | Among) -> None:
+        rows = bulk.select(DagRun.objects.filter(*conditions, removed_at=None), "pk", "dag", *_RUN_FIELDS)
+        for pk, dag, airflow_id, *rest in rows:
+            if dag in names:
+                found[names[dag], rest[0]] = (pk, RunRecord(airflow_id, names[dag], *rest))
+
+    if len(names) > 1:  # A sweep meets many DAGs, and this spares it a query for each.
+        take(Among("airflow_id", [record.airflow_id for record in seen.values() if record and record.airflow_id]))
+    run_ids = defaultdict(list)
+    for dag_id, run_id in seen.keys() - found.keys():
+        run_ids[dag_id].append(run_id)
+    for pk, name in names.items():
+        if name in run_ids:
+            take(Q(dag=pk), Among("run_id", run_ids[name]))
+    return found
 
 
 def _is_worth_keeping(run: RunRecord, horizon: datetime) -> bool:

@@ -1,19 +1,45 @@
 """Mirrors task tries, a bounded number of runs at a time, and judges the mismatches that depend on them."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 
-from backfills import findings
+from backfills import bulk, findings, outlines
 from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import BackfillRun, DagRun, Deployment, Finding, LogEvent, TaskTry
-from backfills.records import RUNNING, EventKind, TryRecord
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Finding, LogEvent, TaskTry
+from backfills.records import RUNNING, EventKind, OrdinalRecord, TryRecord
+from backfills.status import Status
 from scheduler.access import Reader
+from scheduler.airflow.database import Snapshot
 from scheduler.leases import Lease
 from scheduler.loops.mirror import store
 from scheduler.loops.mirror.manners import manners_for
 
 MISMATCHES_PER_CYCLE = 200
+
+
+class FirstRead:
+    """The tries of a page of finished runs, read with it. Left for later, each run would be written twice."""
+
+    def __init__(self, backfill: Backfill) -> None:
+        self._backfill = backfill
+        self._tries: list[TryRecord] = []
+        self.versions: dict[str, str] = {}
+
+    def read(self, airflow: Snapshot, places: Sequence[OrdinalRecord]) -> None:
+        backfill, dag_id = self._backfill, self._backfill.dag.name
+        if backfill.status != Status.READING:
+            return
+        mismatches = backfill.deployment.events.filter(kind=EventKind.MISMATCH, dag_id=dag_id)
+        run_ids = {place.run.run_id for place in places if place.run and place.run.start_date and place.run.end_date}
+        run_ids -= set(mismatches.values_list("run_id", flat=True))
+        self._tries = airflow.tries(dag_id, run_ids)
+        self.versions = dict.fromkeys(run_ids, "") | airflow.dag_versions(dag_id, run_ids)
+
+    def store(self, runs: store.StoredRuns) -> None:
+        rows = ((runs.ids.get((self._backfill.dag.name, each.run_id)), *each[1:]) for each in self._tries)
+        bulk.insert(TaskTry, ("dag_run", *TryRecord._fields[1:]), [row for row in rows if row[0] in runs.new_ids])
 
 
 def reread_unsettled(deployment: Deployment) -> None:
@@ -51,24 +77,24 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
             versions |= {run: found.get(run.run_id, "") for run in group}
 
     with lease.transaction():
-        _store_versions(versions)
+        versioned = _store_versions(versions)
         changed = [run for key, records in read.items() for run in _store_tries(groups[key], records)]
         for run in changed:
             if (run.dag.name, run.run_id) in mismatched:
                 mismatches.filter(dag_id=run.dag.name, run_id=run.run_id).update(review_due=True)
-        for backfill in deployment.backfills.filter(runs__dag_run__in=changed).distinct():
+        for backfill in deployment.backfills.filter(runs__dag_run__in=changed + versioned).distinct():
             backfill.touch()
+            if backfill.total > outlines.STORED_ABOVE:
+                deployment.backfills.in_airflow().filter(pk=backfill.pk).update(sum_due=True)
         DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
     return len(due) == most
 
 
-def _store_versions(versions: dict[DagRun, str]) -> None:
-    runs_by_text = defaultdict(list)
-    for run, text in versions.items():
-        if text and text != run.dag_versions:
-            runs_by_text[text].append(run.pk)
-    for text, ids in runs_by_text.items():
-        DagRun.objects.filter(pk__in=ids).update(dag_versions=text)
+def _store_versions(versions: dict[DagRun, str]) -> list[DagRun]:
+    """Returns the runs whose versions changed."""
+    changed = [run for run, text in versions.items() if text and text != run.dag_versions]
+    bulk.update(DagRun, ["dag_versions"], [(versions[run], run.pk) for run in changed])
+    return changed
 
 
 def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:

@@ -1,0 +1,137 @@
+"""Measurements made inside a process that has the product's own settings: `python -m tests.benchmarks.probes NAME`."""
+
+import gzip
+import json
+import os
+import resource
+import sqlite3
+import statistics
+import sys
+import time
+
+import psycopg
+from sqlalchemy import Engine, event
+
+from dashboard.cli.startup import start_django
+
+REPEATS = 15
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def first_mirror():
+    from backfills.models import DagRun, Deployment
+    from scheduler.loops import mirror
+
+    seconds = timed(lambda: mirror.sync(Deployment.objects.get()))
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"seconds": seconds, "megabytes": megabytes, "runs": DagRun.objects.count()}
+
+
+def bare_copy(airflow_url):
+    """The driver alone reads the columns that we mirror, and inserts them into tables with one index each."""
+    from django.db import connection
+
+    run = "id, dag_id, run_id, state, run_type, backfill_id, logical_date, partition_key, run_after, queued_at"
+    tables = {
+        "dag_run": f"{run}, start_date, end_date, clear_number, last_scheduling_decision",
+        "backfill_dag_run": "id, backfill_id, dag_run_id, sort_ordinal, logical_date, partition_key, exception_reason",
+    }
+    on_sqlite = connection.vendor == "sqlite"
+    ours = (
+        sqlite3.connect(connection.settings_dict["NAME"]) if on_sqlite else psycopg.connect(os.environ["DATABASE_URL"])
+    )
+
+    def copy():
+        with psycopg.connect(airflow_url) as theirs:
+            for table, names in tables.items():
+                cursor = theirs.execute(f"SELECT {names} FROM {table}")
+                columns = ", ".join(f"{column.name} {column.type_display}" for column in cursor.description)
+                ours.execute(f"CREATE TABLE bare_{table} ({columns}, PRIMARY KEY (id))")
+                slots = ", ".join(["?" if on_sqlite else "%s"] * len(cursor.description))
+                ours.cursor().executemany(f"INSERT INTO bare_{table} VALUES ({slots})", cursor.fetchall())
+                ours.commit()
+
+    seconds = timed(copy)
+    for table in tables:
+        ours.execute(f"DROP TABLE bare_{table}")
+    ours.commit()
+    return seconds
+
+
+def page(dag):
+    from django.contrib.auth.models import User
+    from django.db import connection
+    from django.test import Client
+    from django.test.utils import CaptureQueriesContext
+
+    from backfills.models import Backfill
+
+    client = Client(SERVER_NAME="localhost")
+    client.force_login(User.objects.get_or_create(username="bench", is_superuser=True)[0])
+    backfill = Backfill.objects.get(dag__name=dag)
+    path = f"/backfills/{backfill.pk}/"
+
+    def changed_page():
+        backfill.touch()
+        return timed(lambda: client.get(path, headers={"Accept-Encoding": "gzip"}))
+
+    seconds = statistics.median(changed_page() for _ in range(REPEATS))
+    response = client.get(path)
+    assert response.status_code == 200
+    with CaptureQueriesContext(connection) as queries:
+        poll = client.get(path, headers={"X-Revision": response["X-Revision"]})
+    kilobytes = len(gzip.compress(response.content, 6)) / 1000
+    return {"seconds": seconds, "kilobytes": kilobytes, "poll": poll.status_code, "queries": len(queries), "path": path}
+
+
+def cycles(airflow_url, dag, changed):
+    """Cycles as a worker runs them, each after some runs have finished. The survey's are counted apart."""
+    from django.db import connection
+    from django.utils import timezone
+
+    from backfills.models import Backfill, Deployment
+    from scheduler.loops import mirror
+    from tests.benchmarks.generated_airflow import GeneratedAirflow
+
+    airflow, rows = GeneratedAirflow(airflow_url), {"read": 0, "written": 0}
+
+    @event.listens_for(Engine, "after_cursor_execute")
+    def count_read(connection, cursor, statement, *rest):
+        rows["read"] += 0 if "pg_attribute" in statement else max(cursor.rowcount, 0)
+
+    def count_written(execute, sql, values, many, context):
+        result = execute(sql, values, many, context)
+        if sql.startswith(("INSERT", "UPDATE", "DELETE")):
+            rows["written"] += max(context["cursor"].rowcount, 0)
+        return result
+
+    def cycle(is_survey):
+        airflow.finish(dag, int(changed))
+        deployment = Deployment.objects.get()
+        cursor = deployment.cursor | {"surveyed_at": 0 if is_survey else time.time()}
+        Deployment.objects.update(due_at=timezone.now(), cursor=cursor)
+        # Nothing rests, and no backfill's turn to be swept has come.
+        Backfill.objects.update(sum_not_before=None, read_at=timezone.now())
+        queued, scanned = Backfill.objects.get(dag__name=dag).remaining, airflow.rows_scanned()
+        rows.update(read=0, written=0)
+        with connection.execute_wrapper(count_written):
+            seconds = timed(lambda: mirror.step(deployment.pk))
+        assert Backfill.objects.get(dag__name=dag).remaining == queued - int(changed)
+        return {"seconds": seconds, **rows, "scanned": airflow.rows_scanned() - scanned}
+
+    cycle(is_survey=True)
+    kinds = {"plain": [cycle(False) for _ in range(9)], "survey": [cycle(True) for _ in range(3)]}
+    return {
+        kind: {name: (max if name == "scanned" else statistics.median)(each[name] for each in all_) for name in all_[0]}
+        for kind, all_ in kinds.items()
+    }
+
+
+if __name__ == "__main__":
+    start_django()
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
