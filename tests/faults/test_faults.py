@@ -208,22 +208,9 @@ def test_airflows_database_is_purged_or_reset(stack):
         return sorted((finding["backfill_id"], finding["kind"]) for finding in expected_findings(snapshot))
 
     with Gateway(FakeAirflow()) as api, stack.connected("lab", "--database", airflow.url, "--api", api.url):
-        stack.commands(
-            [
-                "create",
-                "lab",
-                "orders",
-                "--from",
-                "2025-01-01",
-                "--to",
-                "2025-01-05",
-                "--ordered",
-                "--max-active-runs",
-                "1",
-                "--yes",
-            ]
-        )
-        stack.until("the findings", lambda: unresolved() == labelled("af332_2_open"))
+        dates = ["--from", "2025-01-01", "--to", "2025-01-05"]
+        stack.commands(["create", "lab", "orders", *dates, "--ordered", "--max-active-runs", "1", "--yes"])
+        wait_for("the findings", lambda: unresolved() == labelled("af332_2_open"), 300)
         stack.until("a run to be seen queued", lambda: stack.sql(f"{LAB_ORDERED} AND counts ? 'queued'"))
         before = stack.rows("lab")
 
@@ -233,9 +220,8 @@ def test_airflows_database_is_purged_or_reset(stack):
         airflow.load("af321_2_open")
         api.airflow.runs.clear()
 
-        stack.until(
-            "the new findings", lambda: unresolved("removed_at IS NULL AND NOT is_ordered") == labelled("af321_2_open")
-        )
+        current = "removed_at IS NULL AND NOT is_ordered"
+        wait_for("the new findings", lambda: unresolved(current) == labelled("af321_2_open"), 300)
         stack.until("the ordered backfill to stop and ask", lambda: stack.sql(f"{LAB_ORDERED} AND halt_reason > ''"))
         stack.assert_unharmed(outages=["lab"])
 
