@@ -3,14 +3,13 @@
 import re
 from collections import defaultdict
 
+import psycopg
 import pytest
 import redis
 
-from backfills.detectors.fault import PAST_EVENTS
 from scheduler.pool import base
 from tests.faults.proxies import Gateway, Relay
 from tests.faults.stack import CREATE, TRIGGER, WORKERS
-from tests.support.airflow_database import expected_findings
 from tests.support.fake_airflow import FakeAirflow
 from tests.support.waiting import wait_for
 
@@ -193,41 +192,59 @@ def purge(stack):
     stack.change_production()
 
 
-def test_airflows_database_is_purged_or_reset(stack):
-    """In a reset, its tables are gone for a while, and then other backfills have the old ids."""
-    purge(stack)
-    airflow = stack.new_airflow("af332_2_open")
+def two_faults_of(stack, snapshot):
+    """In both snapshots, backfill 23 has stranded runs and 31 ran out of order."""
+    airflow = stack.new_airflow(snapshot)
+    of_others = "dag_id NOT IN (SELECT dag_id FROM backfill)"
+    airflow.sql(
+        "DELETE FROM backfill WHERE id NOT IN (23, 31)",
+        "DELETE FROM backfill_dag_run WHERE backfill_id NOT IN (23, 31)",
+        *(f"DELETE FROM {table} WHERE {of_others}" for table in ("dag", "dag_run", "log", "serialized_dag")),
+    )
     airflow.insert("serialized_dag", **stack.ledger_database.rows("serialized_dag")[0]._asdict())
+    return airflow
+
+
+def test_airflows_database_is_purged_or_reset(stack):
+    """In a reset, it is gone for a while, and then other backfills have the old ids."""
+    purge(stack)
+    old, new = two_faults_of(stack, "af332_2_open"), two_faults_of(stack, "af321_2_open")
+    name, new_name = old.engine.url.database, new.engine.url.database
+    both = [(23, "stranded_runs"), (31, "out_of_order")]
 
     def unresolved(where="true"):
         joined = "backfills_finding f JOIN backfills_deployment d ON d.id = f.deployment_id AND name = 'lab'"
-        joined += " LEFT JOIN backfills_backfill b ON b.id = backfill_id"
+        joined += " JOIN backfills_backfill b ON b.id = backfill_id AND NOT is_ordered"
         return sorted(stack.sql(f"SELECT airflow_id, kind FROM {joined} WHERE resolved_at IS NULL AND {where}"))
 
-    def labelled(snapshot):
-        return sorted((finding["backfill_id"], finding["kind"]) for finding in expected_findings(snapshot))
-
-    with Gateway(FakeAirflow()) as api, stack.connected("lab", "--database", airflow.url, "--api", api.url):
+    with (
+        psycopg.connect(f"{stack.their_server.url}/postgres", autocommit=True) as server,
+        Gateway(FakeAirflow()) as api,
+        stack.connected("lab", "--database", old.url, "--api", api.url),
+    ):
         dates = ["--from", "2025-01-01", "--to", "2025-01-05"]
         stack.commands(["create", "lab", "orders", *dates, "--ordered", "--max-active-runs", "1", "--yes"])
-        wait_for("the findings", lambda: unresolved() == labelled("af332_2_open"), 300)
-        stack.until("a run to be seen queued", lambda: stack.sql(f"{LAB_ORDERED} AND counts ? 'queued'"))
+        wait_for("the findings", lambda: unresolved() == both, 120)
+        wait_for("a run to be seen queued", lambda: stack.sql(f"{LAB_ORDERED} AND counts ? 'queued'"), 120)
         before = stack.rows("lab")
 
-        airflow.metadata.drop_all(airflow.engine)
-        stack.until("the outage to show", lambda: "not an Airflow database" in stack.deployments("error")["lab"])
-        assert unresolved() == labelled("af332_2_open")
-        airflow.load("af321_2_open")
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        wait_for("the outage to show", lambda: "does not exist" in stack.deployments("error")["lab"], 120)
+        assert unresolved() == both
+        server.execute(f"ALTER DATABASE {new_name} RENAME TO {name}")
         api.airflow.runs.clear()
 
-        current = "removed_at IS NULL AND NOT is_ordered"
-        wait_for("the new findings", lambda: unresolved(current) == labelled("af321_2_open"), 300)
-        stack.until("the ordered backfill to stop and ask", lambda: stack.sql(f"{LAB_ORDERED} AND halt_reason > ''"))
+        wait_for(
+            "the new findings",
+            lambda: unresolved("removed_at IS NOT NULL") and unresolved("removed_at IS NULL") == both,
+            120,
+        )
+        wait_for("the ordered backfill to stop", lambda: stack.sql(f"{LAB_ORDERED} AND halt_reason > ''"), 120)
         stack.assert_unharmed(outages=["lab"])
 
     after = stack.rows("lab")
-    assert len(after["backfills"]) == len(before["backfills"]) + len(airflow.rows("backfill"))
+    kept = sorted((number, bool(removed_at)) for _, number, removed_at in after["backfills"] if number)
+    assert kept == [(23, False), (23, True), (31, False), (31, True)]
     assert {row[0] for row in before["ordinals"]} < {row[0] for row in after["ordinals"]}
-    past = [(number, kind) for number, kind in labelled("af332_2_open") if kind in PAST_EVENTS]
-    assert unresolved("removed_at IS NOT NULL") == past
+    assert unresolved("removed_at IS NOT NULL") == [(31, "out_of_order")]  # That did happen.
     assert len(api.airflow.writes) == 1
