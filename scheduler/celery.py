@@ -1,5 +1,7 @@
 """The Celery app. A message is only a wake-up, safe to lose or repeat: due work lives in the database."""
 
+import os
+
 from celery import Celery
 from celery.signals import worker_init
 
@@ -15,9 +17,10 @@ app.conf.beat_schedule = {
 }
 app.conf.update(
     CELERY_BEAT_SCHEDULER="scheduler.wake_ups:Beat",
-    # For Redis, which may vanish without closing its connections. The embedded broker's settings replace these.
-    broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5, "health_check_interval": 10},
     # After a reconnect, Celery would take fewer messages for each step still running, however long that hangs.
     worker_enable_prefetch_count_reduction=False,
 )
+if os.environ.get("REDIS_URL"):
+    # It may vanish without closing its connections.
+    app.conf.broker_transport_options = {"socket_timeout": 10, "socket_connect_timeout": 5, "health_check_interval": 10}
 worker_init.connect(pool.install)
