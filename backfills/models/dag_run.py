@@ -40,7 +40,9 @@ class DagRun(models.Model):
             models.Index(fields=["dag", "-start_date"], name="runs_by_start"),
             models.Index(fields=["dag", "logical_date"], name="runs_by_date"),
             models.Index(fields=["state", "airflow_backfill_id"], name="runs_by_state"),
-            models.Index(fields=["id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
+            # These begin with the DAG, or SQLite would choose another that does, and read all its history.
+            models.Index(fields=["dag", "id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
+            models.Index(fields=["dag", "airflow_id"], condition=models.Q(airflow_backfill_id=None), name="other_runs"),
         ]
 
     def __str__(self) -> str:

@@ -2,10 +2,12 @@ import re
 from datetime import timedelta
 
 import pytest
+from django.core.cache import cache
 from django.urls import reverse
 from django.utils import timezone
 
-from backfills.models import Backfill, BackfillRun, Deployment, Finding
+from backfills import outlines
+from backfills.models import Backfill, BackfillRun, Deployment, Finding, Outline
 from dashboard.presenters import grid
 from tests.support.pages import page, words
 
@@ -174,3 +176,20 @@ def test_acknowledging_takes_a_finding_off_the_list(admin_client, watch):
     assert f'id="finding-{finding.pk}"' not in page(admin_client, "/findings/")
     assert "acknowledged by admin" in page(admin_client, "/findings/", show="acknowledged")
     assert Finding.objects.needing_attention().count() == 13
+
+
+def test_a_stored_outline_draws_what_the_runs_themselves_do(watch, admin_client, monkeypatch):
+    monkeypatch.setattr(grid, "MOST_CELLS", 100)
+    monkeypatch.setattr(outlines, "STORED_ABOVE", 100)
+    watched = watch("af321_7_natural_large")
+    watched.airflow.update_run(1, 151, state="failed", start_date=timezone.now(), end_date=timezone.now())
+    watched.step()
+
+    def pictures():
+        cache.clear()
+        return admin_client.get(f"/backfills/{watched.backfill(1).pk}/").text.partition('id="pictures"')[2]
+
+    from_the_outline = pictures()
+    assert Outline.objects.all().delete()[0] == 1
+    assert "141-160: 1 failed, 9 queued, 10 succeeded" in from_the_outline
+    assert from_the_outline == pictures()
