@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from django.db import connection
@@ -114,6 +115,7 @@ def _json_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, JsonText) else json.dumps(value)
 
 
+@lru_cache(maxsize=16_384)  # A run and its ordinal have most of their times in common.
 def _sqlite_time(moment: datetime | None) -> str | None:
     """As Django writes it."""
     return moment.astimezone(UTC).isoformat(" ").removesuffix("+00:00") if moment else None

@@ -55,14 +55,14 @@ def outcome_of(
 
 def outcome_of_own(run: RunRecord | ExistingRun, mark: EventRecord | None = None) -> Outcome:
     if run.state in (QUEUED, RUNNING):
-        return Outcome(run.state)
+        return Outcome.QUEUED if run.state == QUEUED else Outcome.RUNNING
     if run.state not in (SUCCESS, FAILED):
         return Outcome.UNKNOWN
     if run.state == FAILED and run.start_date is None and run.end_date is None:
         return Outcome.CANCELLED
     if run.start_date is None or _set_by_hand(run, mark):
         return Outcome.MARKED_SUCCESS if run.state == SUCCESS else Outcome.MARKED_FAILED
-    return Outcome(run.state)
+    return Outcome.SUCCESS if run.state == SUCCESS else Outcome.FAILED
 
 
 def _set_by_hand(run: RunRecord | ExistingRun, mark: EventRecord | None) -> bool:

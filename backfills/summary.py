@@ -52,9 +52,9 @@ def _native(backfill: Backfill) -> Iterator[Row]:
     for outcome, kept, start, end, removed_at, ordinal, date, key, reason, number, run_id, state, kind, *rest in rows:
         run = None
         if number is not None and removed_at is None:
-            run = RunRecord(number, dag_id, run_id, sys.intern(state), sys.intern(kind), *rest)
             # Equal values are kept once: there may be 200,000 of each.
-            date = run.logical_date if date == run.logical_date else date
+            values = (date if value == date else value for value in rest)
+            run = RunRecord(number, dag_id, run_id, sys.intern(state), sys.intern(kind), *values)
             if (start, end) == (run.start_date, run.end_date):
                 start, end = run.start_date, run.end_date
         yield outcome, kept, start, end, OrdinalRecord(ordinal, date, key, reason, run)

@@ -33,6 +33,8 @@ class _Wait:
 
 def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
     runs = whole.own_runs()
+    if _started_in_turn(runs):
+        return on_record
     waits = sorted(filter(None, (_wait(ordinal, run) for ordinal, run in runs)), key=lambda w: w.since)
     starts = sorted((run.start_date, ordinal) for ordinal, run in runs if run.start_date)
     jumps, bypassed = _sweep(starts, waits)
@@ -56,6 +58,18 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
         advice=ADVICE,
         facts={"ordinals": jumpers, "bypassed_ordinals": passed},
     )
+
+
+def _started_in_turn(runs: list[tuple[int, RunRecord]]) -> bool:
+    """The usual case, which is far cheaper to see than to rule every jump out."""
+    latest, is_one_waiting = None, False
+    for _, run in runs:
+        if run.start_date:
+            if is_one_waiting or (latest and run.start_date < latest):
+                return False
+            latest = run.start_date
+        is_one_waiting |= run.state == QUEUED
+    return True
 
 
 def _wait(ordinal: int, run: RunRecord) -> _Wait | None:
