@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.db.models import QuerySet
@@ -35,6 +36,7 @@ class Retries(NamedTuple):
     from_mismatches: int
 
 
+@lru_cache(maxsize=2 * MOST_LOGS)
 def fold(line: str) -> str:
     for pattern, stand_in in _FOLDS:
         line = re.sub(pattern, stand_in, line, flags=re.IGNORECASE)

@@ -1,6 +1,7 @@
 """`make bench`: figures measured on a real Airflow. docs/performance.md holds the results."""
 
 import json
+import re
 import statistics
 import time
 from datetime import UTC, datetime
@@ -70,7 +71,7 @@ def test_the_end_time_and_how_soon_a_page_shows_a_run(airflow, create, product, 
     print(f"Its runs are in {tmp_path / 'replay.json'}")
 
 
-def test_ten_thousand_dates_to_the_first_running_run(airflow, create):
+def test_ten_thousand_dates_to_the_first_running_run_and_their_page(airflow, create, product):
     seconds = {}
     for mode, flags in (("ordered", ("--ordered",)), ("native", ())):
         dag, requested = f"bench_{mode}_large", datetime.now(UTC)
@@ -83,4 +84,16 @@ def test_ten_thousand_dates_to_the_first_running_run(airflow, create):
     print(
         f"\n10,000 dates to the first run: ordered {seconds['ordered']:.1f} s, "
         f"native {seconds['native']:.1f} s, {ratio:.1f}x"
+    )
+
+    started = time.perf_counter()
+    listed = list(airflow.client.api.pages(f"/dags/{dag}/dagRuns", "dag_runs", identity="dag_run_id", order_by="id"))
+    paging, browser = time.perf_counter() - started, product.signed_in()
+    path = re.search(r'href="(/backfills/\d+/)"', browser.get(f"/?q={dag}").text)[1]
+    wait_for("its runs", lambda: time.sleep(1) or "of 10,000" in browser.get(path).text)
+    # No two addresses are the same, so no drawing comes from the cache.
+    showing = statistics.median(browser.get(f"{path}?from={first}").elapsed.total_seconds() for first in range(2, 17))
+    print(
+        f"The state of {len(listed):,} runs: our page {showing * 1000:.0f} ms, "
+        f"paging Airflow's API {paging:.1f} s, {paging / showing:.0f}x"
     )
