@@ -95,6 +95,13 @@ class Guarantees(RuleBasedStateMachine):
         self.step()
         self.airflow.faults.clear()
 
+    @rule(fault=FAULTS, landed=st.booleans())
+    def the_next_release_goes_wrong(self, fault, landed):
+        """By chance alone, a fault seldom meets a release."""
+        for run in self.airflow.in_state("running") + self.airflow.in_state("queued"):
+            self.airflow.end(run, "success")
+        self.a_call_goes_wrong(fault, WRITE, landed)
+
     @rule(commits=st.integers(0, 3))
     def the_worker_dies_before_a_commit(self, commits):
         update, left = leases.Lease.update, iter(range(commits))
@@ -130,6 +137,12 @@ class Guarantees(RuleBasedStateMachine):
     def a_run_ends_or_is_marked(self, index, state):
         for run in (self.airflow.in_state("running") + self.airflow.in_state("queued"))[index : index + 1]:
             self.airflow.end(run, state)
+
+    @rule()
+    def every_run_fails_and_a_worker_looks(self):
+        for run in self.airflow.in_state("running") + self.airflow.in_state("queued"):
+            self.airflow.end(run, "failed")
+        self.step()
 
     @rule(number=st.integers(1, DATES))
     def another_run_takes_a_date(self, number):
