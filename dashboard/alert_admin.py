@@ -13,8 +13,8 @@ from django.utils.html import format_html
 
 from backfills import wording
 from backfills.alerts import outbox
-from backfills.alerts.recipients import Recipient
-from backfills.models import Mail, OptOut, Silence, Subscription, Webhook
+from backfills.alerts.recipients import Recipient, allow_again
+from backfills.models import Mail, Silence, Subscription, Webhook
 from dashboard.views.alerts import ScopeForm
 
 SCOPE = ["deployment", "dag_pattern", "kinds"]
@@ -49,7 +49,7 @@ class SubscriptionAdmin(ScopeAdmin):
     def save_model(self, request: HttpRequest, obj: Subscription, form: Any, change: bool) -> None:
         obj.address = obj.address.lower()
         obj.save()
-        OptOut.objects.filter(address=obj.recipient).delete()
+        allow_again(obj.recipient)
 
 
 @admin.register(Silence)

@@ -70,7 +70,7 @@ class LaunchKey(models.Model):
 
 
 class Pulse(models.Model):
-    """When a Celery task last ended, and since when it has only crashed."""
+    """When a tick last ended, or a task last crashed on one row, and since when it has kept crashing."""
 
     task = models.CharField(max_length=100, primary_key=True)
     at = models.DateTimeField()

@@ -1,6 +1,7 @@
 """Whether the loops are alive. A tick that ends proves beat, the broker, a worker and the database at once."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -18,7 +19,7 @@ NOTED_EVERY_SECONDS = 5
 DEAD_AFTER = timedelta(seconds=30)
 START_ALLOWANCE = timedelta(seconds=60)
 
-_noted: dict[tuple[str, bool], float] = {}
+_noted: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Loops:
     ticked_at: datetime | None
     problem: str
     is_starting: bool
+    is_ticking: bool = False
 
 
 def note_start() -> None:
@@ -33,13 +35,16 @@ def note_start() -> None:
     Pulse.objects.update_or_create(task=START, defaults={"at": timezone.now()})
 
 
-def after_task(sender: Any, state: str | None = None, **details: Any) -> None:
-    """Receives Celery's task_postrun."""
+def after_task(sender: Any, state: str | None = None, args: Sequence[object] = (), **details: Any) -> None:
+    """Receives Celery's task_postrun. Only a tick's success counts: another task also succeeds if it finds no work."""
     has_failed, clock = state == "FAILURE", time.monotonic()
-    last = _noted.get((sender.name, has_failed))
+    if not has_failed and sender.name != TICK:
+        return
+    task = " ".join(map(str, [sender.name, *args]))
+    last = _noted.get(task)
     if last is None or clock - last >= NOTED_EVERY_SECONDS:
-        _noted[sender.name, has_failed] = clock
-        note(sender.name, timezone.now(), has_failed=has_failed)
+        _noted[task] = clock
+        note(task, timezone.now(), has_failed=has_failed)
 
 
 def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
@@ -47,6 +52,7 @@ def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
     recent = Pulse.objects.filter(task=task, at__gte=now - DEAD_AFTER)
     if not recent.update(at=now, failing_since=Coalesce("failing_since", Value(now)) if has_failed else None):
         Pulse.objects.update_or_create(task=task, defaults={"at": now, "failing_since": now if has_failed else None})
+        Pulse.objects.filter(at__lt=now - timedelta(days=1)).exclude(task=TICK).delete()
 
 
 def loops(now: datetime) -> Loops:
@@ -61,5 +67,5 @@ def loops(now: datetime) -> Loops:
         for pulse in pulses.values()
         if pulse.failing_since and pulse.at - pulse.failing_since > DEAD_AFTER > now - pulse.at
     ]
-    problem = f"Every step of {', '.join(crashing)} crashes; the worker's log says why." if crashing else ""
-    return Loops(tick.at, problem, is_starting=False)
+    problem = f"The task {wording.names(crashing)} keeps crashing; the worker's log says why." if crashing else ""
+    return Loops(tick.at, problem, is_starting=False, is_ticking=True)

@@ -1,16 +1,18 @@
 """What each mail says, as plain data that becomes text, HTML, a webhook's payload or a page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.urls import reverse
 
 from backfills import wording
 from backfills.models import Action, Alert, Backfill, Deployment
+from backfills.models.action import ActionKind, ActionState
 from backfills.outcomes import FAILURES, Outcome
 from backfills.status import Status
 
 MOST_ITEMS = 20
+TRIAL_SUBJECT = "Test from backfillwatch"
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,13 @@ def recovered(alerts: Sequence[Alert]) -> Letter:
     first = alerts[0]
     if first.finding is None:
         item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
-        lead = "Alerts that were held meanwhile follow, if they still apply."
-        return _about(first, item.title, lead, [item])
+        return _about(first, item.title, "Its alerts are no longer held.", [item])
     items = [
         Item("Resolved", "success", finding.summary, evidence=[f"Resolved at {wording.moment(finding.resolved_at)}."])
-        for alert in alerts
+        for alert in alerts[:MOST_ITEMS]
         if (finding := alert.finding) and finding.resolved_at
     ]
-    return _about(first, f"Resolved: {_name(first)}: {_headline(items)}", "This is no longer so.", items)
+    return _listing(alerts, items, "Resolved: ", "This is no longer so.")
 
 
 def ended(alert: Alert, backfill: Backfill) -> Letter:
@@ -78,16 +79,21 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
     return _about(alert, subject, "The backfill has ended.", [item])
 
 
-def launch_failed(action: Action) -> Letter:
-    item = Item("Failed", "warning", action.message, advice="The launch's page lists the steps that were done.")
-    subject = _tagged(f"{action.dag}: the launch failed", action.deployment)
+def launch_stopped(action: Action) -> Letter:
+    if action.state == ActionState.ASKING:
+        news, advice = "needs an answer", "Answer on the launch's page. Until then, this DAG takes no other launch."
+    else:
+        news, advice = "failed", "The launch's page lists the steps that were done."
+    item = Item(action.state_label, "warning", action.message, advice=advice)
+    what = "marking runs successful" if action.kind == ActionKind.MARK_SUCCESS else "the launch"
+    subject = _tagged(f"{action.dag}: {what} {news}", action.deployment)
     lead = f"{action.created_by} launched it at {wording.moment(action.created_at)}."
     return Letter(subject, lead, [item], reverse("action", args=[action.pk]), "Open the launch")
 
 
 def trial(sender: str) -> Letter:
     lead = f"{sender} asked for this test. Alerts reach you the same way."
-    return Letter("Test from backfillwatch", lead, [], reverse("alerts"), "Open My alerts")
+    return Letter(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
 
 
 def _unreadable(alert: Alert) -> Letter:
@@ -102,25 +108,22 @@ def _unreadable(alert: Alert) -> Letter:
 
 def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
     alerts = sorted(alerts, key=lambda alert: (-alert.severity.rank, -alert.pk))
-    first, is_digest = alerts[0], len({alert.place for alert in alerts}) > 1
     items = [
-        Item(
-            label=finding.severity.capitalize(),
-            tone=finding.severity,
-            title=finding.summary,
-            place=_name(alert) if is_digest else "",
-            evidence=finding.evidence,
-            advice=finding.advice,
-            path=_path(alert) if is_digest else "",
-        )
+        Item(each.severity.capitalize(), each.severity, each.summary, evidence=each.evidence, advice=each.advice)
         for alert in alerts[:MOST_ITEMS]
-        if (finding := alert.finding)
+        if (each := alert.finding)
     ]
-    left_out = len(alerts) - len(items)
+    return _listing(alerts, items, prefix, lead)
+
+
+def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str) -> Letter:
+    """The items are those of the first alerts. Alerts of several places make a digest, which names each place."""
+    first, left_out = alerts[0], len(alerts) - len(items)
     closing = f"And {left_out:,} more in the dashboard." if left_out else ""
     subject = f"{prefix}{_name(first)}: {_headline(items, left_out)}"
-    if not is_digest:
+    if len({alert.place for alert in alerts}) == 1:
         return _about(first, subject, lead, items, closing)
+    items = [replace(item, place=_name(alert), path=_path(alert)) for item, alert in zip(items, alerts, strict=False)]
     path = reverse("findings", query={"deployment": first.deployment.name})
     return Letter(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
 

@@ -6,8 +6,8 @@ from django.db.models import F
 from django.utils import timezone
 
 from backfills.detectors.fault import Severity
-from backfills.models import Alert, Backfill, Deployment, Finding, Notifier
-from backfills.models.action import ActionKind, ActionState
+from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier
+from backfills.models.action import ActionState
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.status import ACTIVE, Status
 
@@ -61,16 +61,19 @@ def _ended(backfill: Backfill, status: Status) -> None:
     backfill.alerts.get_or_create(kind=ENDED, detail=status.value, defaults=defaults)
 
 
-def note_failed_launches(deployment: Deployment) -> None:
-    """A launch can fail minutes after its launcher has left. The stored action is the record until this runs."""
-    for action in deployment.actions.filter(kind=ActionKind.LAUNCH, state=ActionState.FAILED, alert=None):
-        deployment.alerts.create(
-            kind=ENDED,
-            detail=Status.FAILED.value,
-            dag_id=action.dag_id,
-            failed_launch=action,
-            raised_at=action.finished_at or action.created_at,
-        )
+def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
+    """A launch can fail or ask minutes after its launcher has left. The stored action is the record until this runs."""
+    launches = deployment.actions.filter(state__in=[ActionState.ASKING, ActionState.FAILED]).exclude(plan=None)
+    for action in launches.exclude(alerts__detail=ActionState.FAILED.value):
+        defaults = {"kind": ENDED, "dag_id": action.dag_id, "raised_at": action.finished_at or now}
+        deployment.alerts.get_or_create(launch=action, detail=stop_of(action), defaults=defaults)
+
+
+def stop_of(action: Action) -> str:
+    """Each answer adds a step, which tells the next question from the last."""
+    if action.state == ActionState.ASKING and action.steps:
+        return f"{action.state} after {action.steps[-1]['at']}"
+    return action.state
 
 
 def note_health(deployment: Deployment, now: datetime) -> None:

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.contrib.auth.models import User
 from django.core import signing
 from django.db import transaction
 from django.db.models import Q
 
+from backfills import wording
 from backfills.batches import batched
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Action, Alert, Mail, OptOut, Subscription, Telling, Webhook
+from backfills.models import Action, Alert, Dag, Mail, OptOut, Plan, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED
 from backfills.models.audience import Interest
+from backfills.status import Status
 
 # A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
 DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS)
@@ -42,18 +45,57 @@ class Recipient:
 def recipients(alerts: Sequence[Alert]) -> list[Recipient]:
     """Every subscriber and webhook, and whoever launched the backfills of these alerts."""
     found = {hook.recipient: Recipient(hook.recipient, hook, [hook]) for hook in Webhook.objects.all()}
-    for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
-        if address := subscription.recipient:
-            found.setdefault(address, Recipient(address)).interests.append(subscription)
-    launches = _awaited(alerts)
-    for user in User.objects.filter(username__in=launches, is_active=True):
-        if address := launch_address(user):
-            found.setdefault(address, Recipient(address)).awaited |= launches[user.username]
+    found |= {address: Recipient(address, None, theirs) for address, theirs in subscriptions_by_address().items()}
+    for launcher, awaited in _awaited(alerts).items():
+        if address := _address_of_launcher(launcher):
+            found.setdefault(address, Recipient(address)).awaited |= awaited
     return list(found.values())
 
 
+def subscriptions_by_address() -> dict[str, list[Interest]]:
+    """Those in force. An account's address can be changed to one that has unsubscribed."""
+    found: dict[str, list[Interest]] = {}
+    barred = {"", *OptOut.objects.values_list("address", flat=True)}
+    for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
+        if subscription.recipient not in barred:
+            found.setdefault(subscription.recipient, []).append(subscription)
+    return found
+
+
+class Audience(NamedTuple):
+    """The addresses that will hear of a backfill's end."""
+
+    always: list[str]
+    on_failure: list[str]
+
+    def __str__(self) -> str:
+        others = wording.names(self.on_failure)
+        if self.always:
+            told = f"When it ends, mail goes to {wording.names(self.always)}."
+            return f"{told} If it fails, also to {others}." if others else told
+        if others:
+            return f"Nobody will be mailed if it succeeds. If it fails, mail goes to {others}."
+        return "Nobody will be mailed when it ends."
+
+
+def audience_of(plan: Plan, launcher: str) -> Audience:
+    subscribed = subscriptions_by_address()
+
+    def hearing(status: Status) -> list[str]:
+        end = Alert(deployment=plan.deployment, dag=Dag(name=plan.request.dag_id), kind=ENDED, detail=status.value)
+        return [address for address, theirs in subscribed.items() if any(each.wants(end) for each in theirs)]
+
+    always = list(dict.fromkeys(filter(None, [_address_of_launcher(launcher), *hearing(Status.SUCCESS)])))
+    return Audience(always, [address for address in hearing(Status.FAILED) if address not in always])
+
+
+def _address_of_launcher(created_by: str) -> str:
+    user = User.objects.filter(username=created_by.removesuffix(" (command line)"), is_active=True).first()
+    return launch_address(user) if user else ""
+
+
 def _awaited(alerts: Sequence[Alert]) -> dict[str, set[int]]:
-    """Alert ids by the launcher's username."""
+    """Alert ids by launcher."""
     ends = [a for a in alerts if a.kind == ENDED or (a.kind in DEAD_ENDS and a.severity == Severity.CRITICAL)]
     launchers: dict[int | None, str] = {}
     for batch in batched({alert.backfill_id for alert in ends if alert.backfill_id}):
@@ -61,8 +103,8 @@ def _awaited(alerts: Sequence[Alert]) -> dict[str, set[int]]:
         launchers.update(launches.values_list("backfill", "created_by"))
     found: dict[str, set[int]] = {}
     for alert in ends:
-        if name := alert.failed_launch.created_by if alert.failed_launch else launchers.get(alert.backfill_id):
-            found.setdefault(name.removesuffix(" (command line)"), set()).add(alert.pk)
+        if name := alert.launch.created_by if alert.launch else launchers.get(alert.backfill_id):
+            found.setdefault(name, set()).add(alert.pk)
     return found
 
 
@@ -74,14 +116,23 @@ def addresses_of(user: User) -> list[str]:
 def launch_address(user: User) -> str:
     """Where a user hears of their own launches, if anywhere."""
     address = next(iter(addresses_of(user)), "")
-    return "" if OptOut.objects.filter(address=address).exists() else address
+    return "" if has_unsubscribed(address) else address
+
+
+def has_unsubscribed(address: str) -> bool:
+    return OptOut.objects.filter(address=address).exists()
+
+
+def allow_again(address: str) -> None:
+    """For an admin, or whoever holds the signed link. An account's address is not verified, so it proves nothing."""
+    OptOut.objects.filter(address=address).delete()
 
 
 @transaction.atomic
 def subscribe(subscription: Subscription) -> bool:
-    """False if the same subscription was there already."""
+    """False if the same subscription was there already. It undoes an unsubscribe, so see `allow_again`."""
     subscription.address = subscription.address.lower()
-    OptOut.objects.filter(address=subscription.recipient).delete()
+    allow_again(subscription.recipient)
     same = ("user", "address", "deployment", "dag_pattern", "kinds", "least_severity")
     if Subscription.objects.filter(**{name: getattr(subscription, name) for name in same}).exists():
         return False

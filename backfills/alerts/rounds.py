@@ -11,7 +11,7 @@ from backfills.alerts.letters import Letter
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.batches import batched
 from backfills.detectors.fault import PAST_EVENTS, Severity
-from backfills.models import Alert, Notifier, Silence, Telling
+from backfills.models import Alert, Mail, Notifier, Silence, Telling
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.status import Status
 
@@ -19,6 +19,10 @@ from backfills.status import Status
 REPEAT_REST = timedelta(hours=1)
 # One backfill that can never be read must not hold every alert for good.
 LONGEST_FIRST_READ = timedelta(minutes=15)
+# A deployment that comes and goes has one outage, not many.
+READABLE_FOR = timedelta(minutes=10)
+# More mails than this, to one recipient at once, become a digest.
+MOST_AT_ONCE = 3
 
 
 class Round:
@@ -31,7 +35,7 @@ class Round:
 
     def run(self) -> None:
         raising.note_health(self.deployment, self.now)
-        raising.note_failed_launches(self.deployment)
+        raising.note_stopped_launches(self.deployment, self.now)
         alerts = self._alerts()
         if not alerts:
             return
@@ -55,11 +59,12 @@ class Round:
             self._sum_up(alert, everyone)
 
     def _alerts(self) -> list[Alert]:
-        """Those that may call for a mail. All but an outage are held while what we know is stale or partial."""
-        alerts = self.deployment.alerts.select_related("dag", "backfill", "finding", "failed_launch")
+        """Those that may call for a mail. What rests on the mirror is held while that is stale or partial."""
+        alerts = self.deployment.alerts.select_related("dag", "backfill", "finding", "launch")
         alerts = alerts.defer("dag__stored_definition", "finding__evidence", "finding__facts").order_by("pk")
         was_told = Q(pk__in=Telling.objects.values("alert"))
         wanted = Q(kind=UNREADABLE) & (Q(closed_at=None) | was_told)
+        wanted |= Q(kind=ENDED, closed_at=None, launch__isnull=False)
         if not self.deployment.error and self._has_caught_up():
             wanted |= Q(kind=ENDED, closed_at=None)
             wanted |= Q(finding__isnull=False, finding__resolved_at=None, finding__acknowledged_at=None)
@@ -85,9 +90,9 @@ class Round:
         fresh: list[Alert] = []
         for alert in self._rested(recipient, untold):
             (backlog if self._is_backlog(alert, recipient) else fresh).append(alert)
-        for group in filter(None, [backlog, *_by_place(fresh)]):
-            if self._is_ripe(min(alert.raised_at for alert in group)):
-                self._tell(recipient, letters.opened, group, theirs)
+        groups = filter(None, [backlog, *_by_place(fresh)])
+        for group in _few([group for group in groups if any(self._is_ripe(alert.raised_at) for alert in group)]):
+            self._tell(recipient, letters.opened, group, theirs)
 
     def _is_backlog(self, alert: Alert, recipient: Recipient) -> bool:
         """It was there when the deployment was connected, or the recipient subscribed. Those share one digest."""
@@ -127,15 +132,19 @@ class Round:
     def _recover(self, recipient: Recipient, over: list[Alert], theirs: dict[int, Telling]) -> None:
         """It waits for the opening mail, which may yet fail."""
         settled = [alert for alert in over if alert.pk in theirs and not theirs[alert.pk].is_on_its_way]
-        for group in _by_place(settled):
-            if self._is_ripe(min(filter(None, map(self._over_at, group)))):
-                if heard := [alert for alert in group if theirs[alert.pk].was_heard]:
-                    outbox.queue(letters.recovered(heard), recipient, self.now)
-                Telling.objects.filter(recipient=recipient.key, alert__in=group).delete()
+        ripe = [alert for group in _by_place(settled) if any(map(self._stays_over, group)) for alert in group]
+        for group in _few(_by_place(alert for alert in ripe if theirs[alert.pk].was_heard)):
+            self._queue(letters.recovered(group), recipient, group)
+        for batch in batched(theirs[alert.pk].pk for alert in ripe):
+            Telling.objects.filter(pk__in=batch).delete()
+
+    def _stays_over(self, alert: Alert) -> bool:
+        over_at, wait = self._over_at(alert), self.grace if alert.finding else max(self.grace, READABLE_FOR)
+        return over_at is not None and self.now - over_at >= wait
 
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
-        if alert.failed_launch:
-            letter = letters.launch_failed(alert.failed_launch)
+        if alert.launch and raising.stop_of(alert.launch) == alert.detail:
+            letter = letters.launch_stopped(alert.launch)
         elif alert.backfill and alert.backfill.status == alert.detail:
             letter = letters.ended(alert, alert.backfill)
         else:
@@ -145,7 +154,7 @@ class Round:
         for recipient in everyone:
             is_subscribed = recipient.wants(alert) and not recipient.came_after(alert)
             if recipient.awaits(alert) or (is_subscribed and not is_silenced):
-                outbox.queue(letter, recipient, self.now)
+                self._queue(letter, recipient, [alert])
         alert.closed_at = self.now
         alert.save(update_fields=["closed_at"])
 
@@ -156,13 +165,16 @@ class Round:
         alerts: list[Alert],
         theirs: dict[int, Telling],
     ) -> None:
-        mail = outbox.queue(write(alerts), recipient, self.now)
+        mail = self._queue(write(alerts), recipient, alerts)
         for alert in alerts:
             telling = theirs.setdefault(alert.pk, Telling(alert=alert, recipient=recipient.key))
-            telling.heard_before = telling.pk is not None and telling.was_heard
             telling.round, telling.severity = alert.round, alert.severity.value
             telling.told_at, telling.mail = self.now, mail
-            telling.save()
+            # Not `was_heard`, which the send loop writes.
+            telling.save(update_fields=["round", "severity", "told_at", "mail"] if telling.pk else None)
+
+    def _queue(self, letter: Letter, recipient: Recipient, alerts: list[Alert]) -> Mail:
+        return outbox.queue(letter, recipient, self.now, needs_subscription=not any(map(recipient.awaits, alerts)))
 
     def _over_at(self, alert: Alert) -> datetime | None:
         if alert.finding is None:
@@ -182,6 +194,14 @@ def _is_firing(alert: Alert) -> bool:
 
 def _is_untold(alert: Alert, telling: Telling | None) -> bool:
     return telling is None or telling.round < alert.round or Severity(telling.severity).rank < alert.severity.rank
+
+
+def _few(groups: list[list[Alert]]) -> list[list[Alert]]:
+    """Merges the findings of too many groups. An outage keeps its own mail."""
+    findings = [group for group in groups if group[0].finding]
+    if len(findings) <= MOST_AT_ONCE:
+        return groups
+    return [*(group for group in groups if not group[0].finding), [alert for group in findings for alert in group]]
 
 
 def _by_place(alerts: Iterable[Alert]) -> list[list[Alert]]:

@@ -29,9 +29,9 @@ class Alert(models.Model):
     dag = models.ForeignKey(Dag, models.CASCADE, null=True, related_name="alerts")
     backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="alerts")
     finding = models.OneToOneField(Finding, models.CASCADE, null=True, related_name="alert")
-    failed_launch = models.OneToOneField(Action, models.CASCADE, null=True, related_name="alert")
+    launch = models.ForeignKey(Action, models.CASCADE, null=True, related_name="alerts", help_text="One that stopped.")
     kind = models.CharField(max_length=40)
-    detail = models.TextField(blank=True, help_text="The status a backfill ended in, or a deployment's error.")
+    detail = models.TextField(blank=True, help_text="How a backfill or a launch ended, or a deployment's error.")
     round = models.PositiveIntegerField(default=1, help_text="Goes up when those who were told must hear again.")
     raised_at = models.DateTimeField(default=timezone.now, help_text="When it last opened or got worse.")
     closed_at = models.DateTimeField(null=True, help_text="Not for a finding, which knows when it resolved.")
@@ -41,6 +41,7 @@ class Alert(models.Model):
             models.UniqueConstraint(
                 fields=["backfill", "detail"], condition=models.Q(kind=ENDED), name="one_summary_per_ending"
             ),
+            models.UniqueConstraint(fields=["launch", "detail"], name="one_alert_per_stop"),
             models.UniqueConstraint(
                 fields=["deployment"], condition=models.Q(kind=UNREADABLE), name="one_outage_per_deployment"
             ),
@@ -56,7 +57,7 @@ class Alert(models.Model):
             return Severity(self.finding.severity)
         if self.kind == UNREADABLE:
             return Severity.CRITICAL
-        return Severity.WARNING if self.detail in (Status.FAILED, Status.REMOVED) else Severity.INFO
+        return Severity.WARNING if self.launch_id or self.detail in (Status.FAILED, Status.REMOVED) else Severity.INFO
 
     @property
     def place(self) -> tuple[int | None, int | None]:
@@ -73,7 +74,7 @@ class Telling(models.Model):
     severity = models.CharField(max_length=10)
     told_at = models.DateTimeField(db_index=True)
     mail = models.ForeignKey("Mail", models.SET_NULL, null=True, related_name="+", help_text="The latest.")
-    heard_before = models.BooleanField(default=False, help_text="A mail before the latest went out.")
+    was_heard = models.BooleanField(default=False, help_text="A mail went out. This outlives the mail's row.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["alert", "recipient"], name="one_telling_per_recipient")]
@@ -84,10 +85,6 @@ class Telling(models.Model):
     @property
     def is_on_its_way(self) -> bool:
         return self.mail is not None and self.mail.is_pending
-
-    @property
-    def was_heard(self) -> bool:
-        return self.heard_before or self.mail is None or self.mail.went_out
 
     @property
     def last_at(self) -> datetime:

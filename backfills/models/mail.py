@@ -36,11 +36,13 @@ class Mail(Leased):
     thread = models.CharField(max_length=60, blank=True)
     message_id = models.CharField(max_length=320)
     in_reply_to = models.CharField(max_length=320, blank=True)
+    needs_subscription = models.BooleanField(default=False, help_text="It is dropped unsent if its address has none.")
     created_at = models.DateTimeField(default=timezone.now)
 
     state = models.CharField(max_length=10, choices=MailState, default=MailState.PENDING, db_index=True)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(blank=True)
+    deferred_since = models.DateTimeField(null=True, help_text="Set while the trouble is this recipient's alone.")
     sent_at = models.DateTimeField(null=True)
 
     objects = MailQuerySet.as_manager()
@@ -59,8 +61,3 @@ class Mail(Leased):
     @property
     def is_pending(self) -> bool:
         return self.state == MailState.PENDING
-
-    @property
-    def went_out(self) -> bool:
-        """With no mail server, the dashboard is where mail goes."""
-        return self.sent_at is not None or self.state == MailState.KEPT

@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             print(json.dumps({"state": "blocked", "blockers": [each.as_json() for each in blocked.blockers]}))
         raise
     if not as_json:
-        print(_as_text(plan), flush=True)
+        print(_as_text(plan), _who_hears(plan), sep="\n", flush=True)
     action: Action | None = None
     if not arguments.dry_run:
         confirm(f"{plan.risk} Launch this plan?".strip(), yes=arguments.yes)
@@ -95,6 +95,20 @@ def _build(arguments: argparse.Namespace) -> "Plan":
     if plan.blockers:
         raise Blocked(*plan.blocker_remarks)
     return plan
+
+
+def _who_hears(plan: "Plan") -> str:
+    from django.conf import settings
+
+    from backfills.alerts.recipients import audience_of
+
+    audience = audience_of(plan, shell_user())
+    text = str(audience)
+    if not audience.always:
+        text += f" To hear, run: backfillwatch subscribe EMAIL --dag {plan.request.dag_id} --severity info"
+    if not settings.EMAIL_HOST:
+        text += "\nEMAIL_URL is not set here. Unless the worker has it, mail is kept in the dashboard and not sent."
+    return text
 
 
 def _as_text(plan: "Plan") -> str:

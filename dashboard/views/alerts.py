@@ -6,7 +6,6 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -19,6 +18,7 @@ from backfills.alerts import outbox, recipients
 from backfills.models import Heartbeat, Mail, Silence, Subscription
 from backfills.models.audience import kind_labels
 from backfills.models.mail import MailQuerySet, MailState
+from dashboard.roles import Role, role_of, user_of
 from dashboard.views.live import live_page
 
 PAGE_SIZE = 30
@@ -46,6 +46,17 @@ class SubscriptionForm(ScopeForm):
         fields = ["address", "least_severity", "deployment", "dag_pattern", "kinds"]
         help_texts = {"address": "Blank: your account's address."}
 
+    def clean_address(self) -> str:
+        typed, user = str(self.cleaned_data["address"]), self.instance.user
+        address = (typed or user.email).lower()
+        if recipients.has_unsubscribed(address) and role_of(user) < Role.ADMIN:
+            raise forms.ValidationError(_unsubscribed(address))
+        return typed
+
+
+def _unsubscribed(address: str) -> str:
+    return f"{address} has unsubscribed. To undo that, open the unsubscribe link in a mail it got, or ask an admin."
+
 
 class SilenceForm(ScopeForm):
     hours = forms.TypedChoiceField(label="For", choices=list(HOURS.items()), coerce=int, initial=4)
@@ -53,11 +64,6 @@ class SilenceForm(ScopeForm):
     class Meta:
         model = Silence
         fields = ["reason", "deployment", "dag_pattern", "kinds"]
-
-
-def _user(request: HttpRequest) -> User:
-    assert isinstance(request.user, User)
-    return request.user
 
 
 def _mails() -> MailQuerySet:
@@ -71,7 +77,7 @@ def _delivery() -> dict[str, Any]:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def my_alerts(request: HttpRequest) -> HttpResponse:
-    user = _user(request)
+    user = user_of(request)
     form = SubscriptionForm(request.POST or None, instance=Subscription(user=user))
     if form.is_valid():
         is_new = recipients.subscribe(form.instance)
@@ -84,6 +90,7 @@ def my_alerts(request: HttpRequest) -> HttpResponse:
         "subscriptions": user.subscriptions.select_related("deployment").order_by("pk"),
         "unowned": Subscription.objects.filter(user=None, address__in=addresses).select_related("deployment"),
         "addresses": addresses,
+        "unsubscribed": [_unsubscribed(address) for address in addresses if recipients.has_unsubscribed(address)],
         "launch_address": recipients.launch_address(user),
         "silences": Silence.objects.in_force(timezone.now()).select_related("deployment").order_by("expires_at"),
         "mails": _mails().filter(recipient__in=addresses)[:LATEST],
@@ -94,22 +101,32 @@ def my_alerts(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def remove_subscription(request: HttpRequest, pk: int) -> HttpResponse:
-    get_object_or_404(_user(request).subscriptions, pk=pk).delete()
+    get_object_or_404(user_of(request).subscriptions, pk=pk).delete()
     messages.success(request, "Removed the subscription.")
     return redirect("alerts")
 
 
 @require_POST
 def send_test(request: HttpRequest) -> HttpResponse:
-    user = _user(request)
+    user = user_of(request)
     addresses = recipients.addresses_of(user)
     if not addresses:
         messages.error(request, "There is no address to send it to. Subscribe one first.")
         return redirect("alerts")
+    now, tested = timezone.now(), []
     for address in addresses:
-        outbox.queue_test(recipients.Recipient(address), user=user.username, now=timezone.now())
-    messages.success(request, f"A test mail for {wording.names(addresses)} is in the outbox.")
-    return redirect("mails")
+        if recipients.has_unsubscribed(address):
+            messages.error(request, f"{address} has unsubscribed, so it gets no test mail.")
+        elif outbox.has_had_enough_tests(address, now):
+            most = outbox.MOST_TESTS_AN_HOUR
+            messages.error(request, f"{address} has had {most} test mails in the last hour. Try again later.")
+        else:
+            is_own = address == user.email.lower()
+            outbox.queue_test(recipients.Recipient(address), user=user.username, now=now, needs_subscription=not is_own)
+            tested.append(address)
+    if tested:
+        messages.success(request, f"A test mail for {wording.names(tested)} is in the outbox.")
+    return redirect("mails" if tested else "alerts")
 
 
 @require_safe
@@ -154,8 +171,9 @@ def end_silence(request: HttpRequest, pk: int) -> HttpResponse:
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
     """GET only asks, because mail scanners follow every link."""
     address = recipients.address_in(token)
-    is_done = request.method == "POST"
-    if address and is_done:
-        recipients.unsubscribe(address)
-    context = {"address": address, "is_done": is_done}
+    is_undone = "undo" in request.POST
+    if address and request.method == "POST":
+        (recipients.allow_again if is_undone else recipients.unsubscribe)(address)
+    is_done = address and recipients.has_unsubscribed(address)
+    context = {"address": address, "is_done": is_done, "is_undone": is_undone}
     return render(request, "alerts/unsubscribe.html", context, status=200 if address else 404)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -14,6 +15,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from backfills import actions
+from backfills.alerts.recipients import audience_of
 from backfills.errors import PlainError
 from backfills.models import Action, Dag, Deployment, Plan
 from backfills.models.plan import PlanState
@@ -96,10 +98,11 @@ def plan_page(request: HttpRequest, pk: int) -> HttpResponse:
     plan = get_object_or_404(Plan.objects.select_related("deployment").defer("rows"), pk=pk)
     if plan.state == PlanState.BLOCKED:
         return go_to(request, f"{reverse('new_backfill')}?plan={pk}")
-    return live_page(request, "plan.html", [plan.deployment], lambda: _preview(plan), (plan.state, plan.progress))
+    user, revision = request.user.get_username(), (plan.state, plan.progress)
+    return live_page(request, "plan.html", [plan.deployment], lambda: _preview(plan, user), revision)
 
 
-def _preview(plan: Plan) -> dict[str, Any]:
+def _preview(plan: Plan, launcher: str) -> dict[str, Any]:
     runs = plan.runs
     stretches = [(label, list(group)) for label, group in groupby(runs, lambda run: run.label)]
     return {
@@ -113,6 +116,8 @@ def _preview(plan: Plan) -> dict[str, Any]:
         "more_stretches": max(len(stretches) - MOST_STRETCHES, 0),
         "takes": None if plan.seconds is None else timedelta(seconds=plan.seconds),
         "action": Action.objects.filter(plan=plan).first(),
+        "audience": audience_of(plan, launcher),
+        "is_sending": bool(settings.EMAIL_HOST),
     }
 
 

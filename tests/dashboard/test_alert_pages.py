@@ -10,6 +10,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from backfills.alerts import recipients
 from backfills.errors import PlainError
 from backfills.models import Mail, OptOut, Silence, Subscription, Webhook
 from dashboard import cli, mail_settings
@@ -124,6 +125,58 @@ def test_unsubscribing_needs_the_signature_and_a_post_but_no_login(admin_client,
 
     admin_client.post("/alerts/", {"least_severity": "warning"})
     assert not OptOut.objects.exists()
+
+
+def test_only_its_owner_or_an_admin_undoes_an_unsubscribe(client_as, client, post):
+    viewer, choices = client_as("viewer"), {"least_severity": "warning"}
+    viewer.post("/alerts/", choices)
+    recipients.unsubscribe("ada@example.com")
+
+    assert "has unsubscribed" in viewer.post("/alerts/", {"address": "Ada@example.com", **choices}).text
+    User.objects.update(email="ada@example.com")
+    assert "has unsubscribed" in viewer.post("/alerts/", choices).text
+    viewer.post("/alerts/test/")
+    find(running_backfill())
+    assert post.run(minutes=1) == []
+
+    link = f"/alerts/unsubscribe/{recipients.unsubscribe_token('ada@example.com')}/"
+    assert "Allow alerts again" in page(client, link)
+    client.post(link, {"undo": ""})
+    assert [message["To"] for message in post.run(minutes=2)] == ["ada@example.com"]
+
+
+def test_an_address_gets_only_a_few_test_mails_an_hour(client_as, post):
+    viewer = client_as("viewer")
+    for _ in range(5):
+        answer = viewer.post("/alerts/test/", follow=True)
+    assert len(post.run()) == 3 and "3 test mails in the last hour" in answer.text
+
+    Mail.objects.update(created_at=timezone.now() - timedelta(minutes=61))
+    viewer.post("/alerts/test/")
+    assert len(post.run()) == 1
+
+
+def test_a_plan_says_who_will_be_mailed(admin_client, fake, post, settings, capsys):
+    def shown():
+        return words(page(admin_client, f"/plans/{plan.pk}/"))
+
+    def printed():
+        cli.main(["create", "production", "orders", "--from", "2025-01-01", "--to", "2025-01-02", "--dry-run"])
+        return capsys.readouterr().out
+
+    plan = fake.plan()
+    subscribe("other@example.com", dag_pattern="stock", least_severity="info")
+    assert "When it ends, mail goes to admin@example.com." in shown()
+    User.objects.update(email="")
+    assert "Nobody will be mailed when it ends. To hear, subscribe in My alerts" in shown()
+    assert "Nobody will be mailed when it ends. To hear, run: backfillwatch subscribe" in printed()
+
+    subscribe()
+    assert "Nobody will be mailed if it succeeds. If it fails, mail goes to ada@example.com." in shown()
+    subscribe("all@example.com", least_severity="info")
+    assert "When it ends, mail goes to all@example.com. If it fails, also to ada@example.com.\n" in printed()
+    settings.EMAIL_HOST = ""
+    assert "EMAIL_URL is not set" in shown() and "EMAIL_URL is not set" in printed()
 
 
 def test_a_webhooks_url_is_write_only(admin_client, post):

@@ -62,14 +62,17 @@ def test_loops_that_are_starting_are_not_ready_and_raise_no_alarm(admin_client):
 
 
 @pytest.mark.parametrize(
-    ("crashes", "successes", "is_dead"),
-    [([45, 25, 5], [], True), ([5], [], False), ([3600, 5], [], False), ([45, 25, 5], [15], False)],
+    ("crashes", "is_dead"), [([45, 25, 5], True), ([5], False), ([3600, 5], False), ([85, 65, 45], False)]
 )
-def test_a_loop_is_dead_if_it_does_nothing_but_crash(crashes, successes, is_dead):
+def test_a_loop_is_dead_while_it_keeps_crashing_on_one_row_though_others_succeed(monkeypatch, crashes, is_dead):
+    for moment in map(ago, crashes):
+        with monkeypatch.context() as patch:
+            patch.setattr(pulse, "_noted", {})
+            patch.setattr(timezone, "now", lambda moment=moment: moment)
+            pulse.after_task(SimpleNamespace(name="release"), "FAILURE", args=[7])
+            pulse.after_task(SimpleNamespace(name="release"), "SUCCESS", args=[8])
     pulse.note("tick", ago(0))
-    for seconds in sorted(crashes + successes, reverse=True):
-        pulse.note("release", ago(seconds), has_failed=seconds in crashes)
-    assert ("release" in pulse.loops(timezone.now()).problem) == is_dead
+    assert ("release 7" in pulse.loops(timezone.now()).problem) == is_dead
 
 
 def test_a_busy_task_is_noted_only_now_and_then(monkeypatch, django_assert_num_queries):

@@ -7,9 +7,12 @@ from django.contrib.auth.models import User
 from django.db.models import F
 from django.utils import timezone
 
+from backfills import actions
 from backfills.alerts import raising, recipients
 from backfills.errors import PlainError
-from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier, Silence, Subscription
+from backfills.models import Action, Alert, Backfill, Deployment, Finding, Mail, Notifier, Silence, Subscription
+from scheduler.loops import act
+from scheduler.loops.act.job import Ask
 from tests.support.airflow_database import backfill_id
 from tests.support.alerting import SITE, acknowledge, find, post_office, resolve, running_backfill, subscribe
 from tests.support.mirroring import Watched
@@ -154,7 +157,52 @@ def test_an_unreadable_deployment_sends_one_mail_and_holds_the_rest(post, backfi
 
     production.update(error="")
     assert post.subjects(hours=10) == [STUCK]
-    assert post.subjects(hours=10, minutes=1) == ["production can be read again"]
+    assert post.subjects(hours=10, minutes=11) == ["production can be read again"]
+
+
+def test_a_flapping_deployment_is_mailed_once_until_it_stays_readable(post, backfill):
+    subjects = []
+    for minute in range(20):
+        Deployment.objects.update(error="Refused." if minute % 4 < 2 else "")
+        subjects += post.subjects(minutes=minute)
+    assert subjects + post.subjects(minutes=27) == ["production cannot be read"]
+    assert post.subjects(minutes=29) == ["production can be read again"]
+
+
+@pytest.mark.parametrize(("was_sent", "expected"), [(False, []), (True, [RESOLVED])])
+def test_with_the_opening_mail_deleted_a_recovery_follows_only_if_it_was_sent(post, backfill, was_sent, expected):
+    post.server.refusals = {} if was_sent else {"ada@example.com": "451 Later"}
+    find(backfill)
+    post.run(minutes=1)
+    Mail.objects.all().delete()
+    post.server.refusals = {}
+    resolve(backfill)
+    assert post.subjects(minutes=2) == expected
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: User.objects.update(email="new@example.com"),
+        lambda: Subscription.objects.update(least_severity="warning"),
+    ],
+)
+def test_a_changed_address_or_a_widened_subscription_gets_one_digest(post, change):
+    subscribe("", user=User.objects.create(username="ada", email="ada@example.com"), least_severity="critical")
+    backfills = [running_backfill(f"dag{number}") for number in range(4)]
+    for minute, backfill in enumerate(backfills, start=1):
+        find(backfill)
+        find(backfill, "Empty", "orphan_backfill", "warning")
+        assert len(post.run(minutes=minute)) == 1
+    change()
+
+    (digest,) = post.run(minutes=5)
+
+    assert all(f"{backfill}:" in body(digest) for backfill in backfills)
+    for backfill in backfills:
+        resolve(backfill)
+    (recovery,) = post.run(minutes=6)
+    assert "Resolved: " in recovery["Subject"] and all(f"{backfill}:" in body(recovery) for backfill in backfills)
 
 
 def test_a_short_outage_sends_nothing(post, backfill):
@@ -244,16 +292,46 @@ def test_a_launcher_at_the_command_line_hears_that_it_stopped_unless_unsubscribe
     assert post.run(minutes=2) == []
 
 
-def test_the_launcher_hears_once_that_the_launch_failed(post, fake):
+@pytest.mark.parametrize(("mode", "what"), [("native", "the launch"), ("mark_success", "marking runs successful")])
+def test_the_launcher_hears_once_that_the_launch_failed(post, fake, mode, what):
     User.objects.create(username="admin", email="launcher@example.com")
-    action = fake.request_launch()
+    action = fake.request_launch(mode=mode)
     Deployment.objects.update(is_watch_only=True)
     assert fake.finish(action).state == "failed"
 
     (message,) = post.run(minutes=1)
 
-    assert message["Subject"] == "[production] orders: the launch failed" and action.message in body(message)
+    assert message["Subject"] == f"[production] orders: {what} failed" and action.message in body(message)
     assert post.run(hours=9) == []
+
+
+def test_the_launcher_hears_each_question_that_is_left_open_even_in_an_outage(post, fake, monkeypatch):
+    def ask(job):
+        raise Ask("Send it again?")
+
+    monkeypatch.setitem(act.HANDLERS, "launch", ask)
+    User.objects.create(username="admin", email="launcher@example.com")
+    action = fake.finish(fake.request_launch())
+    assert post.run() == []
+    actions.answer(action.pk, user="admin", go_on=True)
+    assert post.run(minutes=1) == []
+
+    for hour in (1, 2):
+        assert fake.finish(action).state == "asking"
+        Deployment.objects.update(error="Refused.")
+        (message,) = post.run(hours=hour) + post.run(hours=hour, minutes=1) + post.run(hours=hour, minutes=2)
+        assert message["Subject"] == "[production] orders: the launch needs an answer"
+        assert "Send it again?" in body(message) and f"{SITE}/activity/{action.pk}/" in body(message)
+        actions.answer(action.pk, user="admin", go_on=hour == 1)
+    assert post.subjects(hours=3) == ["[production] orders: the launch failed"]
+
+
+def test_the_launcher_hears_once_that_runs_were_marked(post, fake):
+    User.objects.create(username="admin", email="launcher@example.com")
+    fake.launch(mode="mark_success")
+    fake.turn()
+    (subject,) = post.subjects(minutes=1)
+    assert "ended: Succeeded (5 marked successful)" in subject
 
 
 def test_failures_are_a_warning_and_name_their_ordinals(post, watch):

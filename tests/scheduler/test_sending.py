@@ -3,9 +3,11 @@
 from datetime import timedelta
 
 import pytest
+from django.contrib.auth.models import User
 from django.utils import timezone
 
-from backfills.models import Deployment, Heartbeat, Mail, Webhook
+from backfills.alerts import outbox
+from backfills.models import Deployment, Heartbeat, Mail, Notifier, Subscription, Webhook
 from scheduler.loops.notify import heartbeat
 from tests.support.alerting import SITE, find, post_office, resolve, running_backfill, subscribe
 from tests.support.smtp import WebServer, body
@@ -90,6 +92,120 @@ def test_mail_waits_for_a_missing_login_to_be_put_right(db):
     with post_office(auth_required=True) as post:
         assert post.run(minutes=1) == []
     assert "answered 530" in Mail.objects.pending().get().error
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "530 Must issue a STARTTLS command first",
+        "554 5.7.1 Client host rejected: Access denied",
+        "501 5.1.7 Bad address syntax",
+        "553 5.1.8 Domain does not exist",
+        "550 Sender verify failed",
+        "550 Relaying denied",
+        "450 4.1.8 <backfillwatch@localhost>: Sender address rejected: Domain not found",
+        "421 Shutting down",
+    ],
+)
+def test_a_refusal_of_our_set_up_is_not_taken_for_a_bad_address(post, answer):
+    subscribe()
+    find(running_backfill(), severity="warning")
+    post.server.refusals = {"ada@example.com": answer}
+    assert post.run(minutes=1) == post.run(days=9) == []
+    post.server.refusals = {}
+    assert post.subjects(days=10) == [STUCK]
+
+
+@pytest.mark.parametrize(
+    ("to_address", "to_content", "state"),
+    [
+        ("550 5.1.1 Recipient address rejected: User unknown in relay recipient table", "", "failed"),
+        ("550 <relay@sender.example.com>: No such user at 10.5.7.1", "", "failed"),
+        ("", "554 5.7.1 It looks like spam", "failed"),
+        ("", "550 5.7.60 Client does not have permissions to send as this sender", "pending"),
+    ],
+)
+def test_refusals_that_look_alike(post, to_address, to_content, state):
+    subscribe()
+    find(running_backfill())
+    post.server.refusals = {"ada@example.com": to_address} if to_address else {}
+    post.server.refusal_of_content = to_content
+    post.run(minutes=1)
+    assert Mail.objects.get().state == state
+
+
+def is_pinged(web, settings, **later):
+    """With the other loops up to date at that time."""
+    now = timezone.now() + timedelta(**later)
+    settings.BACKFILLWATCH_HEARTBEAT_URL = web.url
+    Deployment.objects.update(mirrored_at=now)
+    Notifier.objects.update(ran_at=now)
+    Heartbeat.objects.update(due_at=timezone.now())
+    web.received.clear()
+    heartbeat.step(*heartbeat.due_ids(), now)
+    return web.received == ["GET"]
+
+
+@pytest.mark.parametrize("answer", ["452 Mailbox full", "554 5.7.1 Access denied"])
+def test_one_recipients_trouble_spares_the_heartbeat_and_ends_in_three_days(post, web, webhook, settings, answer):
+    post.server.refusals, web.status = {"full@example.com": answer}, 503
+    subscribe("full@example.com")
+    subscribe()
+    for dag in ("orders", "stock"):
+        find(running_backfill(dag), severity="warning")
+    assert len(post.run(minutes=1) + post.run(minutes=2)) == 2
+    assert is_pinged(web, settings, hours=1)
+
+    post.run(hours=71)
+    assert Mail.objects.pending().count() == 4
+    post.run(hours=73)
+    failed = Mail.objects.filter(state="failed", error__contains="Given up after 3 days")
+    assert failed.count() == 4
+
+    outbox.resend(failed, timezone.now())
+    post.run(hours=74)
+    assert Mail.objects.pending().count() == 4
+
+
+def test_the_servers_trouble_stops_the_heartbeat_and_uses_up_no_recipients_days(post, web, settings):
+    subscribe()
+    find(running_backfill(), severity="warning")
+    post.server.refusals = {"ada@example.com": "550 Relaying denied"}
+    post.run(minutes=1)
+    assert not is_pinged(web, settings, hours=1)
+    post.server.refusals = {"ada@example.com": "451 Greylisted"}
+    post.run(days=5)
+    assert is_pinged(web, settings, days=5)
+    post.server.stop()
+    post.run(days=6)
+    assert not is_pinged(web, settings, days=6) and Mail.objects.get().is_pending
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        lambda: Subscription.objects.all().delete(),
+        lambda: User.objects.update(email="new@example.com"),
+        lambda: User.objects.update(is_active=False),
+    ],
+)
+def test_waiting_mail_goes_with_the_last_subscription_of_its_address(post, leave):
+    subscribe("", user=User.objects.create(username="ada", email="Ada@example.com"))
+    second = subscribe()
+    find(running_backfill())
+    post.server.refusals = {"ada@example.com": "452 Mailbox full"}
+    post.run(minutes=1)
+    second.delete()
+    post.run(minutes=2)
+    assert Mail.objects.get().is_pending
+
+    leave()
+    post.run(minutes=3)
+    assert not Mail.objects.filter(recipient="ada@example.com").exists()
+
+    post.server.refusals = {}
+    subscribe()
+    assert post.subjects(minutes=4) == [STUCK]
 
 
 def test_without_a_server_mail_is_kept_and_not_sent_later(post, settings):

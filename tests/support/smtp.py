@@ -17,6 +17,7 @@ class MailServer:
         self.url, self._options = f"smtp://127.0.0.1:{self.port}", options
         self.received, self.refusals, self._controller = [], {}, None
         self.is_hanging, self.interrupted = False, []
+        self.refusal_of_content = ""
 
     def __enter__(self):
         self.start()
@@ -44,6 +45,8 @@ class MailServer:
     async def handle_DATA(self, server, session, envelope):
         message = message_from_bytes(envelope.content, policy=policy.default)
         assert envelope.rcpt_tos == [message["To"]]
+        if self.refusal_of_content:
+            return self.refusal_of_content
         if self.is_hanging:
             self.interrupted.append(message)
             await asyncio.Event().wait()  # Until the sender hangs up.

@@ -1,6 +1,7 @@
 """Hands a mail to the mail server or to a webhook. A PlainError is worth another try; Refused is not."""
 
 import html
+import re
 import smtplib
 from contextlib import suppress
 from email.utils import format_datetime
@@ -20,9 +21,22 @@ HTTP_TIMEOUT_SECONDS = 10
 # Slack cuts a message off at 40,000.
 LONGEST_WEBHOOK_TEXT = 30_000
 
+# Many servers hold their verdict on the sender back until the recipient is named, or the message is in.
+_OUR_SET_UP = re.compile(r"^[45]\.1\.[78]\b|\b(sender|relay|authenticat)", re.IGNORECASE)
+_POLICY = re.compile(r"5\.7\.\d")
+_THEIR_MAILBOX = re.compile(r"[45]\.1\.(1|2|3|6|10)\b")
+
 
 class Refused(PlainError):
     pass
+
+
+class Deferred(PlainError):
+    """This recipient cannot take it now."""
+
+
+class Barred(PlainError):
+    """The server blames our set-up, or itself. That may hold for every recipient, or for this one alone."""
 
 
 def deliver(mail: Mail) -> None:
@@ -69,11 +83,13 @@ def _send(message: EmailMultiAlternatives) -> None:
         connection.open()
         connection.send_messages([message])
     except smtplib.SMTPRecipientsRefused as error:
-        raise _answer(*next(iter(error.recipients.values())), is_about_this_mail=True) from None
+        code, words = next(iter(error.recipients.values()))
+        raise _verdict(code, _text(words), is_on_address=True) from None
+    except smtplib.SMTPDataError as error:
+        raise _verdict(error.smtp_code, _text(error.smtp_error), is_on_address=False) from None
     except smtplib.SMTPResponseException as error:
         # A refused login or sender is our set-up's fault: the mail waits until that is put right.
-        is_about_this_mail = isinstance(error, smtplib.SMTPDataError)
-        raise _answer(error.smtp_code, error.smtp_error, is_about_this_mail=is_about_this_mail) from None
+        raise PlainError(f"The mail server answered {error.smtp_code}: {_text(error.smtp_error)}") from None
     except OSError as error:
         raise PlainError(f"Cannot use the mail server: {str(error.strerror or error).rstrip('.')}.") from None
     finally:
@@ -82,10 +98,23 @@ def _send(message: EmailMultiAlternatives) -> None:
             connection.close()
 
 
-def _answer(code: int, words: bytes | str, *, is_about_this_mail: bool) -> PlainError:
+def _verdict(code: int, text: str, *, is_on_address: bool) -> PlainError:
+    """On a message, a policy code alone is no sign of our set-up: it is also how spam is refused."""
+    message = f"The mail server answered {code}: {text}"
+    if code == 421:  # It is closing down.
+        return PlainError(message)
+    words = " ".join(word for word in text.split() if "@" not in word)
+    is_ours = code == 530 or _OUR_SET_UP.search(words) or (is_on_address and _POLICY.match(words))
+    if is_ours and not _THEIR_MAILBOX.match(words):
+        return Barred(message)
+    if code >= 500:
+        return Refused(message)
+    return Deferred(message) if is_on_address else Barred(message)
+
+
+def _text(words: bytes | str) -> str:
     text = words.decode(errors="replace") if isinstance(words, bytes) else words
-    kind = Refused if is_about_this_mail and code >= 500 else PlainError
-    return kind(f"The mail server answered {code}: " + " ".join(text.replace("\0", " ").split())[:300])
+    return " ".join(text.replace("\0", " ").split())[:300]
 
 
 def call(name: str, url: str, payload: dict[str, Any] | None = None) -> None:
@@ -95,7 +124,7 @@ def call(name: str, url: str, payload: dict[str, Any] | None = None) -> None:
         with httpx.stream(method, url, json=payload, timeout=HTTP_TIMEOUT_SECONDS) as response:
             status = response.status_code
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise PlainError(f"{name} cannot be reached ({type(error).__name__}).") from None
+        raise Deferred(f"{name} cannot be reached ({type(error).__name__}).") from None
     if not response.is_success:
-        kind = PlainError if status >= 500 or status in (408, 429) else Refused
+        kind = Deferred if status >= 500 or status in (408, 429) else Refused
         raise kind(f"{name} answered {status}.")

@@ -44,4 +44,6 @@ def _all_is_working(now: datetime) -> bool:
     """Every deployment has been read and its alerts written since the last ping was due, and mail moves."""
     since = now - BETWEEN_PINGS
     behind = Deployment.objects.exclude(Q(error="", mirrored_at__gte=since, notifier__ran_at__gte=since))
-    return not (behind.exists() or Mail.objects.pending().filter(created_at__lt=now - STUCK_AFTER).exists())
+    # One full mailbox or broken webhook does not mean that alerts have stopped.
+    stuck = Mail.objects.pending().filter(created_at__lt=now - STUCK_AFTER, deferred_since=None)
+    return not (behind.exists() or stuck.exists())

@@ -7,8 +7,9 @@ from django.conf import settings
 from django.db.models import Min
 from django.utils import timezone
 
+from backfills.alerts import outbox
 from backfills.errors import PlainError
-from backfills.models import Mail
+from backfills.models import Mail, Telling
 from backfills.models.mail import MailState
 from scheduler import leases
 from scheduler.loops.notify import channels
@@ -17,12 +18,14 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY = timedelta(seconds=5)
 LONGEST_RETRY = timedelta(minutes=5)
+LONGEST_DEFERRAL = timedelta(days=3)
 # For mail and for webhooks each, so that a server that hangs cannot take every worker thread.
 MOST_AT_ONCE = 4
 
 
 def due_ids() -> list[int]:
     """Only each recipient's oldest, so that their mail arrives in order and holds up nobody else's."""
+    outbox.drop_unwanted(leases.unclaimed(Mail.objects.all()))
     found: list[int] = []
     for is_for_webhook in (False, True):
         pending = Mail.objects.pending().filter(is_for_webhook=is_for_webhook)
@@ -34,8 +37,18 @@ def due_ids() -> list[int]:
 
 def step(mail_id: int, now: datetime | None = None) -> None:
     with leases.claim(leases.due(Mail.objects.pending()), mail_id) as lease:
-        if lease:
-            lease.update(**_attempt(Mail.objects.select_related("webhook").get(pk=mail_id), now))
+        if lease is None:
+            return
+        mail = Mail.objects.select_related("webhook").get(pk=mail_id)
+        outcome = _attempt(mail, now)
+        with lease.transaction():
+            lease.update(**outcome)
+            # With no mail server, the dashboard is where mail goes.
+            if outcome.get("state") in (MailState.SENT, MailState.KEPT):
+                Telling.objects.filter(mail=mail).update(was_heard=True)
+            elif outcome.get("deferred_since"):
+                behind = Mail.objects.pending().filter(recipient=mail.recipient, deferred_since=None)
+                behind.update(deferred_since=now or timezone.now())
 
 
 def _attempt(mail: Mail, now: datetime | None) -> dict[str, object]:
@@ -45,18 +58,31 @@ def _attempt(mail: Mail, now: datetime | None) -> dict[str, object]:
     tried = {"attempts": mail.attempts + 1, "due_at": None}
     try:
         channels.deliver(mail)
-    except channels.Refused as error:
-        logger.warning("Gave up on mail %s: %s", mail.pk, error)
-        return {**tried, "state": MailState.FAILED, "error": str(error)}
     except PlainError as error:
-        cause = str(error)
+        return tried | _after_failure(mail, error, now or timezone.now())
     except Exception as error:
         logger.exception("Could not send mail %s.", mail.pk)
         cause = f"Sending failed with {type(error).__name__}; the worker's log has more."
         return {**tried, "state": MailState.FAILED, "error": cause}
-    else:
-        return {**tried, "state": MailState.SENT, "error": "", "sent_at": now or timezone.now()}
-    if cause != mail.error:
-        logger.warning("Will try mail %s again: %s", mail.pk, cause)
+    return {**tried, "state": MailState.SENT, "error": "", "sent_at": now or timezone.now()}
+
+
+def _after_failure(mail: Mail, error: PlainError, now: datetime) -> dict[str, object]:
+    deferred_since = (mail.deferred_since or now) if _is_the_recipients_trouble(mail, error) else None
+    has_expired = deferred_since is not None and now - deferred_since > LONGEST_DEFERRAL
+    if has_expired or isinstance(error, channels.Refused):
+        cause = f"Given up after {LONGEST_DEFERRAL.days} days. {error}" if has_expired else str(error)
+        logger.warning("Mail %s failed: %s", mail.pk, cause)
+        return {"state": MailState.FAILED, "error": cause}
+    if str(error) != mail.error:
+        logger.warning("Will try mail %s again: %s", mail.pk, error)
     wait = min(FIRST_RETRY * 2 ** min(mail.attempts, 10), LONGEST_RETRY)
-    return {**tried, "error": cause, "due_at": (now or timezone.now()) + wait}
+    return {"error": str(error), "due_at": now + wait, "deferred_since": deferred_since}
+
+
+def _is_the_recipients_trouble(mail: Mail, error: PlainError) -> bool:
+    """A server that has taken other people's mail since this was written does not bar us altogether."""
+    if isinstance(error, channels.Barred):
+        since = Mail.objects.filter(is_for_webhook=False, sent_at__gte=mail.created_at)
+        return since.exclude(recipient=mail.recipient).exists()
+    return isinstance(error, channels.Deferred)
