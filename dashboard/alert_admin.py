@@ -4,8 +4,9 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.validators import URLValidator
-from django.db.models import QuerySet
+from django.db.models import DateTimeField, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
@@ -52,8 +53,18 @@ class SubscriptionAdmin(ScopeAdmin):
         allow_again(obj.recipient)
 
 
+class LabelledDateTime(AdminSplitDateTime):
+    """Django's has no label for either of its boxes."""
+
+    def __init__(self, attrs: dict[str, Any] | None = None) -> None:
+        super().__init__(attrs)
+        for box, label in zip(self.widgets, ("Date", "Time"), strict=True):
+            box.attrs["aria-label"] = label
+
+
 @admin.register(Silence)
 class SilenceAdmin(ScopeAdmin):
+    formfield_overrides = {DateTimeField: {"widget": LabelledDateTime}}
     fields = ["reason", "expires_at", *SCOPE]
     list_display = ["reason", "scope", "created_by", "created_at", "expires_at", "in_force"]
     list_filter = ["deployment"]

@@ -29,7 +29,7 @@ class Mail(Leased):
     """The outbox: one message to one address or webhook."""
 
     recipient = models.CharField(max_length=254)
-    is_for_webhook = models.BooleanField(default=False)
+    is_for_webhook = models.BooleanField("webhook post", default=False)
     webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="mails")
     subject = models.CharField(max_length=250)
     content = models.JSONField(help_text="A Letter. Text, HTML and the webhook's payload are made from it.")
@@ -48,7 +48,7 @@ class Mail(Leased):
     objects = MailQuerySet.as_manager()
 
     class Meta:
-        verbose_name_plural = "outbox"
+        verbose_name_plural = "outbox mails"
         indexes = [models.Index(fields=["recipient", "thread"], name="mail_threads")]
 
     def __str__(self) -> str:
