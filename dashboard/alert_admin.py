@@ -116,6 +116,7 @@ class MailAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     list_select_related = ["webhook"]
     search_fields = ["recipient", "subject", "webhook__name"]
     show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
     actions = ["resend"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -5,56 +5,61 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('backfills', '0003_backfill_order_source'),
+        ("backfills", "0003_backfill_order_source"),
     ]
 
     operations = [
         migrations.AlterModelOptions(
-            name='mail',
-            options={'verbose_name_plural': 'outbox mails'},
+            name="mail",
+            options={"verbose_name_plural": "outbox mails"},
         ),
         migrations.RemoveField(
-            model_name='alert',
-            name='failed_launch',
+            model_name="alert",
+            name="failed_launch",
         ),
         migrations.RemoveField(
-            model_name='telling',
-            name='heard_before',
+            model_name="telling",
+            name="heard_before",
         ),
         migrations.AddField(
-            model_name='alert',
-            name='launch',
-            field=models.ForeignKey(help_text='One that stopped.', null=True, on_delete=django.db.models.deletion.CASCADE, related_name='alerts', to='backfills.action'),
+            model_name="alert",
+            name="launch",
+            field=models.ForeignKey(
+                help_text="One that stopped.",
+                null=True,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="alerts",
+                to="backfills.action",
+            ),
         ),
         migrations.AddField(
-            model_name='mail',
-            name='deferred_since',
+            model_name="mail",
+            name="deferred_since",
             field=models.DateTimeField(help_text="Set while the trouble is this recipient's alone.", null=True),
         ),
         migrations.AddField(
-            model_name='mail',
-            name='needs_subscription',
-            field=models.BooleanField(default=False, help_text='It is dropped unsent if its address has none.'),
+            model_name="mail",
+            name="needs_subscription",
+            field=models.BooleanField(default=False, help_text="It is dropped unsent if its address has none."),
         ),
         migrations.AddField(
-            model_name='telling',
-            name='was_heard',
+            model_name="telling",
+            name="was_heard",
             field=models.BooleanField(default=False, help_text="A mail went out. This outlives the mail's row."),
         ),
         migrations.AlterField(
-            model_name='alert',
-            name='detail',
+            model_name="alert",
+            name="detail",
             field=models.TextField(blank=True, help_text="How a backfill or a launch ended, or a deployment's error."),
         ),
         migrations.AlterField(
-            model_name='mail',
-            name='is_for_webhook',
-            field=models.BooleanField(default=False, verbose_name='webhook post'),
+            model_name="mail",
+            name="is_for_webhook",
+            field=models.BooleanField(default=False, verbose_name="webhook post"),
         ),
         migrations.AddConstraint(
-            model_name='alert',
-            constraint=models.UniqueConstraint(fields=('launch', 'detail'), name='one_alert_per_stop'),
+            model_name="alert",
+            constraint=models.UniqueConstraint(fields=("launch", "detail"), name="one_alert_per_stop"),
         ),
     ]

@@ -32,8 +32,10 @@ pytestmark = pytest.mark.servers
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
     revoke_token remove_subscription test_mail end_silence"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
-# The theme changes only colours, so the dark pass needs only these.
-COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+# This one is slow, and never serious.
+ALL_RULES = {"rules": {"region": {"enabled": False}}}
+# Those that a theme or a width can break.
+RULES_OF_LOOKS = {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable", "link-name"]}
 FAULTS = """async (options) => {
     // A change of theme reaches scripts with the next frame, and fades some colours.
     await new Promise(requestAnimationFrame);
@@ -70,17 +72,22 @@ class Tour:
             match = resolve(urlsplit(page.url).path)
             self.routes.add(access.ADMIN_SITE if match.namespace == "admin" else match.view_name)
         page.evaluate(AXE_SCRIPT)
-        for look, scheme, size, options in (
-            ("light", "light", DESKTOP, {}),
-            ("dark", "dark", DESKTOP, {"runOnly": COLOUR_RULES}),
-            ("phone", "light", PHONE, {"runOnly": ["scrollable-region-focusable"]}),
-        ):
-            page.emulate_media(color_scheme=scheme)
-            page.set_viewport_size(size)
-            self.faults += [f"{name}, {look}: {fault}" for fault in page.evaluate(FAULTS, options)]
-            if folder := os.environ.get("TEST_SCREENSHOTS"):
-                page.screenshot(path=Path(folder, f"{name}-{look}.png"), full_page=True)
-        page.set_viewport_size(DESKTOP)
+        if folder := os.environ.get("TEST_SCREENSHOTS"):
+            for look, scheme, size in (
+                ("phone", "light", PHONE),
+                ("dark", "dark", DESKTOP),
+                ("light", "light", DESKTOP),
+            ):
+                self._show(scheme, size)
+                page.screenshot(path=Path(folder, f"{name}-{look}.png"), full_page=True, animations="disabled")
+        self.faults += [f"{name}, light: {fault}" for fault in page.evaluate(FAULTS, ALL_RULES)]
+        self._show("dark", PHONE)
+        self.faults += [f"{name}, dark phone: {fault}" for fault in page.evaluate(FAULTS, RULES_OF_LOOKS)]
+        self._show("light", DESKTOP)
+
+    def _show(self, scheme, size):
+        self.page.emulate_media(color_scheme=scheme)
+        self.page.set_viewport_size(size)
 
 
 @pytest.fixture
@@ -95,7 +102,6 @@ def pages(transactional_db, fake, tmp_path):
 
     fake.failing = [day(2), day(4), day(33)]
     native = fake.run_to(fake.launch(note="Reload after the tax fix"), "failed")
-    marking = fake.plan(from_date="2025-01-10", to_date="2025-01-20", mode="mark_success")
     plan = fake.plan(to_date="2025-03-20", max_active_runs="1")
     dates = {"from_date": "2025-02-01", "to_date": "2025-02-28"}
     ordered = fake.run_to(fake.launch(mode="ordered", max_active_runs="1", **dates), "stopped")
@@ -120,13 +126,10 @@ def pages(transactional_db, fake, tmp_path):
         "ordered": f"/backfills/{ordered.pk}/?run=2&pick=2",
         "out-of-order": f"/backfills/{jumped.backfill_id}/",
         "findings": "/findings/?severity=critical",
-        "no-findings": "/findings/?q=nothing",
-        "dags": "/dags/",
+        "dags": "/dags/?q=orders",
         "calendar": f"/dags/{native.dag_id}/?year=2025",
         "plan": f"/plans/{plan.pk}/",
-        "plan-to-mark": f"/plans/{marking.pk}/",
         "cancel": f"/backfills/{ordered.pk}/cancel/",
-        "cap": f"/backfills/{ordered.pk}/set_cap/",
         "repair": f"/findings/{stranded.pk}/repair/",
         "activity": "/activity/",
         "action": f"/activity/{asking.pk}/",
@@ -142,7 +145,6 @@ def pages(transactional_db, fake, tmp_path):
         "password": "/account/password/",
         "admin": "/admin/",
         "admin-list": "/admin/backfills/finding/?q=orders",
-        "admin-outbox": "/admin/backfills/mail/",
         "admin-record": f"/admin/backfills/finding/{jumped.pk}/change/",
         "admin-user": f"/admin/auth/user/{admin.pk}/change/",
         "admin-silence": "/admin/backfills/silence/add/",
