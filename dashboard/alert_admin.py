@@ -111,7 +111,7 @@ class MailAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """A record: mail can be sent again or deleted, not written or edited."""
 
     fields = ["subject", "to", "state", "attempts", "error", "created_at", "sent_at", "message_id", "body"]
-    list_display = ["subject", "to", "state", "attempts", "error", "created_at", "sent_at"]
+    list_display = ["subject", "to", "state", "attempts", "error", "created_at"]
     list_filter = ["state", "is_for_webhook"]
     list_select_related = ["webhook"]
     search_fields = ["recipient", "subject", "webhook__name"]

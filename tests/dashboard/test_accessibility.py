@@ -4,6 +4,7 @@ Set TEST_SCREENSHOTS to a folder to get a picture of each.
 """
 
 import os
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from axe_playwright_python.base import AXE_SCRIPT
 from django.contrib.auth.tokens import default_token_generator
+from django.db import connection
 from django.urls import resolve
 from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
@@ -195,11 +197,11 @@ def pages_of_trouble(tour, monkeypatch):
 
 
 def test_every_page(live_server, pages, settings, monkeypatch):
-    # Playwright runs an event loop in this thread, which Django would take for async code.
+    # Playwright runs an event loop in this thread, which Django takes for async code and gives a new connection.
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     pulse.note("tick", timezone.now() + timedelta(hours=1))
     Deployment.objects.update(mirrored_at=timezone.now() + timedelta(hours=1))
-    with browser_page(live_server.url) as page:
+    with browser_page(live_server.url) as page, closing(connection):
         tour = Tour(page)
         signed_out_pages(tour, settings)
         sign_in(page)

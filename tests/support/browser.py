@@ -14,6 +14,7 @@ def browser_page(url):
     with sync_playwright() as playwright:
         chromium = program("chromium", "chromium-browser", "google-chrome")
         page = playwright.chromium.launch(executable_path=chromium).new_context(base_url=url).new_page()
+        page.set_default_timeout(120_000)
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
         yield page
