@@ -58,6 +58,8 @@ FAULTS = """async (options) => {
 class Tour:
     def __init__(self, page):
         self.page, self.routes, self.faults = page, set(), []
+        # A hidden page does not poll, so it cannot change while axe reads it.
+        page.add_init_script('Object.defineProperty(document, "hidden", {value: true})')
 
     def visit(self, name, url, status=200):
         assert self.page.goto(url).status == status, url
