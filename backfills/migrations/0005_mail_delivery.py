@@ -6,7 +6,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("backfills", "0003_backfill_order_source"),
+        ("backfills", "0004_paged_reads"),
     ]
 
     operations = [
