@@ -4,8 +4,9 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.validators import URLValidator
-from django.db.models import QuerySet
+from django.db.models import DateTimeField, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
@@ -13,8 +14,8 @@ from django.utils.html import format_html
 
 from backfills import wording
 from backfills.alerts import outbox
-from backfills.alerts.recipients import Recipient
-from backfills.models import Mail, OptOut, Silence, Subscription, Webhook
+from backfills.alerts.recipients import Recipient, allow_again
+from backfills.models import Mail, Silence, Subscription, Webhook
 from dashboard.views.alerts import ScopeForm
 
 SCOPE = ["deployment", "dag_pattern", "kinds"]
@@ -49,11 +50,21 @@ class SubscriptionAdmin(ScopeAdmin):
     def save_model(self, request: HttpRequest, obj: Subscription, form: Any, change: bool) -> None:
         obj.address = obj.address.lower()
         obj.save()
-        OptOut.objects.filter(address=obj.recipient).delete()
+        allow_again(obj.recipient)
+
+
+class LabelledDateTime(AdminSplitDateTime):
+    """Django's has no label for either of its boxes."""
+
+    def __init__(self, attrs: dict[str, Any] | None = None) -> None:
+        super().__init__(attrs)
+        for box, label in zip(self.widgets, ("Date", "Time"), strict=True):
+            box.attrs["aria-label"] = label
 
 
 @admin.register(Silence)
 class SilenceAdmin(ScopeAdmin):
+    formfield_overrides = {DateTimeField: {"widget": LabelledDateTime}}
     fields = ["reason", "expires_at", *SCOPE]
     list_display = ["reason", "scope", "created_by", "created_at", "expires_at", "in_force"]
     list_filter = ["deployment"]
@@ -100,11 +111,12 @@ class MailAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """A record: mail can be sent again or deleted, not written or edited."""
 
     fields = ["subject", "to", "state", "attempts", "error", "created_at", "sent_at", "message_id", "body"]
-    list_display = ["subject", "to", "state", "attempts", "error", "created_at", "sent_at"]
+    list_display = ["subject", "to", "state", "attempts", "error", "created_at"]
     list_filter = ["state", "is_for_webhook"]
     list_select_related = ["webhook"]
     search_fields = ["recipient", "subject", "webhook__name"]
     show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
     actions = ["resend"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:

@@ -29,24 +29,26 @@ class Mail(Leased):
     """The outbox: one message to one address or webhook."""
 
     recipient = models.CharField(max_length=254)
-    is_for_webhook = models.BooleanField(default=False)
+    is_for_webhook = models.BooleanField("webhook post", default=False)
     webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="mails")
     subject = models.CharField(max_length=250)
     content = models.JSONField(help_text="A Letter. Text, HTML and the webhook's payload are made from it.")
     thread = models.CharField(max_length=60, blank=True)
     message_id = models.CharField(max_length=320)
     in_reply_to = models.CharField(max_length=320, blank=True)
+    needs_subscription = models.BooleanField(default=False, help_text="It is dropped unsent if its address has none.")
     created_at = models.DateTimeField(default=timezone.now)
 
     state = models.CharField(max_length=10, choices=MailState, default=MailState.PENDING, db_index=True)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(blank=True)
+    deferred_since = models.DateTimeField(null=True, help_text="Set while the trouble is this recipient's alone.")
     sent_at = models.DateTimeField(null=True)
 
     objects = MailQuerySet.as_manager()
 
     class Meta:
-        verbose_name_plural = "outbox"
+        verbose_name_plural = "outbox mails"
         indexes = [models.Index(fields=["recipient", "thread"], name="mail_threads")]
 
     def __str__(self) -> str:
@@ -59,8 +61,3 @@ class Mail(Leased):
     @property
     def is_pending(self) -> bool:
         return self.state == MailState.PENDING
-
-    @property
-    def went_out(self) -> bool:
-        """With no mail server, the dashboard is where mail goes."""
-        return self.sent_at is not None or self.state == MailState.KEPT
