@@ -133,6 +133,7 @@ def control(
 @transaction.atomic
 def answer(action_id: int, *, user: str, go_on: bool) -> None:
     """Settle an action that has stopped to ask, or leave off a long one."""
+    Deployment.objects.get(actions=action_id).touch()  # Its lock comes first.
     action = Action.objects.select_for_update().get(pk=action_id)
     if go_on and action.state == ActionState.ASKING:
         action.add_step(f"{user} chose to go on.")

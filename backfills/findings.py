@@ -67,7 +67,7 @@ def _is_news(fault: Fault, finding: Finding) -> bool:
 @transaction.atomic
 def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
     """Take a finding off "needs attention". That also closes a past event, which nothing else can."""
+    (finding.backfill or finding.deployment).touch()
     Finding.objects.needing_attention().filter(pk=finding.pk).update(
         acknowledged_at=now, acknowledged_by=user, resolved_at=now if finding.is_past_event else None
     )
-    (finding.backfill or finding.deployment).touch()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,6 +13,7 @@ from django.utils import timezone
 
 from backfills import wording
 from dashboard.models import Pulse
+from scheduler.leases import DATABASE_TROUBLE
 
 TICK = "tick"
 START = "start"
@@ -44,7 +46,8 @@ def after_task(sender: Any, state: str | None = None, args: Sequence[object] = (
     last = _noted.get(task)
     if last is None or clock - last >= NOTED_EVERY_SECONDS:
         _noted[task] = clock
-        note(task, timezone.now(), has_failed=has_failed)
+        with suppress(*DATABASE_TROUBLE):  # The task has logged it.
+            note(task, timezone.now(), has_failed=has_failed)
 
 
 def note(task: str, now: datetime, *, has_failed: bool = False) -> None:

@@ -169,5 +169,5 @@ class Backfill(Leased):
 
     def touch(self) -> None:
         """Tell open pages that this backfill has changed."""
+        self.deployment.touch()  # First, as everywhere: locks taken in another order can deadlock.
         Backfill.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)
-        self.deployment.touch()

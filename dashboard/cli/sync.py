@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     status = 0
     for deployment in deployments:
         try:
-            mirror.sync(deployment, full=arguments.full)
+            mirror.sync(deployment, full=arguments.full, tell=_tell if sys.stderr.isatty() else None)
         except PlainError as error:
             print(f"backfillwatch: {deployment.name}: {error}", file=sys.stderr)
             status = 2
@@ -33,3 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
             findings = wording.count(deployment.findings.unresolved().count(), "unresolved finding")
             print(f"{deployment.name}: {backfills}, {findings}")
     return status
+
+
+def _tell(progress: str) -> None:
+    print(progress, file=sys.stderr)

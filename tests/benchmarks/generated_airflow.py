@@ -119,11 +119,12 @@ class GeneratedAirflow:
         self.sql(FINISH, dag=dag, runs=runs)
 
     def rows_scanned(self):
-        """How many rows of dag_run and log the server has read in full scans."""
+        """How many rows of dag_run and log the server has read: in full scans, and through indexes."""
         # A server process reports its scans as it ends.
         others = (
             "SELECT 1 FROM pg_stat_activity WHERE application_name = 'backfillwatch' AND datname = current_database()"
         )
         wait_for("the mirror's connection to end", lambda: not self.sql(others))
-        query = "SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE relname IN ('dag_run', 'log')"
-        return int(self.sql(query)[0][0])
+        tables = "pg_stat_user_tables WHERE relname IN ('dag_run', 'log')"
+        query = f"SELECT sum(seq_tup_read), sum(idx_tup_fetch) FROM {tables}"
+        return tuple(map(int, self.sql(query)[0]))

@@ -117,12 +117,13 @@ def cycles(airflow_url, dag, changed):
         Deployment.objects.update(due_at=timezone.now(), cursor=cursor)
         # Nothing rests, and no backfill's turn to be swept has come.
         Backfill.objects.update(sum_not_before=None, read_at=timezone.now())
-        queued, scanned = Backfill.objects.get(dag__name=dag).remaining, airflow.rows_scanned()
+        queued, visited = Backfill.objects.get(dag__name=dag).remaining, airflow.rows_scanned()
         rows.update(read=0, written=0)
         with connection.execute_wrapper(count_written):
             seconds = timed(lambda: mirror.step(deployment.pk))
         assert Backfill.objects.get(dag__name=dag).remaining == queued - int(changed)
-        return {"seconds": seconds, **rows, "scanned": airflow.rows_scanned() - scanned}
+        scanned, fetched = (after - before for after, before in zip(airflow.rows_scanned(), visited, strict=True))
+        return {"seconds": seconds, **rows, "scanned": scanned, "fetched": fetched}
 
     cycle(is_survey=True)
     kinds = {"plain": [cycle(False) for _ in range(9)], "survey": [cycle(True) for _ in range(3)]}

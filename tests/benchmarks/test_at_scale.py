@@ -94,7 +94,8 @@ def test_the_first_mirror_and_a_cycle_beside_its_history(watching, hundred_thous
         print(
             f"A {kind} cycle beside 1,000,000 runs: {large['seconds'] * 1000:.0f} ms, beside 100,000: "
             f"{small['seconds'] * 1000:.0f} ms, {large['seconds'] / small['seconds']:.2f}x; "
-            f"rows in full scans: {large['scanned']} and {small['scanned']}"
+            f"rows in full scans: {large['scanned']} and {small['scanned']}, "
+            f"through indexes: {large['fetched']} and {small['fetched']}"
         )
 
 
@@ -112,7 +113,7 @@ def test_pages_and_cycles_of_a_large_backfill(watching, under_way):
         cycle = probe(product, "cycles", airflow.url, "large", changed)["plain"]
         print(
             f"{changed} of 100,000 runs changed: {cycle['read']} rows read from Airflow, {cycle['written']} written, "
-            f"{cycle['seconds']:.1f} s"
+            f"{cycle['seconds']:.1f} s; its server visited {cycle['scanned'] + cycle['fetched']:,}"
         )
 
 

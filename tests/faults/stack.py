@@ -280,6 +280,11 @@ class Stack:
 
     def _assert_mailed_once(self, outages):
         def is_all_sent():
+            # A recovery is told only once it has lasted for a while.
+            self.sql(
+                "UPDATE backfills_alert SET closed_at = closed_at - interval '1 hour'"
+                " WHERE kind = 'deployment_unreadable' AND closed_at > now() - interval '1 hour'"
+            )
             waiting = "SELECT 1 FROM backfills_mail WHERE state <> 'sent' UNION SELECT 1 FROM backfills_telling"
             return not self.sql(f"{waiting} JOIN backfills_alert a ON a.id = alert_id WHERE finding_id IS NULL")
 

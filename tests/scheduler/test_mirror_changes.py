@@ -177,7 +177,7 @@ def test_a_read_cut_short_concludes_nothing_and_goes_on_where_it_was(db, airflow
     assert comparable(watched.findings()) == comparable(expected_findings(LARGE))
 
 
-def test_a_long_first_read_tells_how_far_it_has_got(db, airflow_db, monkeypatch):
+def test_a_long_first_read_tells_how_far_it_has_got(admin_client, airflow_db, monkeypatch):
     monkeypatch.setattr(whole, "PAGE", 400)
     monkeypatch.setattr(look, "RUN_PAGE", 100)
     monkeypatch.setattr(whole, "time", SimpleNamespace(monotonic=itertools.count().__next__))
@@ -186,7 +186,11 @@ def test_a_long_first_read_tells_how_far_it_has_got(db, airflow_db, monkeypatch)
     watched.step()
     assert watched.deployment.reading_note == "1 of 1 backfill (800 runs so far) and runs outside backfills (46% done)"
 
-    watched.sync()
+    assert "Still reading from <b>production</b>: 1 of 1 backfill" in admin_client.get("/").text
+
+    told = []
+    mirror.sync(watched.deployment, full=False, tell=told.append)
+    assert told[0].startswith("production: still reading 1 of 1 backfill")
     assert watched.deployment.reading_note == ""
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.db.models import F, QuerySet
@@ -37,10 +38,11 @@ def step(deployment_id: int) -> None:
             _run_cycle(deployment_id, lease)
 
 
-def sync(deployment: Deployment, *, full: bool | None = None) -> None:
+def sync(deployment: Deployment, *, full: bool | None = None, tell: Callable[[str], None] | None = None) -> None:
     """Mirror and detect until nothing is left over.
 
     `full` re-reads every backfill and run. By default that is done where there are few enough to be cheap.
+    `tell` hears how far a long read has got.
     """
     if full is None:
         full = not DagRun.objects.filter(dag__deployment=deployment)[FEW_RUNS:].exists()
@@ -48,16 +50,19 @@ def sync(deployment: Deployment, *, full: bool | None = None) -> None:
     while time.monotonic() < deadline:
         with leases.claim(Deployment.objects.all(), deployment.pk) as lease:
             if lease:
-                return _catch_up(deployment, lease, full=full)
+                return _catch_up(deployment, lease, full=full, tell=tell)
         time.sleep(0.1)
     raise PlainError("Another process is still mirroring this deployment.")
 
 
-def _catch_up(deployment: Deployment, lease: leases.Lease, *, full: bool) -> None:
+def _catch_up(deployment: Deployment, lease: leases.Lease, *, full: bool, tell: Callable[[str], None] | None) -> None:
     if full:
         lease.update(cursor={})
     more = _run_cycle(deployment.pk, lease, survey=True, hurry=True)
     while more:
+        deployment.refresh_from_db()
+        if tell and deployment.reading_note:
+            tell(f"{deployment.name}: still reading {deployment.reading_note}")
         more = _run_cycle(deployment.pk, lease, hurry=True)
     deployment.refresh_from_db()
     if deployment.error:
