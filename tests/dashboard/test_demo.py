@@ -1,9 +1,10 @@
-"""`up --demo` from start to stop. It brings its own Airflow, on SQLite."""
+"""`up --demo` from start to stop, installed from a wheel. It brings its own Airflow, on SQLite."""
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import signed_in_page
+from tests.support.installing import install, wheel
 from tests.support.product import is_alive
 
 pytestmark = pytest.mark.live
@@ -11,7 +12,8 @@ pytestmark = pytest.mark.live
 KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill")
 
 
-def test_the_demo_shows_live_backfills_and_all_four_faults(product):
+def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, monkeypatch):
+    install(wheel(tmp_path), tmp_path, monkeypatch)
     product.up("--demo")
     with signed_in_page(product.url) as page:
         expect(page.get_by_text("Airflow is starting")).to_be_visible()

@@ -1,0 +1,22 @@
+"""A wheel and a git URL each give a working command. test_demo.py runs the demo from the wheel."""
+
+import pytest
+
+from tests.support.installing import ROOT, git_url, install, wheel
+from tests.support.styles import assert_styled
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_installs_outside_the_checkout_and_serves_styled_pages(product, tmp_path, monkeypatch, source):
+    install(source(tmp_path), tmp_path, monkeypatch)
+
+    browser = product.up().signed_in()
+
+    assert_styled(browser, "/", "Connect Airflow")
+    assert_styled(browser, "/admin/", "Deployments")
+    assert_styled(browser, "/api/v1/docs", "swagger")
+    commands = product.descendants().values()
+    assert commands and all(str(tmp_path / "tools") in each and str(ROOT / ".venv") not in each for each in commands)
+    assert list((tmp_path / "tools").glob("**/backfillwatch-*.dist-info/licenses/LICENSE"))
