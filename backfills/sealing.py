@@ -20,7 +20,7 @@ def unseal(sealed: str) -> dict[str, str]:
     except InvalidToken:
         raise PlainError(
             "The stored credentials cannot be decrypted, because the secret key has changed. "
-            "Restore the key, or enter the connection again."
+            "Add the earlier key to BACKFILLWATCH_OLD_SECRET_KEYS, or enter the connection again."
         ) from None
     return values
 

@@ -23,7 +23,7 @@ def _url(name: str, schemes: list[str], example: str) -> SplitResult:
 
 def _seconds(name: str, default: int, least: int) -> int:
     text = os.environ.get(name, "").strip() or str(default)
-    if not (text.isdecimal() and least <= int(text) <= 604_800):
+    if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= 604_800):
         raise PlainError(f"{name} must be a number of seconds from {least} to 604800, not {text!r}.")
     return int(text)
 

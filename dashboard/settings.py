@@ -1,28 +1,28 @@
 """One settings module for every way of running. docs/settings.md lists the variables."""
 
-import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import dj_database_url
-
-from backfills.errors import PlainError
-from dashboard import environment
+from dashboard import environment, logs
 from dashboard.mail_settings import *  # noqa: F403
 
 BACKFILLWATCH_HOME = environment.prepare_home()
 BACKFILLWATCH_URL = environment.public_url()
 BACKFILLWATCH_HISTORY_DAYS = environment.history_days()
+BACKFILLWATCH_RETENTION_DAYS = environment.retention_days()
+BACKFILLWATCH_AUDIT_DAYS = environment.audit_days()
 BACKFILLWATCH_STATEMENT_TIMEOUT = environment.statement_timeout()
 BACKFILLWATCH_API_BUDGET = environment.api_budget()
 BACKFILLWATCH_PROXIES = environment.proxies()
+_hsts_seconds = environment.hsts_seconds()
+environment.check_token_commands()
 
 DEBUG = False
 SECRET_KEY = environment.secret_key()
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
-ALLOWED_HOSTS += os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS", "").replace(",", " ").split()
+SECRET_KEY_FALLBACKS = environment.old_secret_keys()
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *environment.allowed_hosts()]
 if BACKFILLWATCH_URL:
     ALLOWED_HOSTS.append(urlsplit(BACKFILLWATCH_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [BACKFILLWATCH_URL]
@@ -32,7 +32,7 @@ if BACKFILLWATCH_URL.startswith("https://"):
     SECURE_SSL_HOST = urlsplit(BACKFILLWATCH_URL).netloc
     # Probes and scrapers come from behind the proxy.
     SECURE_REDIRECT_EXEMPT = [r"^(healthz|readyz|metrics)$"]
-    SECURE_HSTS_SECONDS = environment.hsts_seconds()
+    SECURE_HSTS_SECONDS = _hsts_seconds
     # Asking browsers to preload a domain is for its owner to decide, and hard to undo.
     SILENCED_SYSTEM_CHECKS = ["security.W021"]
 CONTENT_SECURITY_POLICY = {
@@ -70,6 +70,7 @@ MIDDLEWARE = [
     "django.middleware.gzip.GZipMiddleware",
     "csp.middleware.CSPMiddleware",
     "dashboard.api.errors.json_errors",
+    "dashboard.middleware.refuse_large_body",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -82,6 +83,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
+DATA_UPLOAD_MAX_MEMORY_SIZE = environment.LARGEST_INPUT
 ROOT_URLCONF = "dashboard.urls"
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
@@ -134,18 +136,13 @@ USE_I18N = False
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 DATABASES: dict[str, Any]
-if _database_url := os.environ.get("DATABASE_URL"):
-    if not _database_url.startswith(("postgres://", "postgresql://")):
-        raise PlainError("DATABASE_URL must start with postgresql://. Unset it to use SQLite.")
-    try:
-        DATABASES = {"default": dj_database_url.parse(_database_url, conn_max_age=60, conn_health_checks=True)}
-    except ValueError:
-        raise PlainError("DATABASE_URL should look like postgresql://user:password@host:5432/name.") from None
+if _postgresql := environment.postgresql():
+    DATABASES = {"default": _postgresql}
 else:
     DATABASES = {
         "default": {
             "ENGINE": "django.db.backends.sqlite3",
-            "NAME": BACKFILLWATCH_HOME / "backfillwatch.sqlite3",
+            "NAME": BACKFILLWATCH_HOME / environment.DATABASE_FILE,
             "CONN_MAX_AGE": None,
             # A deferred transaction that reads and then writes fails at once when another process wrote.
             "OPTIONS": {
@@ -156,9 +153,7 @@ else:
         }
     }
 
-if _redis_url := os.environ.get("REDIS_URL"):
-    if not _redis_url.startswith(("redis://", "rediss://")):
-        raise PlainError("REDIS_URL must start with redis:// or rediss://.")
+if _redis_url := environment.redis_url():
     CELERY_BROKER_URL = _redis_url
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
@@ -171,16 +166,8 @@ else:
     }
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 # The one entry is a tick, so there is no schedule worth a file.
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django.request": {"level": "ERROR"}},
-}
+LOGGING = logs.configuration()

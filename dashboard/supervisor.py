@@ -1,9 +1,9 @@
 """Runs child processes, restarts those that die, and stops them with all that they started."""
 
+import logging
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Self
 
 from backfills.errors import PlainError
+
+logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 8
 MOST_DEATHS_A_MINUTE = 5
@@ -90,7 +92,7 @@ class Supervisor:
         child.deaths = [*(death for death in child.deaths if now - death < 60), now]
         if len(child.deaths) > MOST_DEATHS_A_MINUTE:
             raise PlainError(f"The {child.name} keeps exiting (status {dead.returncode}).{_see_log(child)}")
-        print(f"The {child.name} exited with status {dead.returncode}; restarting it.", file=sys.stderr)
+        logger.warning("The %s exited with status %s; restarting it.", child.name, dead.returncode)
         return self._spawn(child)
 
     def _spawn(self, child: Child) -> subprocess.Popen[bytes]:

@@ -1,10 +1,40 @@
 """The Celery app with our settings: `celery -A dashboard.worker worker`, and likewise `beat`."""
 
+import logging
 import os
+from typing import Any
+
+from celery import signals
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
+from dashboard import environment, serving
 from scheduler.celery import app
 
 __all__ = ["app"]
+
+logger = logging.getLogger(__name__)
+
+serving.start(exit_status=2)
+
+
+@signals.setup_logging.connect
+def _keep_our_logging(**details: Any) -> None:
+    """Celery leaves logging alone if anything receives this signal."""
+
+
+@signals.beat_init.connect
+def _beat_started(**details: Any) -> None:
+    logger.info("Beat has started.")
+    signals.after_task_publish.connect(_beat_is_alive)
+
+
+# A container's health check looks at the age of these files.
+def _beat_is_alive(**details: Any) -> None:
+    (environment.home() / "beat.alive").touch()
+
+
+@signals.task_success.connect
+def _worker_is_alive(**details: Any) -> None:
+    (environment.home() / "worker.alive").touch()

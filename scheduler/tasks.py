@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
-from scheduler.loops import act, errors, mirror, notify, plan, release
+from scheduler.loops import act, errors, mirror, notify, plan, prune, release
 from scheduler.loops.notify import heartbeat, send
 
 
@@ -60,6 +60,11 @@ def ping_heartbeat(heartbeat_id: int) -> None:
     heartbeat.step(heartbeat_id)
 
 
+@app.task(name="prune")
+def delete_old_rows(pruning_id: int) -> None:
+    prune.step(pruning_id)
+
+
 TASKS = {
     errors: read_errors,
     mirror: mirror_deployment,
@@ -69,4 +74,5 @@ TASKS = {
     notify: write_mail,
     send: send_mail,
     heartbeat: ping_heartbeat,
+    prune: delete_old_rows,
 }

@@ -11,6 +11,7 @@ from backfills.models.finding import Finding
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
 from backfills.models.plan import Plan
+from backfills.models.pruning import Pruning
 from backfills.models.task_try import TaskTry
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Notifier",
     "OptOut",
     "Plan",
+    "Pruning",
     "Silence",
     "Subscription",
     "TaskTry",

@@ -4,11 +4,13 @@ import codecs
 import csv
 import re
 from datetime import tzinfo
+from functools import cache
 
 from backfills.errors import PlainError
 from backfills.planning.dates import Span, parse_span
 
 MOST_DATES = 20_000
+MOST_HEADER_LINES = 1000
 # Commas separate dates, but for the one in "May 13, 2026" and the one before a time.
 _SEPARATOR = re.compile(r"[;\t|]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|(?<=\d\d) +(?=\d{4}[-/]\d)")
 _WRAPPING = " \u00a0'\"[]="
@@ -31,17 +33,21 @@ def decode(content: bytes) -> str:
 def parse_list(text: str, zone: tzinfo) -> list[Span]:
     """Sorted, without duplicates. Lines above the first date that hold no date are headers."""
     spans: set[Span] = set()
-    heading = ""
+    parse = cache(lambda cell: parse_span(cell, zone))
+    heading = _Heading("")
     for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), start=1):
         cells = [cell.strip(_WRAPPING) for cell in _SEPARATOR.split(line)]
-        cells = [cell for cell in cells if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
+        cells = [cell for cell in dict.fromkeys(cells) if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
         if not cells or line.lstrip().startswith(("#", "```")):
             continue
-        if not spans and all(_is_heading(cell, zone) for cell in cells):
-            heading = line
+        if not spans and number <= MOST_HEADER_LINES and all(_is_heading(cell, zone) for cell in cells):
+            heading = _Heading(line)
             continue
         try:
-            spans.update(parse_span(cell, zone) for cell in _date_column(heading, line) or cells)
+            for cell in heading.date_column(line) or cells:
+                spans.add(parse(cell))
+                if len(spans) > MOST_DATES:
+                    break
         except PlainError as error:
             raise PlainError(f"Line {number}: {error}") from None
         if len(spans) > MOST_DATES:
@@ -51,23 +57,29 @@ def parse_list(text: str, zone: tzinfo) -> list[Span]:
     return sorted(spans)
 
 
-def _date_column(heading: str, line: str) -> list[str]:
-    """The one cell that counts in a row of a table. Empty if the list is no table."""
-    delimiter = max(",;\t|", key=heading.count)
-    names, row = (
-        [cell.strip(_WRAPPING) for cell in next(csv.reader([text], delimiter=delimiter), [])]
-        for text in (heading, line)
-    )
-    names = [name.lower().replace(" ", "_") for name in names]
-    if sum(map(bool, names)) < 2 or len(row) < 2:
-        return []
-    column = next((names.index(name) for name in _DATE_COLUMNS if name in names), None)
-    if column is not None:
-        return [row[column] if column < len(row) else ""]
-    dates = [cell for cell in row if _DATE_LIKE.search(cell)]
-    if len(dates) > 1:
-        raise PlainError("More than one column holds dates. Name the one to use logical_date.")
-    return dates
+class _Heading:
+    def __init__(self, line: str) -> None:
+        self._delimiter = max(",;\t|", key=line.count)
+        names = [name.lower().replace(" ", "_") for name in self._cells(line)]
+        self._is_table = sum(map(bool, names)) > 1
+        self._column = next((names.index(name) for name in _DATE_COLUMNS if name in names), None)
+
+    def date_column(self, line: str) -> list[str]:
+        """The one cell that counts in a row of a table. Empty if the list is no table."""
+        if not self._is_table or len(row := self._cells(line)) < 2:
+            return []
+        if self._column is not None:
+            return [row[self._column] if self._column < len(row) else ""]
+        dates = [cell for cell in row if _DATE_LIKE.search(cell)]
+        if len(dates) > 1:
+            raise PlainError("More than one column holds dates. Name the one to use logical_date.")
+        return dates
+
+    def _cells(self, line: str) -> list[str]:
+        try:
+            return [cell.strip(_WRAPPING) for cell in next(csv.reader([line], delimiter=self._delimiter), [])]
+        except csv.Error:
+            raise PlainError(f"A cell of the list is longer than {csv.field_size_limit():,} characters.") from None
 
 
 def _is_heading(cell: str, zone: tzinfo) -> bool:

@@ -35,7 +35,7 @@ def reads(schema: Any) -> dict[Any, Any]:
 
 
 def writes(schema: Any, status: int = 202) -> dict[Any, Any]:
-    return {status: schema, frozenset({400, 401, 403, 404, 409, 422}): Error}
+    return {status: schema, frozenset({400, 401, 403, 404, 409, 411, 413, 422}): Error}
 
 
 def accepted(row: Row) -> Accepted[Row]:

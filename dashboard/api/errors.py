@@ -23,7 +23,7 @@ class Error(BaseModel):
     error: Problem
 
 
-_CODES = {400: "bad_request", 409: "refused", 422: "invalid", 500: "server_error"}
+_CODES = {400: "bad_request", 409: "refused", 413: "too_large", 422: "invalid", 500: "server_error"}
 _MESSAGES = {
     400: "The request cannot be read: check its host, address and size.",
     404: "There is no such address. See /api/v1/docs.",

@@ -12,7 +12,7 @@ from backfills import actions
 from backfills.errors import PlainError
 from backfills.models import Action, Deployment, Plan
 from backfills.models.plan import PlanState
-from backfills.planning.checks import MOST_RUNS
+from backfills.planning.date_list import MOST_DATES
 from backfills.planning.facts import Remark, Step
 from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, Blocked
 from dashboard.api.actions import ActionOut
@@ -33,7 +33,7 @@ class PlanIn(Body):
     mode: Literal["native", "ordered", "mark_success"] = "native"
     from_date: Text = ""
     to_date: Text = Field("", description="A date alone includes that whole day.")
-    dates: list[Text] = Field([], max_length=MOST_RUNS, description="Ordered only: these dates instead of a range.")
+    dates: list[Text] = Field([], max_length=MOST_DATES, description="Ordered only: these dates instead of a range.")
     zone: Text = Field("UTC", description="Of dates that name none.")
     direction: Literal["forward", "reverse"] = "forward"
     max_active_runs: int = Field(DEFAULT_CAP, ge=1, le=HIGHEST_COUNT)
@@ -51,7 +51,9 @@ class PlanIn(Body):
             "dag": self.dag_id,
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
-            "conf": json.dumps(self.conf, sort_keys=True) if self.conf else "",
+            "conf": json.dumps(self.conf, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
+            if self.conf
+            else "",
             "run_on_latest": {None: "", True: "yes", False: "no"}[self.run_on_latest],
             "stop_after_failures": "" if self.stop_after_failures is None else str(self.stop_after_failures),
             "use_all_slots": "yes" if self.use_all_slots else "",

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from backfills.errors import PlainError
-from dashboard.cli import check, connect, create, repair, subscribe, sync, up
+from dashboard.cli import backup, check, connect, create, move, prepare, prune, repair, reseal, subscribe, sync, up
 from dashboard.cli.startup import choose_settings
 
 # Each module has `describe(parser)` and `run(arguments)`. Models are imported only inside `run`, once
@@ -22,6 +22,11 @@ COMMANDS = {
     "create": create,
     "repair": repair,
     "subscribe": subscribe,
+    "prepare": prepare,
+    "prune": prune,
+    "backup": backup,
+    "move": move,
+    "reseal": reseal,
 }
 
 

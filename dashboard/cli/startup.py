@@ -3,17 +3,18 @@
 import fcntl
 import getpass
 import os
+import secrets
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backfills.errors import PlainError
+from dashboard.environment import LARGEST_INPUT, prepare_home
 
 if TYPE_CHECKING:
     from backfills.models import Deployment
-
-
-LARGEST_FILE = 2_000_000
 
 
 def choose_settings() -> None:
@@ -23,22 +24,43 @@ def choose_settings() -> None:
 def start_django() -> None:
     """Set Django up and bring our database up to date, so that any command may be the first."""
     import django
-    from django.conf import settings
-    from django.core.management import call_command
-    from django.db import OperationalError, connection
-    from django.db.migrations.executor import MigrationExecutor
+    from django.db import OperationalError
 
     choose_settings()
     django.setup()
+    from dashboard import schema
+
     try:
-        with (settings.BACKFILLWATCH_HOME / "migrate.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            executor = MigrationExecutor(connection)
-            if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                call_command("migrate", verbosity=0, interactive=False)
+        schema.bring_up_to_date()
     except OperationalError as error:
         cause = str(error).partition("\n")[0]
-        raise PlainError(f"Cannot open backfillwatch's own database: {cause}") from None
+        name = "DATABASE_URL" if os.environ.get("DATABASE_URL") else "BACKFILLWATCH_HOME"
+        raise PlainError(f"Cannot open backfillwatch's own database, which {name} names: {cause}") from None
+
+
+@contextmanager
+def sole_use_of_home() -> Iterator[None]:
+    home = prepare_home()
+    with (home / "up.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PlainError(f"backfillwatch is already running on the data in {home}.") from None
+        yield
+
+
+def ensure_admin() -> str:
+    """Create the first user, and say how to sign in. An admin that was replaced by another is not made again."""
+    from django.contrib.auth.models import User
+
+    if admin := User.objects.filter(username="admin").first() or User.objects.filter(is_superuser=True).first():
+        return f"Forgot the password of {admin}? Run: backfillwatch manage changepassword {admin}"
+    chosen = os.environ.get("BACKFILLWATCH_ADMIN_PASSWORD")
+    password = chosen or secrets.token_urlsafe(12)
+    User.objects.create_superuser("admin", password=password)
+    if chosen:
+        return "Sign in as admin, with the password in BACKFILLWATCH_ADMIN_PASSWORD."
+    return f"Sign in as admin, with this password, shown only once: {password}"
 
 
 def deployment_named(name: str) -> "Deployment":
@@ -57,11 +79,11 @@ def read_file(name: str) -> bytes:
     """A file named on the command line, where - is standard input."""
     try:
         with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
-            content: bytes = file.read(LARGEST_FILE + 1)
+            content: bytes = file.read(LARGEST_INPUT + 1)
     except OSError as error:
         raise PlainError(f"Cannot read {name}: {error.strerror}.") from None
-    if len(content) > LARGEST_FILE:
-        raise PlainError(f"{name} is larger than {LARGEST_FILE:,} bytes.")
+    if len(content) > LARGEST_INPUT:
+        raise PlainError(f"{name} is larger than {LARGEST_INPUT:,} bytes.")
     return content
 
 

@@ -2,22 +2,17 @@
 
 import argparse
 import errno
-import fcntl
 import os
-import secrets
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from backfills.errors import PlainError
 from dashboard import environment
-from dashboard.cli.startup import start_django
+from dashboard.cli.startup import ensure_admin, sole_use_of_home, start_django
 from dashboard.supervisor import Child, Supervisor
 
-WEB_THREADS = 8
 # Long creations and busy ordered backfills each hold one, and the mirror must still get its turn.
 WORKER_THREADS = 64
 EVERY_ADDRESS = ("0.0.0.0", "::")
@@ -36,7 +31,7 @@ def _port(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with _listen(arguments.host, arguments.port) as listener, _only_one_up():
+    with _listen(arguments.host, arguments.port) as listener, sole_use_of_home():
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
         allowed = "*" if arguments.host in EVERY_ADDRESS and not environment.public_url() else host
         os.environ["BACKFILLWATCH_ALLOWED_HOSTS"] = os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS") or allowed
@@ -55,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
                 demo.begin(supervisor)
             else:
                 demo.forget_start()
-            login = _ensure_admin()
+            login = ensure_admin()
             pulse.note_start()
             for child in _children(listener):
                 supervisor.start(child)
@@ -74,42 +69,11 @@ def _listen(host: str, port: int) -> socket.socket:
         raise PlainError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
 
 
-@contextmanager
-def _only_one_up() -> Iterator[None]:
-    home = environment.prepare_home()
-    with (home / "up.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PlainError(f"backfillwatch is already running on the data in {home}.") from None
-        yield
-
-
-def _ensure_admin() -> str:
-    """Create the first user, and say how to sign in."""
-    from django.contrib.auth.models import User
-
-    if User.objects.filter(username="admin").exists():
-        return "Forgot the password of admin? Run: backfillwatch manage changepassword admin"
-    chosen = os.environ.get("BACKFILLWATCH_ADMIN_PASSWORD")
-    password = chosen or secrets.token_urlsafe(12)
-    User.objects.create_superuser("admin", password=password)
-    if chosen:
-        return "Sign in as admin, with the password in BACKFILLWATCH_ADMIN_PASSWORD."
-    return f"Sign in as admin, with this password, shown only once: {password}"
-
-
 def _children(listener: socket.socket) -> list[Child]:
     # -P keeps the current folder off the import path: our package names are common words.
     python = [sys.executable, "-P", "-m"]
-    web = [
-        *python,
-        "gunicorn",
-        "dashboard.wsgi",
-        f"--bind=fd://{listener.fileno()}",
-        f"--threads={WEB_THREADS}",
-    ]
-    web += ["--log-level=warning", "--graceful-timeout=3", f"--chdir={environment.home()}"]
+    web = [*python, "gunicorn", "--config=python:dashboard.web", "dashboard.wsgi"]
+    web += [f"--bind=fd://{listener.fileno()}", "--graceful-timeout=3", f"--chdir={environment.home()}"]
     celery = [*python, "celery", "--quiet", "--app=dashboard.worker"]
     worker = [*celery, "worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
     worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]

@@ -14,6 +14,7 @@ from backfills.models import Backfill, Dag, Deployment, Finding
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to, is_htmx
 from scheduler.connecting import BadConnection, Connection, connect
+from scheduler.loops import prune
 
 
 def _secret_field(label: str, help_text: str = "", *, strip: bool = True) -> forms.CharField:
@@ -109,6 +110,8 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     deployment = get_object_or_404(Deployment, pk=pk)
     if request.method != "POST":
         return render(request, "remove_deployment.html", {"deployment": deployment})
-    deployment.delete()
-    messages.success(request, f"Removed {deployment.name}.")
+    if prune.remove(deployment):
+        messages.success(request, f"Removed {deployment.name}.")
+    else:
+        messages.success(request, f"Disconnected {deployment.name}. Its history is being deleted in the background.")
     return redirect("deployments")

@@ -1,0 +1,11 @@
+"""gunicorn's settings: `gunicorn --config python:dashboard.web dashboard.wsgi`."""
+
+from dashboard import logs
+from dashboard.serving import plain_errors
+
+with plain_errors(exit_status=2):
+    logconfig_dict = logs.configuration()
+
+threads = 8
+# Its default place is in the user's home, which every gunicorn of that user shares.
+control_socket_disable = True

@@ -1,0 +1,154 @@
+"""The prune loop: deletes what is past retention, and the history of removed deployments, in short transactions."""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Max, Model, QuerySet
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from backfills.errors import PlainError
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Notifier, Pruning
+from backfills.retention import Retention
+from scheduler import leases
+
+logger = logging.getLogger(__name__)
+
+DAILY = "daily"
+BETWEEN_PASSES = timedelta(days=1)
+AFTER_FAILURE = timedelta(minutes=1)
+BATCH = 500
+# A deployment with no more rows than this in any large table is removed while its admin waits.
+FEW_ROWS = 2000
+
+_WAYS_TO_DEPLOYMENT: dict[type[Model], str] = {DagRun: "dag__deployment", BackfillRun: "backfill__deployment"}
+
+
+def due_ids() -> list[int]:
+    Pruning.objects.get_or_create(name=DAILY)
+    return list(leases.due(Pruning.objects.all()).values_list("pk", flat=True))
+
+
+def step(pruning_id: int) -> None:
+    with leases.claim(leases.due(Pruning.objects.all()), pruning_id) as lease:
+        if lease is None:
+            return
+        lease.update(due_at=timezone.now() + AFTER_FAILURE)
+        if deployment := Pruning.objects.get(pk=pruning_id).deployment:
+            _empty(deployment, Deleter(lease))
+        else:
+            logger.info("Pruned %s.", dict(_prune(lease, timezone.now())) or "nothing")
+
+
+def prune_now(now: datetime) -> Counter[str]:
+    """The daily pass, due or not. Returns how many rows went, by the name of their kind."""
+    row, _ = Pruning.objects.get_or_create(name=DAILY)
+    with leases.claim(Pruning.objects.all(), row.pk) as lease:
+        if lease:
+            return _prune(lease, now)
+    raise PlainError("Another process is pruning now, and will finish the job.")
+
+
+def _prune(lease: leases.Lease, now: datetime) -> Counter[str]:
+    retention, deleter = Retention(now), Deleter(lease)
+    with lease.transaction():
+        # From here on it cannot be retried, so it is never at work with some of its ordinals gone.
+        ordered = retention.backfills().filter(removed_at=None)
+        ordered.update(removed_at=Coalesce("completed_at", "ended_at"))
+    if retention.backfills().exists():
+        deleter.delete(BackfillRun.objects.filter(backfill__in=retention.backfills()))
+        deleter.delete(retention.backfills(), at_once=1)
+    for rows in retention.others():
+        deleter.delete(rows)
+    lease.update(due_at=timezone.now() + BETWEEN_PASSES)
+    return deleter.counts
+
+
+@transaction.atomic
+def remove(deployment: Deployment) -> bool:
+    """True if it is gone. Otherwise its credentials are, its name is free, and the loop deletes the rest."""
+    this = Deployment.objects.filter(pk=deployment.pk)
+    if Pruning.objects.filter(deployment=deployment).exists():
+        return False
+    # Whoever is at work on it loses their lease, and so cannot commit.
+    halt = {"due_at": None, "lease_token": None, "leased_until": None}
+    this.update(
+        name=f"removing-{deployment.pk}-{deployment.name}"[:60],
+        starting_note="its history is being deleted",
+        sealed_credentials="",
+        api_url="",
+        revision=F("revision") + 1,
+        **halt,
+    )
+    if not any(rows[FEW_ROWS:].exists() for rows in _history(deployment)):
+        this.delete()
+        return True
+    deployment.actions.filter(finished_at=None).delete()
+    Backfill.objects.filter(deployment=deployment).update(**halt)
+    BackfillRun.objects.filter(backfill__deployment=deployment, recheck_due=True).update(recheck_due=False)
+    deployment.plans.exclude(due_at=None).update(**halt)
+    Notifier.objects.filter(deployment=deployment).update(**halt)
+    Pruning.objects.create(name=f"removal {deployment.pk}", deployment=deployment)
+    return False
+
+
+def _history(deployment: Deployment) -> list[QuerySet[Any]]:
+    """Its tables that grow, each before those that it refers to."""
+    return [
+        deployment.actions.all(),
+        deployment.findings.all(),
+        deployment.plans.all(),
+        BackfillRun.objects.filter(backfill__deployment=deployment),
+        deployment.backfills.all(),
+        DagRun.objects.filter(dag__deployment=deployment),
+        deployment.events.all(),
+    ]
+
+
+def _empty(deployment: Deployment, deleter: "Deleter") -> None:
+    for rows in _history(deployment):
+        deleter.delete(rows)
+    deployment.delete()
+
+
+class Deleter:
+    def __init__(self, lease: leases.Lease) -> None:
+        self.lease = lease
+        self.counts: Counter[str] = Counter()
+
+    def delete(self, rows: QuerySet[Any], at_once: int = 0) -> None:
+        for deployment_id, ids in _batches(rows):
+            size = at_once or len(ids)
+            for start in range(0, len(ids), size):
+                self._delete(deployment_id, rows.filter(pk__in=ids[start : start + size]))
+
+    def _delete(self, deployment_id: int | None, rows: QuerySet[Any]) -> None:
+        with self.lease.transaction():
+            # This lock keeps the mirror's transactions out, and `rows` is judged again under it.
+            Deployment.objects.filter(pk=deployment_id).update(revision=F("revision") + 1)
+            started = time.monotonic()
+            _, counts = rows.only("pk").delete()
+        self.counts.update({label.partition(".")[2]: number for label, number in counts.items() if number})
+        # SQLite has one writer and no queue, so the others need a gap to get their turn.
+        time.sleep((time.monotonic() - started) / 2)
+
+
+def _batches(rows: QuerySet[Any]) -> Iterator[tuple[int | None, list[Any]]]:
+    """Ids by deployment. It walks the table by its key, so that no query looks at more than a batch."""
+    model = rows.model
+    way = _WAYS_TO_DEPLOYMENT.get(model) or ("deployment" if hasattr(model, "deployment") else None)
+    after: dict[str, Any] = {}
+    while True:
+        window = model._default_manager.filter(**after).order_by("pk").values("pk")[:BATCH]
+        if (last := window.aggregate(last=Max("pk"))["last"]) is None:
+            return
+        found = defaultdict(list)
+        for pk, *owner in rows.filter(**after, pk__lte=last).values_list("pk", *filter(None, [way])):
+            found[owner[0] if owner else None].append(pk)
+        yield from found.items()
+        after = {"pk__gt": last}
