@@ -139,10 +139,9 @@ def public_url() -> str:
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        is_valid = is_valid and re.fullmatch(r"\w+://[^\s/?#@]+", url)
     except ValueError:
         is_valid = False
-    if url and not is_valid:
+    if url and not (is_valid and re.fullmatch(r"\w+://[^\s/?#@]+", url)):
         raise PlainError("BACKFILLWATCH_URL should look like https://backfills.example.com, with no path.")
     return url
 

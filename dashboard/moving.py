@@ -56,7 +56,7 @@ def _require_empty(models: list[type[Model]]) -> None:
 
 def _copy(model: type[Model], source: sqlite3.Connection, target: "psycopg.Cursor[Any]") -> int:
     table, fields = quoted(model._meta.db_table), model._meta.local_concrete_fields
-    columns = ", ".join(quoted(field.column) for field in fields)
+    columns = ", ".join(quoted(str(field.column)) for field in fields)
     rows = source.execute(f"SELECT {columns} FROM {table}")
     durations = [index for index, field in enumerate(fields) if isinstance(field, DurationField)]
     try:

@@ -46,14 +46,13 @@ class PlanIn(Body):
 
     def as_typed(self) -> dict[str, str]:
         """As the form would send it, for the one parser."""
+        conf = json.dumps(self.conf, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
         return {
             **self.model_dump(include={"mode", "from_date", "to_date", "zone", "direction", "reprocess", "note"}),
             "dag": self.dag_id,
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
-            "conf": json.dumps(self.conf, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
-            if self.conf
-            else "",
+            "conf": conf if self.conf else "",
             "run_on_latest": {None: "", True: "yes", False: "no"}[self.run_on_latest],
             "stop_after_failures": "" if self.stop_after_failures is None else str(self.stop_after_failures),
             "use_all_slots": "yes" if self.use_all_slots else "",

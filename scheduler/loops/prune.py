@@ -9,7 +9,6 @@ from typing import Any
 
 from django.db import transaction
 from django.db.models import F, Max, Model, QuerySet
-from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from backfills.errors import PlainError
@@ -57,9 +56,8 @@ def prune_now(now: datetime) -> Counter[str]:
 def _prune(lease: leases.Lease, now: datetime) -> Counter[str]:
     retention, deleter = Retention(now), Deleter(lease)
     with lease.transaction():
-        # From here on it cannot be retried, so it is never at work with some of its ordinals gone.
-        ordered = retention.backfills().filter(removed_at=None)
-        ordered.update(removed_at=Coalesce("completed_at", "ended_at"))
+        # From here on an ordered one cannot be retried, so it is never at work with some of its ordinals gone.
+        retention.backfills().filter(removed_at=None).update(removed_at=F("completed_at"))
     if retention.backfills().exists():
         deleter.delete(BackfillRun.objects.filter(backfill__in=retention.backfills()))
         deleter.delete(retention.backfills(), at_once=1)
@@ -129,8 +127,9 @@ class Deleter:
 
     def _delete(self, deployment_id: int | None, rows: QuerySet[Any]) -> None:
         with self.lease.transaction():
-            # This lock keeps the mirror's transactions out, and `rows` is judged again under it.
-            Deployment.objects.filter(pk=deployment_id).update(revision=F("revision") + 1)
+            if deployment_id:
+                # This lock keeps the mirror's transactions out, and `rows` is judged again under it.
+                Deployment.objects.filter(pk=deployment_id).update(revision=F("revision") + 1)
             started = time.monotonic()
             _, counts = rows.only("pk").delete()
         self.counts.update({label.partition(".")[2]: number for label, number in counts.items() if number})

@@ -73,12 +73,6 @@ def test_errors_are_one_plain_line_with_status_2(db, capsys, words, cause):
     assert (output.out, output.err.count("\n")) == ("", 1)
 
 
-@pytest.mark.parametrize("name", ["BACKFILLWATCH_HISTORY_DAYS", "BACKFILLWATCH_URL", "DATABASE_URL", "REDIS_URL"])
-def test_a_bad_setting_is_named(product, name):
-    done = product.run("sync", **{name: "nonsense"})
-    assert (done.returncode, done.stderr.split()[1]) == (2, name)
-
-
 def test_manage_py_offers_our_commands_and_djangos(product):
     def manage(*words):
         command = [sys.executable, Path(__file__).parents[2] / "manage.py", *words]

@@ -166,7 +166,7 @@ def test_a_new_secret_key_loses_nothing_while_the_old_one_is_listed(admin_client
     secrets = Credentials("postgresql://u:hunter2@db/airflow")
     Deployment.objects.create(name="production", credentials=secrets)
     Webhook.objects.create(name="chat", url="https://chat.example.com/hunter2")
-    link = recipients.    """It never expires: the link in an old mail must still work."""("ada@example.com")
+    link = recipients.unsubscribe_token("ada@example.com")
     old, settings.SECRET_KEY = settings.SECRET_KEY, "a new key"
 
     assert main(["reseal"]) == 2
