@@ -30,13 +30,13 @@ def is_behind(applied: set[tuple[str, str]] | None = None) -> bool:
 
 
 def bring_up_to_date() -> None:
-    with _one_at_a_time():
+    with one_at_a_time():
         if is_behind():
             call_command("migrate", verbosity=0, interactive=False)
 
 
 @contextmanager
-def _one_at_a_time() -> Iterator[None]:
+def one_at_a_time() -> Iterator[None]:
     """Processes on PostgreSQL may share nothing else, so there the lock is the database's."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:

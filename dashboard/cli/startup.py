@@ -53,11 +53,14 @@ def ensure_admin() -> str:
     """Create the first user, and say how to sign in. An admin that was replaced by another is not made again."""
     from django.contrib.auth.models import User
 
-    if admin := User.objects.filter(username="admin").first() or User.objects.filter(is_superuser=True).first():
-        return f"Forgot the password of {admin}? Run: backfillwatch manage changepassword {admin}"
+    from dashboard import schema
+
     chosen = os.environ.get("BACKFILLWATCH_ADMIN_PASSWORD")
     password = chosen or secrets.token_urlsafe(12)
-    User.objects.create_superuser("admin", password=password)
+    with schema.one_at_a_time():
+        if admin := User.objects.filter(username="admin").first() or User.objects.filter(is_superuser=True).first():
+            return f"Forgot the password of {admin}? Run: backfillwatch manage changepassword {admin}"
+        User.objects.create_superuser("admin", password=password)
     if chosen:
         return "Sign in as admin, with the password in BACKFILLWATCH_ADMIN_PASSWORD."
     return f"Sign in as admin, with this password, shown only once: {password}"

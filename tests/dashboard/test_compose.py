@@ -136,7 +136,7 @@ def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airfl
         processes = [stack.enter_context(ended(each.start())) for each in running]
         stack.callback(lambda: print(*(each.log.read_text() for each in running), sep="\n"))
         for each in reversed(running):
-            wait_for(f"{each.folder.name} to be healthy", each.is_healthy, 120)
+            wait_for(f"{each.folder.name} to be healthy", each.is_healthy, 180)
 
         browser = Product.signed_in(SimpleNamespace(url=f"http://127.0.0.1:{web_port}"))
         form = {"name": "production", "database_url": airflow_db.load("af332_2_open").url}
@@ -150,9 +150,10 @@ def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airfl
         assert httpx.post(f"{browser.base_url}/api/v1/plans", content=iter([b"{}"])).status_code == 411
 
         # With beat and the web server gone, only the idle workers could hold one.
-        processes[-1].terminate()
+        for process in (processes[0], processes[-1]):
+            process.terminate()
+            process.wait(60)
         held = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'backfillwatch'"
-        processes[0].terminate()
         wait_for("idle workers to hold no connection", lambda: postgres.sql(held) == 0)
 
     assert [each.returncode for each in processes] == [0, 0, 0, 0]

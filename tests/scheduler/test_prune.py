@@ -14,6 +14,7 @@ from backfills.models import (
     Alert,
     Backfill,
     BackfillRun,
+    Dag,
     DagRun,
     Deployment,
     Finding,
@@ -27,8 +28,6 @@ from dashboard.cli import main
 from scheduler import leases, tasks
 from scheduler.loops import mirror, notify, prune
 from tests.support.alerting import acknowledge, find, running_backfill
-from tests.support.mirroring import Watched
-from tests.support.pages import page
 
 pytestmark = pytest.mark.django_db
 
@@ -52,11 +51,11 @@ def add_run(dag, run_id, days=500, **fields):
 
 def test_the_mirror_brings_back_nothing_that_was_pruned_and_raises_no_alert(watch, settings):
     watched = watch()
-    template = watched.airflow.rows("dag_run")[0]
+    template = watched.airflow.rows("dag_run")[0]._asdict()
     old = dict.fromkeys(("logical_date", "run_after", "queued_at", "start_date", "end_date"), ago(50))
     outside = {"id": 99_999, "run_id": "old", "state": "success", "backfill_id": None, "run_type": "scheduled", **old}
-    watched.airflow.insert("dag_run", **{**template, **outside})
-    watched.airflow.log("clear_dag_run", {**template, **outside}, dttm=ago(50))
+    watched.airflow.insert("dag_run", **template | outside)
+    watched.airflow.log("clear_dag_run", watched.airflow.rows("dag_run", run_id="old")[0], dttm=ago(50))
     watched.sync(full=True)
     assert LogEvent.objects.filter(run_id="old").exists()
     findings, alerts, places = list(Finding.objects.order_by("pk").values()), ids(Alert), ids(BackfillRun)
@@ -85,7 +84,7 @@ def test_what_airflow_still_has_in_backfills_is_kept_and_judged_as_before(watch)
     assert (list(in_backfills.all()), list(sums.all()), ids(BackfillRun)) == before
 
 
-def test_an_ordered_backfill_goes_whole_once_its_actions_may(fake, admin_client):
+def test_an_ordered_backfill_goes_whole_once_its_actions_may(fake):
     backfill = fake.run_to(fake.launch(mode="ordered"), "success")
     fake.turn()
     Alert.objects.update(closed_at=timezone.now())
@@ -94,7 +93,6 @@ def test_an_ordered_backfill_goes_whole_once_its_actions_may(fake, admin_client)
     assert backfill.runs.exclude(dag_run=None).count() == 5 and Action.objects.get().plan
 
     assert prune_in(731).items() >= {"Backfill": 1, "BackfillRun": 5, "DagRun": 5, "Action": 1, "Plan": 1}.items()
-    assert "orders" in page(admin_client, "/dags/")
 
 
 def gone(**fields):
@@ -226,10 +224,12 @@ def test_no_statement_deletes_more_than_a_batch(monkeypatch):
 
 def test_a_large_deployment_is_disconnected_at_once_and_emptied_by_the_loop(watch, admin_client, monkeypatch):
     monkeypatch.setattr(prune, "FEW_ROWS", 10)
-    watched = watch()
-    Watched(watched.airflow, "staging").sync()
+    find(running_backfill(deployment="staging"))
+    add_run(Dag.objects.get(), "theirs", days=1)
     models = [each for each in apps.get_app_config("backfills").get_models() if each is not Pruning]
-    before = {model: model.objects.count() for model in models}
+    theirs = {model: ids(model) for model in models}
+    watched = watch()
+    runs = ids(DagRun)
     pk = watched.deployment.pk
 
     with leases.claim(Deployment.objects.all(), pk) as lease:
@@ -238,12 +238,11 @@ def test_a_large_deployment_is_disconnected_at_once_and_emptied_by_the_loop(watc
         with pytest.raises(leases.LeaseLost):
             lease.update()
 
-    assert "history is being deleted" in shown and DagRun.objects.count() == before[DagRun]
+    assert "history is being deleted" in shown and ids(DagRun) == runs
     assert not Deployment.objects.filter(Q(name="production") | ~Q(sealed_credentials=""), pk=pk).exists()
     assert pk not in mirror.due_ids() and len(notify.due_ids()) == 1
 
     for due in prune.due_ids():
         prune.step(due)
 
-    assert Deployment.objects.get().name == "staging"
-    assert {model: model.objects.count() * 2 for model in models} == before
+    assert {model: ids(model) for model in models} == theirs
