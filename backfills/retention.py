@@ -101,7 +101,7 @@ class Retention:
         )
 
     def _events(self) -> QuerySet[LogEvent]:
-        """One that names a run stays with that run. Any other stays with the backfills that it may bear on."""
+        """One stays with the run that it names, and with any backfill that it may bear on."""
         deployment, dag = OuterRef("deployment"), OuterRef("dag_id")
         runs = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag, run_id=OuterRef("run_id"))
         backfills = Backfill.objects.filter(
@@ -109,7 +109,5 @@ class Retention:
             deployment=deployment,
             created_at__lte=OuterRef("at"),
         )
-        # Asked apart, because only runs that are still in Airflow are indexed by their id.
-        has_no_run = ~Exists(runs.filter(removed_at=None)) & ~Exists(runs.filter(removed_at__isnull=False))
-        is_unused = (Q(run_id="") & ~Exists(backfills)) | (~Q(run_id="") & has_no_run)
-        return LogEvent.objects.filter(is_unused, at__lt=self.horizon, review_due=False)
+        has_run = Exists(runs.filter(removed_at=None))
+        return LogEvent.objects.filter(~has_run, ~Exists(backfills), at__lt=self.horizon, review_due=False)

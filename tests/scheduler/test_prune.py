@@ -135,7 +135,7 @@ def test_only_backfills_with_nothing_left_to_do_or_tell_go():
 def test_runs_events_and_findings_outside_backfills(settings):
     settings.BACKFILLWATCH_RETENTION_DAYS = 1
     backfill = running_backfill()
-    deployment, dag = backfill.deployment, backfill.dag
+    deployment, dag = backfill.deployment, backfill.deployment.dags.create(name="hourly")
     Backfill.objects.update(created_at=ago(600))
     add_run(dag, "old").tries.create(task_id="load", try_number=1, is_current=True)
     add_run(dag, "purged", state="queued", removed_at=ago(500))
@@ -148,7 +148,7 @@ def test_runs_events_and_findings_outside_backfills(settings):
         facts = {"key": name, "facts": {"run_id": name}, "opened_at": ago(500), "resolved_at": resolved_at}
         deployment.findings.create(dag=dag, kind="state_mismatch", **facts)
     for run_id in dag.runs.values_list("run_id", flat=True):
-        deployment.events.create(airflow_id=1, at=ago(500), dag_id="orders", run_id=run_id, user=run_id)
+        deployment.events.create(airflow_id=1, at=ago(500), dag_id="hourly", run_id=run_id, user=run_id)
     for user, fields in {
         "before any backfill": {"at": ago(700), "dag_id": "orders"},
         "another DAG": {"dag_id": "other"},
