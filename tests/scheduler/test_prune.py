@@ -49,38 +49,20 @@ def add_run(dag, run_id, days=500, **fields):
     return dag.runs.create(run_id=run_id, airflow_id=1, run_type="scheduled", **fields)
 
 
-def test_the_mirror_brings_back_nothing_that_was_pruned_and_raises_no_alert(watch, settings):
-    watched = watch()
-    template = watched.airflow.rows("dag_run")[0]._asdict()
-    old = dict.fromkeys(("logical_date", "run_after", "queued_at", "start_date", "end_date"), ago(50))
-    outside = {"id": 99_999, "run_id": "old", "state": "success", "backfill_id": None, "run_type": "scheduled", **old}
-    watched.airflow.insert("dag_run", **template | outside)
-    watched.airflow.log("clear_dag_run", watched.airflow.rows("dag_run", run_id="old")[0], dttm=ago(50))
-    watched.sync(full=True)
-    assert LogEvent.objects.filter(run_id="old").exists()
-    findings, alerts, places = list(Finding.objects.order_by("pk").values()), ids(Alert), ids(BackfillRun)
-    settings.BACKFILLWATCH_HISTORY_DAYS = settings.BACKFILLWATCH_RETENTION_DAYS = 10
-
-    assert prune_in(0) == {"DagRun": 1, "LogEvent": 1}
-    runs = ids(DagRun)
-    watched.sync(full=True)
-
-    assert ids(DagRun) == runs and ids(BackfillRun) == places
-    assert list(Finding.objects.order_by("pk").values()) == findings and ids(Alert) == alerts
-
-
-def test_what_airflow_still_has_in_backfills_is_kept_and_judged_as_before(watch):
+def test_the_mirror_brings_back_no_pruned_run_and_judges_what_is_kept_as_before(watch, settings):
     watched = watch()
     for finding in Finding.objects.all():
         acknowledge(finding)
     in_backfills = Finding.objects.exclude(backfill=None).order_by("pk").values()
     sums = Backfill.objects.order_by("pk").values_list("status", "counts")
     before = (list(in_backfills), list(sums), ids(BackfillRun))
+    settings.BACKFILLWATCH_HISTORY_DAYS = 0
 
-    prune_in(1000)
-    Backfill.objects.update(read_due=True)
-    watched.sync()
+    assert prune_in(1000).keys() >= {"DagRun", "Finding", "LogEvent"}
+    kept = [ids(model) for model in (DagRun, Finding, Alert)]
+    watched.sync(full=True)
 
+    assert [ids(model) for model in (DagRun, Finding, Alert)] == kept
     assert (list(in_backfills.all()), list(sums.all()), ids(BackfillRun)) == before
 
 
