@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Max, Model, QuerySet
+from django.db.models import Exists, F, Max, QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
@@ -24,8 +24,6 @@ AFTER_FAILURE = timedelta(minutes=1)
 BATCH = 500
 # A deployment with no more rows than this in any large table is removed while its admin waits.
 FEW_ROWS = 2000
-
-_WAYS_TO_DEPLOYMENT: dict[type[Model], str] = {DagRun: "dag__deployment", BackfillRun: "backfill__deployment"}
 
 
 def due_ids() -> list[int]:
@@ -58,9 +56,7 @@ def _prune(lease: leases.Lease, now: datetime) -> Counter[str]:
     with lease.transaction():
         # From here on an ordered one cannot be retried, so it is never at work with some of its ordinals gone.
         retention.backfills().filter(removed_at=None).update(removed_at=F("completed_at"))
-    if retention.backfills().exists():
-        deleter.delete(BackfillRun.objects.filter(backfill__in=retention.backfills()))
-        deleter.delete(retention.backfills(), at_once=1)
+    deleter.delete_backfills(retention.backfills())
     for rows in retention.others():
         deleter.delete(rows)
     lease.update(due_at=timezone.now() + BETWEEN_PASSES)
@@ -83,12 +79,13 @@ def remove(deployment: Deployment) -> bool:
         revision=F("revision") + 1,
         **halt,
     )
-    if not any(rows[FEW_ROWS:].exists() for rows in _history(deployment)):
+    ordinals = BackfillRun.objects.filter(backfill__deployment=deployment)
+    if not any(rows[FEW_ROWS:].exists() for rows in (ordinals, *_history(deployment))):
         this.delete()
         return True
     deployment.actions.filter(finished_at=None).delete()
     Backfill.objects.filter(deployment=deployment).update(**halt)
-    BackfillRun.objects.filter(backfill__deployment=deployment, recheck_due=True).update(recheck_due=False)
+    ordinals.filter(recheck_due=True).update(recheck_due=False)
     deployment.plans.exclude(due_at=None).update(**halt)
     Notifier.objects.filter(deployment=deployment).update(**halt)
     Pruning.objects.create(name=f"removal {deployment.pk}", deployment=deployment)
@@ -96,19 +93,18 @@ def remove(deployment: Deployment) -> bool:
 
 
 def _history(deployment: Deployment) -> list[QuerySet[Any]]:
-    """Its tables that grow, each before those that it refers to."""
+    """Its other tables that grow beside backfills, each before those that it refers to."""
     return [
         deployment.actions.all(),
         deployment.findings.all(),
         deployment.plans.all(),
-        BackfillRun.objects.filter(backfill__deployment=deployment),
-        deployment.backfills.all(),
         DagRun.objects.filter(dag__deployment=deployment),
         deployment.events.all(),
     ]
 
 
 def _empty(deployment: Deployment, deleter: "Deleter") -> None:
+    deleter.delete_backfills(deployment.backfills.all())
     for rows in _history(deployment):
         deleter.delete(rows)
     deployment.delete()
@@ -119,11 +115,21 @@ class Deleter:
         self.lease = lease
         self.counts: Counter[str] = Counter()
 
-    def delete(self, rows: QuerySet[Any], at_once: int = 0) -> None:
+    def delete(self, rows: QuerySet[Any]) -> None:
         for deployment_id, ids in _batches(rows):
-            size = at_once or len(ids)
-            for start in range(0, len(ids), size):
-                self._delete(deployment_id, rows.filter(pk__in=ids[start : start + size]))
+            self._delete(deployment_id, rows.filter(pk__in=ids))
+
+    def delete_backfills(self, backfills: QuerySet[Backfill]) -> None:
+        """The ordinals go first, by their own index: SQLite would search a whole backfill for each batch of ids."""
+        for deployment_id, ids in _batches(backfills):
+            for pk in ids:
+                this = backfills.filter(pk=pk)
+                ordinals = BackfillRun.objects.filter(Exists(this), backfill=pk).order_by("ordinal")
+                after = -1
+                while batch := list(ordinals.filter(ordinal__gt=after).values_list("ordinal", flat=True)[:BATCH]):
+                    self._delete(deployment_id, ordinals.filter(ordinal__range=(batch[0], batch[-1])))
+                    after = batch[-1]
+                self._delete(deployment_id, this)
 
     def _delete(self, deployment_id: int | None, rows: QuerySet[Any]) -> None:
         with self.lease.transaction():
@@ -140,7 +146,7 @@ class Deleter:
 def _batches(rows: QuerySet[Any]) -> Iterator[tuple[int | None, list[Any]]]:
     """Ids by deployment. It walks the table by its key, so that no query looks at more than a batch."""
     model = rows.model
-    way = _WAYS_TO_DEPLOYMENT.get(model) or ("deployment" if hasattr(model, "deployment") else None)
+    way = "dag__deployment" if model is DagRun else "deployment" if hasattr(model, "deployment") else None
     after: dict[str, Any] = {}
     while True:
         window = model._default_manager.filter(**after).order_by("pk").values("pk")[:BATCH]

@@ -13,7 +13,7 @@ KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill")
 
 
 def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, monkeypatch):
-    install(wheel(tmp_path), tmp_path, monkeypatch)
+    install(wheel(tmp_path), product, monkeypatch)
     product.up("--demo")
     with signed_in_page(product.url) as page:
         expect(page.get_by_text("Airflow is starting")).to_be_visible()

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.servers
 
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_it_installs_outside_the_checkout_and_serves_styled_pages(product, tmp_path, monkeypatch, source):
-    install(source(tmp_path), tmp_path, monkeypatch)
+    install(source(tmp_path), product, monkeypatch)
 
     browser = product.up().signed_in()
 

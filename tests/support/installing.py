@@ -29,10 +29,13 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-def install(source, folder, monkeypatch):
+def install(source, product, monkeypatch):
     """From here on `Product` runs the installed command. It has the locked versions, and no test dependency."""
+    folder = product.folder
     pins = folder / "pins.txt"
     _uv("export", "--frozen", "--no-dev", "--no-hashes", "--no-emit-project", "--output-file", pins)
     places = {"UV_TOOL_DIR": str(folder / "tools"), "UV_TOOL_BIN_DIR": str(folder / "bin")}
     _uv("tool", "install", "--python", sys.executable, "--constraints", pins, source, cwd=folder, **places)
     monkeypatch.setattr("tests.support.product.COMMAND", str(folder / "bin/backfillwatch"))
+    # The first run compiles what it imports, which on a busy machine outlasts the wait for `up`.
+    product.succeed("manage", "check")
