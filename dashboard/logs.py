@@ -45,13 +45,16 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
+def is_json() -> bool:
+    return environment.one_of("BACKFILLWATCH_LOG_FORMAT", "text", "json") == "json"
+
+
 def configuration() -> dict[str, Any]:
-    is_json = environment.one_of("BACKFILLWATCH_LOG_FORMAT", "text", "json") == "json"
     level = environment.one_of("BACKFILLWATCH_LOG_LEVEL", "warning", "info").upper()
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"ours": {"()": JsonFormatter if is_json else TextFormatter}},
+        "formatters": {"ours": {"()": JsonFormatter if is_json() else TextFormatter}},
         "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "ours"}},
         "root": {"handlers": ["stderr"], "level": level},
         "loggers": {

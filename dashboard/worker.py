@@ -9,7 +9,7 @@ from celery import signals
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
-from dashboard import environment, serving
+from dashboard import environment, logs, serving
 from scheduler.celery import app
 
 __all__ = ["app"]
@@ -22,6 +22,13 @@ serving.start(exit_status=2)
 @signals.setup_logging.connect
 def _keep_our_logging(**details: Any) -> None:
     """Celery leaves logging alone if anything receives this signal."""
+
+
+@signals.worker_init.connect
+def _only_json(**details: Any) -> None:
+    """Celery writes its banner and its farewell straight to standard output."""
+    if logs.is_json():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 @signals.beat_init.connect
