@@ -3,9 +3,6 @@ from django.db import models
 from backfills.models.dag import Dag
 from backfills.records import RunRecord
 
-# RunRecord's fields as ORM lookups, in its order.
-RECORD_LOOKUPS = tuple("dag__name" if name == "dag_id" else name for name in RunRecord._fields)
-
 
 class DagRun(models.Model):
     """A mirrored run, in or out of a backfill. Only the mirror writes it.
@@ -13,7 +10,7 @@ class DagRun(models.Model):
     A run that leaves Airflow gets `removed_at` and stays. If its id comes back, that is a new row.
     """
 
-    dag = models.ForeignKey(Dag, models.CASCADE, related_name="runs")
+    dag = models.ForeignKey(Dag, models.CASCADE, related_name="runs", db_index=False)
     run_id = models.CharField(max_length=250)
     airflow_id = models.BigIntegerField(db_index=True)
     state = models.CharField(max_length=50)
@@ -43,7 +40,9 @@ class DagRun(models.Model):
             models.Index(fields=["dag", "-start_date"], name="runs_by_start"),
             models.Index(fields=["dag", "logical_date"], name="runs_by_date"),
             models.Index(fields=["state", "airflow_backfill_id"], name="runs_by_state"),
-            models.Index(fields=["id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
+            # These begin with the DAG, or SQLite would choose another that does, and read all its history.
+            models.Index(fields=["dag", "id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
+            models.Index(fields=["dag", "airflow_id"], condition=models.Q(airflow_backfill_id=None), name="other_runs"),
         ]
 
     def __str__(self) -> str:
