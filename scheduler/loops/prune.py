@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Exists, F, Max, QuerySet
+from django.db.models import Exists, F, Max, OuterRef, QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
-from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Notifier, Pruning
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
 from backfills.retention import Retention
 from scheduler import leases
 
@@ -80,7 +80,8 @@ def remove(deployment: Deployment) -> bool:
         **halt,
     )
     ordinals = BackfillRun.objects.filter(backfill__deployment=deployment)
-    if not any(rows[FEW_ROWS:].exists() for rows in (ordinals, *_history(deployment))):
+    large = (ordinals, DagRun.objects.filter(dag__deployment=deployment), deployment.events.all())
+    if not any(rows[FEW_ROWS:].exists() for rows in large):
         this.delete()
         return True
     deployment.actions.filter(finished_at=None).delete()
@@ -92,20 +93,12 @@ def remove(deployment: Deployment) -> bool:
     return False
 
 
-def _history(deployment: Deployment) -> list[QuerySet[Any]]:
-    """Its other tables that grow beside backfills, each before those that it refers to."""
-    return [
-        deployment.actions.all(),
-        deployment.findings.all(),
-        deployment.plans.all(),
-        DagRun.objects.filter(dag__deployment=deployment),
-        deployment.events.all(),
-    ]
-
-
 def _empty(deployment: Deployment, deleter: "Deleter") -> None:
     deleter.delete_backfills(deployment.backfills.all())
-    for rows in _history(deployment):
+    # Said with EXISTS, or SQLite would search all of the deployment's rows, by another index, for each batch.
+    runs = DagRun.objects.filter(Exists(deployment.dags.filter(pk=OuterRef("dag"))))
+    events = LogEvent.objects.filter(Exists(Deployment.objects.filter(pk=OuterRef("deployment"), id=deployment.pk)))
+    for rows in (deployment.actions.all(), deployment.findings.all(), deployment.plans.all(), runs, events):
         deleter.delete(rows)
     deployment.delete()
 

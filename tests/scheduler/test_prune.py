@@ -51,6 +51,12 @@ def add_run(dag, run_id, days=500, **fields):
 
 def test_the_mirror_brings_back_no_pruned_run_and_judges_what_is_kept_as_before(watch, settings):
     watched = watch()
+    mismatch = Finding.objects.filter(kind="state_mismatch").first().facts["run_id"]
+    logged = watched.airflow.rows("log", id=LogEvent.objects.filter(kind="mismatch", run_id=mismatch)[0].airflow_id)[0]
+    outside = DagRun.objects.filter(airflow_backfill_id=None, places=None, state="success").first()
+    copied = {name: value for name, value in logged._asdict().items() if name != "id"}
+    watched.airflow.insert("log", **copied | {"dag_id": outside.dag.name, "run_id": outside.run_id})
+    watched.sync()
     for finding in Finding.objects.all():
         acknowledge(finding)
     in_backfills = Finding.objects.exclude(backfill=None).order_by("pk").values()
