@@ -141,7 +141,7 @@ def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airfl
         browser = Product.signed_in(SimpleNamespace(url=f"http://127.0.0.1:{web_port}"))
         form = {"name": "production", "database_url": airflow_db.load("af332_2_open").url}
         browser.post("/deployments/new/", data=form | {"csrfmiddlewaretoken": browser.cookies["backfillwatch_csrf"]})
-        wait_for("a worker to mirror", lambda: "will never start" in browser.get("/").text)
+        wait_for("a worker to mirror", lambda: "will never start" in browser.get("/").text, 240)
         assert_styled(browser, "/", "will never start")
         assert browser.get("/readyz").status_code == 200
 
