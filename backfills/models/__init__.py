@@ -12,6 +12,7 @@ from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
 from backfills.models.outline import Outline
 from backfills.models.plan import Plan
+from backfills.models.pruning import Pruning
 from backfills.models.task_try import TaskTry
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "OptOut",
     "Outline",
     "Plan",
+    "Pruning",
     "Silence",
     "Subscription",
     "TaskTry",
