@@ -85,7 +85,7 @@ services:
 
   beat:
     <<: *app
-    command: [celery, --quiet, --app=dashboard.worker, beat]
+    command: [celery, --quiet, --app=dashboard.beat, beat]
     healthcheck:
       <<: *timing
       test: [CMD-SHELL, 'find "$$BACKFILLWATCH_HOME/beat.alive" -mmin -1 | grep -q .']

@@ -79,7 +79,7 @@ class Retention:
 
     def _actions(self) -> QuerySet[Action]:
         """Those of a kept backfill explain it: without a change of cap, it would seem to have broken its cap."""
-        is_untold = Exists(Alert.objects.filter(failed_launch=OuterRef("pk"), closed_at=None))
+        is_untold = Exists(Alert.objects.filter(launch=OuterRef("pk"), closed_at=None))
         return Action.objects.filter(~is_untold, backfill=None, finding=None, finished_at__lt=self.audited_since)
 
     def _plans(self) -> QuerySet[Plan]:

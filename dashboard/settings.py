@@ -153,8 +153,11 @@ else:
         }
     }
 
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if _redis_url := environment.redis_url():
     CELERY_BROKER_URL = _redis_url
+    # It may vanish without closing its connections.
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 10, "socket_connect_timeout": 5, "health_check_interval": 10}
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "scheduler.broker:Transport"
@@ -167,7 +170,5 @@ else:
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
-# The one entry is a tick, so there is no schedule worth a file.
-CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"
 
 LOGGING = logs.configuration()

@@ -1,6 +1,5 @@
-"""The Celery app with our settings: `celery -A dashboard.worker worker`, and likewise `beat`."""
+"""The Celery app with our settings: `celery --app dashboard.worker worker`."""
 
-import logging
 import os
 from typing import Any
 
@@ -13,8 +12,6 @@ from dashboard import environment, logs, serving
 from scheduler.celery import app
 
 __all__ = ["app"]
-
-logger = logging.getLogger(__name__)
 
 serving.start(exit_status=2)
 
@@ -31,17 +28,7 @@ def _only_json(**details: Any) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-@signals.beat_init.connect
-def _beat_started(**details: Any) -> None:
-    logger.info("Beat has started.")
-    signals.after_task_publish.connect(_beat_is_alive)
-
-
-# A container's health check looks at the age of these files.
-def _beat_is_alive(**details: Any) -> None:
-    (environment.home() / "beat.alive").touch()
-
-
 @signals.task_success.connect
 def _worker_is_alive(**details: Any) -> None:
+    """A container's health check looks at the age of this file."""
     (environment.home() / "worker.alive").touch()

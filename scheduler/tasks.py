@@ -2,7 +2,8 @@
 
 from types import ModuleType
 
-from scheduler.celery import WAKE_UP_EXPIRES_SECONDS, app
+from scheduler.beat import WAKE_UP_EXPIRES_SECONDS
+from scheduler.celery import app
 from scheduler.loops import act, errors, mirror, notify, plan, prune, release
 from scheduler.loops.notify import heartbeat, send
 

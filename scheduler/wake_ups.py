@@ -1,17 +1,13 @@
-"""Keeps wake-ups from piling up while workers are away or stuck. Dropping one is always safe."""
+"""Keeps wake-ups from piling up behind work that is stuck. Dropping one is always safe."""
 
 import logging
 import threading
-from contextlib import suppress
 from typing import Any
 
 from celery import Task
-from celery.beat import Scheduler
 from django.db import InterfaceError, OperationalError
 
 logger = logging.getLogger(__name__)
-
-LONGEST_QUEUE = 1000
 
 _running: set[tuple[Any, ...]] = set()
 _lock = threading.Lock()
@@ -36,14 +32,3 @@ class WakeUp(Task):  # type: ignore[type-arg]
             raise
         finally:
             _running.remove(key)
-
-
-class Beat(Scheduler):
-    """Adds no tick to a long queue. A message expires only when a worker takes it."""
-
-    def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        # If the broker is away, sending is what reconnects.
-        with suppress(*producer.connection.connection_errors, *producer.connection.channel_errors):
-            if producer.channel.queue_declare(self.app.conf.task_default_queue).message_count >= LONGEST_QUEUE:
-                return
-        super().apply_entry(entry, producer)

@@ -2,14 +2,17 @@
 
 import argparse
 import errno
+import logging.config
+import multiprocessing
 import os
 import signal
 import socket
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
 
 from backfills.errors import PlainError
-from dashboard import environment
+from dashboard import environment, logs
 from dashboard.cli.startup import ensure_admin, sole_use_of_home, start_django
 from dashboard.supervisor import Child, Supervisor
 
@@ -38,8 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
         shown = "127.0.0.1" if arguments.host in EVERY_ADDRESS else host
         url = environment.public_url() or f"http://{shown}:{listener.getsockname()[1]}"
         os.environ["BACKFILLWATCH_LOCAL_URL"] = url  # For the links in mail.
-        start_django()
-        from dashboard import demo, pulse
+        logging.config.dictConfig(logs.configuration())
+        # In a process of its own, so that this one, which only supervises, never holds Django in memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as helper:
+            login = helper.submit(_get_ready).result()
 
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -47,16 +52,29 @@ def run(arguments: argparse.Namespace) -> int:
 
         with Supervisor(stopping) as supervisor:
             if arguments.demo:
+                start_django()
+                from dashboard import demo
+
                 demo.begin(supervisor)
-            else:
-                demo.forget_start()
-            login = ensure_admin()
-            pulse.note_start()
             for child in _children(listener):
                 supervisor.start(child)
             print(f"backfillwatch is at {url}\n{login}\nCtrl-C stops it.", flush=True)
             supervisor.watch()
     return 0
+
+
+def _get_ready() -> str:
+    """Returns how to sign in."""
+    start_django()
+    from django.db import connection
+
+    from dashboard import demo, pulse
+
+    demo.forget_start()
+    pulse.note_start()
+    login = ensure_admin()
+    connection.close()
+    return login
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -74,12 +92,12 @@ def _children(listener: socket.socket) -> list[Child]:
     python = [sys.executable, "-P", "-m"]
     web = [*python, "gunicorn", "--config=python:dashboard.web", "dashboard.wsgi"]
     web += [f"--bind=fd://{listener.fileno()}", "--graceful-timeout=3", f"--chdir={environment.home()}"]
-    celery = [*python, "celery", "--quiet", "--app=dashboard.worker"]
-    worker = [*celery, "worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
+    celery = [*python, "celery", "--quiet"]
+    worker = [*celery, "--app=dashboard.worker", "worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
     worker += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     return [
         Child("web server", web, pass_fds=(listener.fileno(),)),
         # Celery warns about root because of pickle, which it is not allowed to load here.
         Child("worker", worker, env={**os.environ, "PYTHONWARNINGS": "ignore:You're running the worker"}),
-        Child("beat", [*celery, "beat"]),
+        Child("beat", [*celery, "--app=dashboard.beat", "beat"]),
     ]

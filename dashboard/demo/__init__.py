@@ -27,7 +27,7 @@ def begin(supervisor: Supervisor) -> None:
 
 
 def forget_start() -> None:
-    """For a start without the demo: one that was interrupted must not look as if it were still starting."""
+    """At each start: a demo that was interrupted must not look as if it were still starting."""
     interrupted = Deployment.objects.filter(is_demo=True).exclude(starting_note="")
     interrupted.update(starting_note="", error="The demo is not running. Start it with `up --demo`.")
 

@@ -73,7 +73,7 @@ def test_good_addresses_keep_their_options(monkeypatch):
         "dashboard up --port=0",
         "gunicorn --bind=127.0.0.1:0 --no-control-socket dashboard.wsgi",
         "celery --app=dashboard.worker worker",
-        "celery --app=dashboard.worker beat",
+        "celery --app=dashboard.beat beat",
     ],
 )
 def test_a_bad_setting_stops_every_kind_of_process(product, words):

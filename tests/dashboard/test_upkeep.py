@@ -135,8 +135,8 @@ def test_backup_and_move_refuse_what_they_cannot_do(tmp_path, monkeypatch, capsy
 def test_an_older_database_is_upgraded_with_its_data(filled, product):
     shutil.copytree(filled.home, product.home)
     product.succeed("manage", "migrate", "axes", "0009")
-    beat = [sys.executable, "-m", "celery", "--app=dashboard.worker", "beat"]
-    refused = subprocess.run(beat, env=product.env, capture_output=True, text=True, timeout=60)
+    worker = [sys.executable, "-m", "celery", "--app=dashboard.worker", "worker"]
+    refused = subprocess.run(worker, env=product.env, capture_output=True, text=True, timeout=60)
     assert refused.stderr.endswith("not up to date. Run `backfillwatch prepare` first.\n")
 
     after = json.loads(shell(product, "from dashboard.cli import main; main(['prepare'])" + DUMP).splitlines()[-1])

@@ -117,12 +117,12 @@ class Stack:
     # Processes.
 
     def start(self, name):
-        command = [sys.executable, "-P", "-m", "celery", "--quiet", "--app=dashboard.worker"]
+        command = [sys.executable, "-P", "-m", "celery", "--quiet"]
         if name in WORKERS:
-            command += ["worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
+            command += ["--app=dashboard.worker", "worker", "--pool=threads", f"--concurrency={WORKER_THREADS}"]
             command += ["--without-gossip", "--without-mingle", "--without-heartbeat"]
         else:
-            command += ["beat"]
+            command += ["--app=dashboard.beat", "beat"]
         # Its token tells a gateway, and its application name tells PostgreSQL, which process is calling.
         env = self.product.env | {"BACKFILLWATCH_TOKEN_COMMAND_LEDGER": f"echo {name}", "PGAPPNAME": name}
         with (self.product.folder / f"{name}.log").open("a") as log:

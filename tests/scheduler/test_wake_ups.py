@@ -1,10 +1,9 @@
 from celery import Celery
-from celery.utils.imports import symbol_by_name
 from django.utils import timezone
 
 from backfills.models import Backfill
-from scheduler import tasks, wake_ups
-from scheduler.celery import app
+from scheduler import tasks
+from scheduler.beat import SCHEDULE, Beat
 from scheduler.loops import mirror, release
 
 
@@ -25,10 +24,10 @@ def test_a_worker_drops_a_wake_up_for_work_that_it_is_still_at(monkeypatch):
 
 
 def test_beat_fills_the_queue_only_so_far_while_no_worker_runs(monkeypatch):
-    monkeypatch.setattr(wake_ups, "LONGEST_QUEUE", 3)
+    monkeypatch.setattr("scheduler.beat.LONGEST_QUEUE", 3)
     with Celery(broker="memory://", set_as_current=False, fixups=[]) as scratch:
-        scratch.conf.beat_schedule = app.conf.beat_schedule
-        beat = symbol_by_name(app.conf.beat_scheduler)(scratch)
+        scratch.conf.beat_schedule = SCHEDULE
+        beat = Beat(scratch)
 
         def queued_after(ticks):
             for _ in range(ticks):
