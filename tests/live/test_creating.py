@@ -33,14 +33,16 @@ def test_each_blocker_leaves_nothing_behind_and_a_valid_request_then_succeeds(ai
         ("bad_conf", {"conf": '{"size": "big"}'}),
         ("bad_max_active_runs", {"max_active_runs": "0"}),
         ("too_many_runs", {"dag": "every_minute", "from_date": "2024-01-01"}),
-        ("stale_dag", {"dag": "vanishing"}),
     ]
     if airflow.client.dag("no_backfills"):
         cases.append(("backfill_not_allowed", {"dag": "no_backfills"}))
-    wait_for("the DAG to go stale", lambda: airflow.sql("SELECT 1 FROM dag WHERE is_stale"), seconds=240)
+    cases.append(("stale_dag", {"dag": "vanishing"}))  # Last, since Airflow takes a while to notice.
     before = airflow.sql("SELECT * FROM backfill ORDER BY id")
 
     for number, (code, typed) in enumerate(cases, start=1):
+        if code == "stale_dag":
+            airflow.switch("remove_vanishing")  # A parse that closely follows the one before makes nothing stale.
+            wait_for("the DAG to go stale", lambda: airflow.sql("SELECT 1 FROM dag WHERE is_stale"), seconds=240)
         assert [each.code for each in loops.blockers(**{"dag": "blockers", **JANUARY, **typed})] == [code]
         assert [row.id for row in airflow.sql("SELECT id FROM backfill ORDER BY id")] == [row.id for row in before]
 

@@ -2,11 +2,14 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import psycopg
 import pytest
 
+from backfills.planning.facts import Period
+from tests.support.fake_airflow import day
 from tests.support.rig import outcomes
 from tests.support.waiting import wait_for
 
@@ -64,48 +67,53 @@ def second_worker(product):
 
 
 def test_two_workers_that_keep_being_killed_execute_each_date_once(airflow, product, postgres, redis_url):
+    """Two backfills side by side: one triggers its runs, and the other clears runs that exist."""
     ours = postgres.new_database()
     product.env |= {"DATABASE_URL": ours, "REDIS_URL": redis_url}
-    airflow.unpause("killed")
-    airflow.connect_product(product.up())
     dates = [f"2025-01-{number:02}" for number in range(1, 31)]
+    for number in range(1, 31):
+        airflow.client.trigger("killed_clearing", f"day_{number}", Period(day(number)), {})
+        airflow.client.mark("killed_clearing", f"day_{number}", "success")
+    airflow.connect_product(product.up())
+    reprocess = {"killed_triggering": "none", "killed_clearing": "completed"}
+    for dag in reprocess:
+        airflow.unpause(dag)
+    for dag in reprocess:
+        flags = ("--ordered", "--max-active-runs", 1, "--reprocess", reprocess[dag], "--yes")
+        product.succeed("create", "production", dag, "--from", dates[0], "--to", dates[-1], *flags)
 
-    def sql(statement):
-        with psycopg.connect(ours, autocommit=True) as connection:
-            return connection.execute(statement).fetchall()
+    def progress():
+        """Of the one that is ahead, so that each kill falls within both."""
+        return max(len(airflow.executed(dag)) for dag in reprocess)
 
-    def run_while_killing(reprocess, executed_before):
-        flags = ("--ordered", "--max-active-runs", 1, "--reprocess", reprocess, "--yes")
-        product.succeed("create", "production", "killed", "--from", dates[0], "--to", dates[-1], *flags)
-        for progress in (5, 14, 23):
-            with second_worker(product):
-                wait_for("progress", lambda p=progress: len(airflow.executed("killed")) >= executed_before + p, 180)
-                # Killed as a release is being sent, if one can be caught, and always while holding the lease.
-                sending = "SELECT 1 FROM backfills_backfillrun WHERE stage = 'sending'"
-                seen = len(airflow.executed("killed"))
-                while not sql(sending) and len(airflow.executed("killed")) < seen + 2:
-                    pass
-                for pid, command in product.descendants().items():
-                    if " worker " in command:
-                        os.kill(pid, signal.SIGKILL)
-            # The dead workers' leases and the settling time of a clear, without the wait.
-            sql("UPDATE backfills_backfill SET leased_until = now() RETURNING 1")
-            sql("UPDATE backfills_backfillrun SET sent_at = sent_at - interval '55 s' WHERE stage > '' RETURNING 1")
-            wait_for(
-                "the release to go on", lambda s=seen: answer_if_asked() or len(airflow.executed("killed")) > s + 2, 180
-            )
-        wait_for(
-            "its end",
-            lambda: not sql("SELECT 1 FROM backfills_backfill WHERE is_ordered AND completed_at IS NULL"),
-            180,
-        )
-
-    def answer_if_asked():
-        for (pk,) in sql("SELECT id FROM backfills_backfill WHERE halt_reason LIKE '%not known whether%'"):
+    def all_have_passed(counts):
+        for (pk,) in sql("SELECT id FROM backfills_backfill WHERE halt_reason LIKE '%not known whether%'").fetchall():
             browser = product.signed_in()
             browser.post(f"/backfills/{pk}/retry/", data={"csrfmiddlewaretoken": browser.cookies["backfillwatch_csrf"]})
+        return all(len(airflow.executed(dag)) >= min(count + 3, len(dates)) for dag, count in counts.items())
 
-    run_while_killing("none", 0)
-    assert airflow.executed("killed") == dates
-    run_while_killing("completed", len(dates))
-    assert airflow.executed("killed") == dates * 2
+    with psycopg.connect(ours, autocommit=True) as connection:
+        sql = connection.execute
+        for kill_at, is_rerun in ((3, False), (9, True), (15, False), (21, True)):
+            with second_worker(product):
+                wait_for("progress", lambda at=kill_at: progress() >= at, 180)
+                workers = [pid for pid, command in product.descendants().items() if " worker " in command]
+                assert workers
+                # Killed as a release is being sent, if one can be caught, and always while holding the lease.
+                sending = f"SELECT 1 FROM backfills_backfillrun WHERE stage = 'sending' AND is_rerun = {is_rerun}"
+                latest = min(progress() + 2, len(dates))
+                deadline = time.monotonic() + 180
+                while not sql(sending).fetchall() and progress() < latest:
+                    assert time.monotonic() < deadline, "Nothing more was released."
+                    time.sleep(0.005)
+                for pid in workers:
+                    os.kill(pid, signal.SIGKILL)
+            executed = {dag: len(airflow.executed(dag)) for dag in reprocess}
+            # The dead workers' leases and the settling time of a clear, without the wait.
+            sql("UPDATE backfills_backfill SET leased_until = now()")
+            sql("UPDATE backfills_backfillrun SET sent_at = sent_at - interval '55 s' WHERE stage > ''")
+            wait_for("the releases to go on", lambda counts=executed: all_have_passed(counts), 180)
+        unfinished = "SELECT 1 FROM backfills_backfill WHERE is_ordered AND completed_at IS NULL"
+        wait_for("their end", lambda: not sql(unfinished).fetchall(), 180)
+
+    assert airflow.executed("killed_triggering") == airflow.executed("killed_clearing") == dates

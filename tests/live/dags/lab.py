@@ -88,8 +88,10 @@ for name in ("contract", "blockers", "lost_answer"):
     define(name, params={"size": Param(1, type="integer")})
 for name in ("race_native_forward", "race_native_reverse", "race_ordered_forward", "race_ordered_reverse"):
     define(name, **ENDED)
-for name in ("from_the_form", "controlled", "retried", "killed", "stopped", "grouped", "stranded", "drifting"):
+for name in ("from_the_form", "controlled", "retried", "stopped", "grouped", "stranded", "drifting"):
     define(name, recorded, params={"region": Param("eu", enum=["eu", "us"])}, **ENDED)
+for name in ("killed_triggering", "killed_clearing"):
+    define(name, recorded, **ENDED)
 for name in ("bench_native", "bench_ordered"):
     define(name, recorded, **ENDED)
     define(f"{name}_large", recorded, schedule="@hourly", **ENDED)
