@@ -14,7 +14,8 @@ def blind_spots(backfill: Backfill) -> dict[Kind, str]:
         found[Kind.STATE_MISMATCH] = "the API user may not read the event log"
     if backfill.is_ordered:
         return found
-    found[Kind.MISSING_RUNS] = "the API does not give the timetable"
+    if backfill.order_source != OrderSource.PLAN:
+        found[Kind.MISSING_RUNS] = "the API does not give the timetable"
     if deployment.is_log_forbidden and not backfill.is_paused:
         found[Kind.STRANDED_RUNS] = "without the event log, an early closing looks like a person's clear"
     if backfill.order_source == OrderSource.UNKNOWN:

@@ -69,7 +69,7 @@ def request_repair(finding: Finding, *, user: str) -> Action:
     unfinished = finding.repairs.filter(finished_at=None)
     if existing := unfinished.first():
         return existing
-    if reason := refusal(finding):
+    if reason := preview(finding).refusal:
         raise PlainError(reason)
     try:
         with transaction.atomic():

@@ -18,8 +18,8 @@ class Machinery:
     heartbeats: Mapping[str, datetime] | None = None
     """Of the live "scheduler" and "triggerer". None if we may not read them; likewise `pools`."""
     pools: Mapping[str, Pool] | None = None
-    ordinary_queued: int = 0
-    """Runs of no backfill that could start now."""
+    ordinary_queued: int | None = 0
+    """Runs of no backfill that could start now. None through the API, where counting them costs too much."""
     ordinary_being_served: int = 0
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.records import FAILED, QUEUED, RUNNING
-from backfills.status import Status
+from backfills.status import MOVING, Status
 from backfills.surroundings import RunAtWork, Standing
 
 # Airflow's own default for calling a scheduler or triggerer unhealthy.
@@ -84,7 +84,7 @@ def _runs(standing: Standing, now: datetime) -> Iterator[Wait]:
     if not standing.is_ordered and is_ignored and machinery.ordinary_being_served >= SCHEDULER_BATCH / 2:
         sentence = f"{ordinary}, and {machinery.ordinary_being_served:,} are running: it does not get to this backfill."
         yield Wait("behind_ordinary_runs", sentence, remedy)
-    if not standing.is_ordered and has_room and machinery.ordinary_queued >= SCHEDULER_BATCH:
+    if not standing.is_ordered and has_room and (machinery.ordinary_queued or 0) >= SCHEDULER_BATCH:
         yield Wait("behind_ordinary_runs", f"{ordinary}, and {machinery.ordinary_queued:,} are queued.", remedy)
     if has_room and standing.dag_limit_held_by:
         others = wording.count(standing.dag_limit_held_by, "other run")
@@ -153,15 +153,24 @@ def _behind_predecessor(run: RunAtWork, standing: Standing) -> Wait | None:
 
 
 def _no_cause(standing: Standing, now: datetime) -> Wait:
+    """Names only what can keep a run from starting. With room under the cap, no task of another run can."""
+    if standing.status not in MOVING:
+        return Wait("reading", "It has just changed, and is being read again.", is_blocked=False)
     if standing.quiet_since and now - standing.quiet_since < HANDOVER_ALLOWANCE:
         return Wait("moving", "It is starting its next run.", is_blocked=False)
-    machinery = standing.machinery
+    machinery, unchecked = standing.machinery, []
     checked = ["the backfill and its DAG are not paused", "the DAG imports", "it is below its cap"]
-    checked += ["a scheduler is alive"] * (machinery.heartbeats is not None)
-    checked += ["no pool that it waits for is full"] * (machinery.pools is not None)
-    checked += ["it is not behind ordinary runs", "no task waits on the past, a retry, a sensor or a trigger"]
-    unread = [table for table, read in (("job", machinery.heartbeats), ("slot_pool", machinery.pools)) if read is None]
+    if machinery.heartbeats is None:
+        unchecked.append("whether a scheduler is alive, for lack of a grant on the table job")
+    else:
+        checked.append("a scheduler is alive")
+    if standing.is_ordered:
+        checked.append("other runs do not fill the DAG's max_active_runs")
+    elif machinery.ordinary_queued is None:
+        unchecked.append("whether ordinary runs are queued ahead of it, which is not read through the API")
+    else:
+        checked.append("no crowd of ordinary runs is queued")
     remedy = f"Checked: {'; '.join(checked)}. Look in the scheduler's log."
-    if unread:
-        remedy += f" Not checked, for lack of a grant on: {', '.join(unread)}."
+    if unchecked:
+        remedy += f" Not checked: {'; '.join(unchecked)}."
     return Wait("unknown", "No cause is known for its next run not starting.", remedy)

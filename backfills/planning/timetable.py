@@ -1,7 +1,7 @@
 """The dates and data intervals of Airflow's built-in cron and timedelta timetables."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cached_property
@@ -30,6 +30,8 @@ class Timetable:
     zone_name: str | int = "UTC"
     delta_seconds: float = 0
     window_seconds: float | None = 0
+    listed: Sequence[str] = ()
+    """In place of a rule, the logical dates that Airflow listed for one range."""
 
     @cached_property
     def zone(self) -> tzinfo:
@@ -46,6 +48,9 @@ class Timetable:
 
     def intervals(self, first: datetime, last: datetime, now: datetime) -> Iterator[Interval]:
         """What a backfill over this range covers. A timedelta schedule counts from `first`."""
+        if self.listed:
+            yield from (Interval(date, date) for date in map(datetime.fromisoformat, self.listed))
+            return
         ticks = self._ticks(first)
         tick = next(ticks)
         for following in ticks:

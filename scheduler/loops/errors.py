@@ -9,6 +9,8 @@ from backfills.errors import PlainError
 from backfills.models import ErrorSearch, TaskTry
 from scheduler import leases
 from scheduler.access import client_of
+from scheduler.airflow.client import Client, dag_path
+from scheduler.airflow.rest import ApiError
 
 LOGS_PER_STEP = 25
 AFTER_FAILURE = timedelta(minutes=1)
@@ -28,11 +30,24 @@ def step(search_id: int) -> None:
         try:
             with client_of(backfill.deployment) as client:
                 for each in tries:
-                    task = (each.dag_run.run_id, each.task_id, each.map_index, each.try_number)
-                    TaskTry.objects.filter(pk=each.pk).update(error=client.error_line(backfill.dag.name, *task))
+                    TaskTry.objects.filter(pk=each.pk).update(error=_error_line(client, backfill.dag.name, each))
         except PlainError as error:
             lease.update(problem=str(error), due_at=timezone.now() + AFTER_FAILURE)
         else:
             if len(tries) < LOGS_PER_STEP:
                 search.delete()
         backfill.touch()
+
+
+def _error_line(client: Client, dag_id: str, task_try: TaskTry) -> str:
+    """A log that fails twice while the API answers is given up on, so that it holds up no other."""
+    task = (dag_id, task_try.dag_run.run_id, task_try.task_id, task_try.map_index, task_try.try_number)
+    for _ in range(2):
+        try:
+            return client.error_line(*task)
+        except ApiError as error:
+            if error.status in (401, 403, 429):  # These are about us, not about this log.
+                raise
+            client.find(dag_path(dag_id))
+            reason = str(error)
+    return f"Its log could not be read. {reason}"

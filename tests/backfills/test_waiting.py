@@ -34,6 +34,7 @@ def running(*tasks, ordinal=2, before=None, examined=99):
         ({"running": [running(before=Predecessor("load", "r", "queued", "", 1))], "cap": 2}, "depends_on_past"),
         ({"running": [running(before=Predecessor("load", "scheduled__1", "queued", ""))]}, "depends_on_past"),
         ({"is_ordered": True, "dag_limit_held_by": 1}, "dag_limit"),
+        ({"status": "paused", "machinery": Machinery()}, "reading"),
         ({"quiet_since": at(95)}, "moving"),
     ],
 )
@@ -41,9 +42,31 @@ def test_the_cause(fields, cause):
     assert why(replace(WAITING, **fields), NOW).cause == cause
 
 
-def test_with_no_cause_it_says_what_was_checked_and_what_could_not_be():
-    wait = why(replace(WAITING, machinery=Machinery(None, {})), NOW)
+@pytest.mark.parametrize(
+    ("fields", "checked", "rest"),
+    [
+        ({}, "; a scheduler is alive; no crowd of ordinary runs is queued.", ""),
+        (
+            {"machinery": Machinery(None, None)},
+            "; no crowd of ordinary runs is queued.",
+            " Not checked: whether a scheduler is alive, for lack of a grant on the table job.",
+        ),
+        (
+            {"machinery": replace(HEALTHY, pools=None, ordinary_queued=None)},
+            "; a scheduler is alive.",
+            " Not checked: whether ordinary runs are queued ahead of it, which is not read through the API.",
+        ),
+        ({"is_ordered": True}, "; a scheduler is alive; other runs do not fill the DAG's max_active_runs.", ""),
+        (
+            {"cap": 3, "running": [running(WORKING), running(OpenTask("load", "up_for_retry"))]},
+            "; a scheduler is alive; no crowd of ordinary runs is queued.",
+            "",
+        ),
+    ],
+)
+def test_with_no_cause_it_says_what_was_checked_and_what_could_not_be(fields, checked, rest):
+    wait = why(replace(WAITING, **fields), NOW)
 
     assert wait.sentence.startswith("No cause is known")
-    assert "no pool" in wait.remedy and "scheduler is alive" not in wait.remedy
-    assert wait.remedy.endswith("for lack of a grant on: job.")
+    always = "Checked: the backfill and its DAG are not paused; the DAG imports; it is below its cap"
+    assert wait.remedy == f"{always}{checked} Look in the scheduler's log.{rest}"

@@ -77,3 +77,11 @@ def test_what_has_no_repair_says_what_to_do(watch, backfill, told):
 
     with pytest.raises(PlainError, match=told):
         repairs.request_repair(finding, user="admin")
+
+
+def test_a_repair_that_the_preview_refuses_cannot_be_requested(stranded):
+    stranded.backfill.runs.update(logical_date=None, partition_key="eu")
+
+    with pytest.raises(PlainError, match="Stranded partitions cannot be repaired"):
+        repairs.request_repair(stranded, user="admin")
+    assert not Action.objects.filter(kind="repair").exists()

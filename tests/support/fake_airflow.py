@@ -48,6 +48,7 @@ class FakeAirflow:
         self.runs, self.backfills, self.links = {}, [], []
         self.writes, self.started = [], []
         self.faults, self.idle_dags, self.requests = [], [], []
+        self.log, self.refused, self.is_deleted = [], {}, False
         self._run_count = 0
 
     def install(self, monkeypatch):
@@ -70,6 +71,13 @@ class FakeAirflow:
         vars(run).update(fields)
         self.runs[run.run_id] = run
         return run
+
+    def record(self, event, run):
+        row = {"event_log_id": len(self.log) + 1, "when": datetime.now(UTC), "event": event}
+        self.log.append(row | {"dag_id": "orders", "run_id": run.run_id})
+
+    def delete_dag(self):
+        self.runs, self.backfills, self.links, self.is_deleted = {}, [], [], True
 
     def in_state(self, state):
         return [run for run in self.runs.values() if run.state == state]
@@ -152,11 +160,16 @@ class FakeAirflow:
         return None
 
     def _route(self, line, query, body):
+        if status := next((status for pattern, status in self.refused.items() if re.search(pattern, line)), None):
+            raise Refusal(status, "Refused")
+        if self.is_deleted and "/dags/orders" in line:
+            raise Refusal(404, "No such DAG")
+        logged = [row for row in self.log if row["event"] in query.get_list("included_events")]
         routes = {
             "POST /auth/token": lambda: {"access_token": "token"},
             "GET /version": lambda: {"version": self.version},
-            "GET /dags": lambda: self._page("dags", [self.dag, *self.idle_dags], query),
-            "GET /eventLogs": lambda: self._page("event_logs", [], query),
+            "GET /dags": lambda: self._page("dags", [self.dag] * (not self.is_deleted) + self.idle_dags, query),
+            "GET /eventLogs": lambda: self._page("event_logs", logged, query),
             "GET /monitor/health": lambda: {"scheduler": {"latest_scheduler_heartbeat": datetime.now(UTC)}},
             "GET /pools": lambda: self._page("pools", [], query),
             "POST /dags/~/dagRuns/~/taskInstances/list": lambda: self._page("task_instances", [], query),
@@ -249,6 +262,7 @@ class FakeAirflow:
         backfill.created_at, backfill.dag_run_conf = datetime.now(UTC), body.get("dag_run_conf")
         backfill.from_date, backfill.to_date = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
         backfill.reprocess_behavior, backfill.max_active_runs = body["reprocess_behavior"], body["max_active_runs"]
+        backfill.updated_at = backfill.created_at
         self.backfills.append(backfill)
         for ordinal, (date, reason) in enumerate(sorted(self._dates(body), reverse=body["run_backwards"]), start=1):
             run = None
@@ -264,7 +278,7 @@ class FakeAirflow:
         backfill = self.backfills[number - 1]
         if backfill.completed_at:
             raise Refusal(409, "Backfill is already completed.")
-        backfill.is_paused = verb != "unpause"
+        backfill.is_paused, backfill.updated_at = verb != "unpause", datetime.now(UTC)
         if verb == "cancel":
             backfill.completed_at = datetime.now(UTC)
             for run in self.in_state("queued"):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
+from time import sleep
 from typing import Any, Protocol, Self
 
 from backfills.planning.definition import Definition
@@ -22,14 +23,16 @@ from backfills.records import (
     RunRecord,
 )
 from scheduler.airflow import events
-from scheduler.airflow.api_reader import inference, rows
-from scheduler.airflow.api_reader.inference import Held, Slot
+from scheduler.airflow.api_reader import inference, layouts, rows
+from scheduler.airflow.api_reader.inference import Held
+from scheduler.airflow.api_reader.layouts import Key, Layout, key_of
 from scheduler.airflow.api_reader.tasks import Tasks
-from scheduler.airflow.client import Client, dag_path, required_time, run_path
+from scheduler.airflow.client import Client, dag_path, optional_time, required_time, run_path
 from scheduler.airflow.rest import ApiError
 
 # Longer than a scheduler takes between stamping a run and committing it.
 CUT_MARGIN = timedelta(seconds=2)
+LONGEST_WAIT_FOR_THE_CUT = timedelta(seconds=10)
 EVENTS_PER_CYCLE = 500
 MOST_TICKS = 200_000
 # Younger than this, a backfill with no runs has not had them purged.
@@ -42,7 +45,9 @@ class Memory(Protocol):
     def backfills(self, dag_id: str) -> list[BackfillRecord]: ...
     def events(self, dag_id: str) -> list[EventRecord]: ...
     def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, Held]: ...
-    def layout(self, backfill: BackfillRecord) -> tuple[list[Slot], OrderSource] | None: ...
+    def layout(self, backfill: BackfillRecord) -> Layout: ...
+    def plan(self, backfill: BackfillRecord) -> Layout: ...
+    def had_runs(self, backfill: BackfillRecord) -> set[Key]: ...
 
 
 class ApiReader:
@@ -54,7 +59,8 @@ class ApiReader:
         self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
         self._listed: dict[str, list[BackfillRecord]] = {}
         self._new_events: list[EventRecord] = []
-        self._order_sources: dict[int, OrderSource] = {}
+        self._layouts: dict[int, Layout] = {}
+        self._halted_at: dict[int, datetime | None] = {}
         self.definitions_wanted: set[str] = set()
         self.release = ""
         self._cut = self._api.now() - CUT_MARGIN
@@ -97,18 +103,28 @@ class ApiReader:
         )
 
     def expectation(self, record: BackfillRecord) -> Expectation | None:
-        return None
+        """Like `order_source`, known once its ordinals have been read."""
+        return self._layouts[record.airflow_id].expectation
 
     def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
-        found = []
+        found = list(filter(None, (self._client.find(f"/backfills/{number}") for number in ids)))
+        self._halted_at |= {
+            row["id"]: optional_time(row["completed_at"] or (row.get("updated_at") if row["is_paused"] else None))
+            for row in found
+        }
+        return [rows.backfill(row) for row in found]
+
+    def visible_backfills(self, ids: Collection[int]) -> tuple[list[BackfillRecord], set[int]]:
+        """Also the ids that this user may not see."""
+        found, forbidden = [], set()
         for number in ids:
             try:
-                if row := self._client.find(f"/backfills/{number}"):
-                    found.append(rows.backfill(row))
+                found += self.backfills([number])
             except ApiError as error:
-                if error.status != 403:  # Of a DAG that this user may not see.
+                if error.status != 403:
                     raise
-        return found
+                forbidden.add(number)
+        return found, forbidden
 
     def backfills_of(self, dag_id: str, *, afresh: bool = False) -> list[BackfillRecord]:
         if afresh or dag_id not in self._listed:
@@ -155,8 +171,8 @@ class ApiReader:
         return [rows.run(row, self._cut) for row in page["dag_runs"]]
 
     def count_queued(self, dag_id: str) -> int:
-        query = {"state": "queued", "run_type": "backfill", "limit": 1}
-        return int(self._api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query)["total_entries"])
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?state=queued&run_type=backfill&limit=1")
+        return int(page["total_entries"]) if page else 0
 
     def _runs(self, dag_id: str, **query: Any) -> Iterator[Any]:
         path = f"{dag_path(dag_id)}/dagRuns"
@@ -173,7 +189,7 @@ class ApiReader:
         confs = {backfill.airflow_id: json.loads(backfill.conf or "null") for backfill in backfills}
         found = []
         for run in runs:
-            by_hand = inference.was_requeued_by_hand(run, logged)
+            by_hand = inference.was_requeued_by_hand(run, logged, backfills)
             number = inference.owner(run, backfills, held.get(run.run_id), by_hand=by_hand)
             # A run that its backfill created has that backfill's conf, so one with another is a re-run.
             is_rerun = by_hand or bool(number and confs.get(number) and confs[number] != json.loads(run.rerun_conf))
@@ -182,40 +198,61 @@ class ApiReader:
         return found
 
     def order_source(self, backfill_id: int) -> OrderSource:
-        return self._order_sources[backfill_id]
+        return self._layouts[backfill_id].source
 
     def ordinals_of(self, backfill: BackfillRecord) -> list[OrdinalRecord]:
         number, dag_id = backfill.airflow_id, backfill.dag_id
-        self._order_sources[number] = OrderSource.EVIDENCE
         if backfill.from_date > backfill.to_date:
+            self._layouts[number] = Layout()
             return []
+        self._move_cut_past(self._halted_at.get(number))
         dag = self._tasks.dag_rows.get(dag_id) or self._client.find(dag_path(dag_id)) or {}
         bounds = {"run_after_gte": backfill.from_date.isoformat(), "logical_date_lte": backfill.to_date.isoformat()}
         listed = self._runs(dag_id, **{} if dag.get("timetable_partitioned") else bounds)
         runs = self.attribute(dag_id, [rows.run(row, self._cut) for row in listed])
         own = [run for run in runs if run.airflow_backfill_id == number]
-        by_date = {run.logical_date or run.partition_key: run for run in (*runs, *own)}
+        layout = self._layouts[number] = self._layout(backfill, dag, runs, own)
+        return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number)
 
-        known = self._memory.layout(backfill)
-        has_runs = any((run.airflow_backfill_id or 0) >= number for run in runs if inference.covers(backfill, run))
-        if known and {run.logical_date or run.partition_key for run in own} <= {
-            s.date or s.partition_key for s in known[0]
-        }:
-            layout, source = known
-            if source == OrderSource.PLAN and not has_runs and self._is_young(backfill):
-                return []
-        else:
-            layout = inference.slots(backfill, runs, self._ticks(backfill, dag))
-            if (
-                not has_runs
-                and self._is_young(backfill)
-                and not (backfill.completed_at and all(s.skip_reason for s in layout))
-            ):
-                return []
-            is_reversed, source = self._direction(backfill, own)
-            layout = layout[::-1] if is_reversed else layout
-        self._order_sources[number] = source
-        return inference.ordinals(layout, by_date, number)
+    def _move_cut_past(self, halted_at: datetime | None) -> None:
+        """A run taken back to before its backfill was closed or paused would seem to be stuck in the queue."""
+        if halted_at and halted_at > self._cut:
+            wait = min(halted_at + CUT_MARGIN - self.now(), LONGEST_WAIT_FOR_THE_CUT)
+            sleep(max(wait.total_seconds(), 0))
+            self._cut = self.now() - CUT_MARGIN
+
+    def _layout(
+        self, backfill: BackfillRecord, dag: Any, runs: Sequence[RunRecord], own: Sequence[RunRecord]
+    ) -> Layout:
+        stored = self._memory.layout(backfill)
+        if stored.source == OrderSource.PLAN and stored.holds(own):
+            return stored
+        covered = (run for run in runs if inference.covers(backfill, run))
+        has_runs = any((run.airflow_backfill_id or 0) >= backfill.airflow_id for run in covered)
+        awaits_runs = not (stored.slots or has_runs) and self._is_young(backfill)
+
+        if (plan := self._memory.plan(backfill)).holds(own):
+            if awaits_runs:
+                return Layout()
+            if not has_runs or self._may_have_lost_runs(backfill):
+                return plan
+            seen = {*map(key_of, runs), *self._memory.had_runs(backfill)}
+            return layouts.as_created(plan, seen, own, self._cut) or stored
+
+        if stored.source == OrderSource.EVIDENCE and stored.holds(own):
+            return stored
+        slots = stored.slots
+        if not stored.holds(own):
+            slots = layouts.merged(inference.slots(backfill, runs, self._ticks(backfill, dag)), slots)
+        if awaits_runs and not (backfill.completed_at and all(slot.skip_reason for slot in slots)):
+            return Layout()
+        is_reversed, source = self._direction(backfill, own)
+        return Layout(slots[::-1] if is_reversed else slots, source)
+
+    def _may_have_lost_runs(self, backfill: BackfillRecord) -> bool:
+        logged = self._memory.events(backfill.dag_id)
+        was_deletion = any(event.kind == EventKind.DELETED and event.at >= backfill.created_at for event in logged)
+        return was_deletion or not self._is_young(backfill)
 
     def _is_young(self, backfill: BackfillRecord) -> bool:
         return self._cut - backfill.created_at < TOO_YOUNG_FOR_A_PURGE

@@ -29,13 +29,26 @@ class Slot(NamedTuple):
     partition_key: str = ""
     skip_reason: str = ""
 
+    @property
+    def key(self) -> datetime | str:
+        return self.date or self.partition_key
 
-def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord]) -> bool:
-    return run.queued_at is not None and any(
-        event.run_id in (run.run_id, "")
-        and (event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED))
-        and event.at <= run.queued_at < event.at + LOGGED_WITHIN
+
+def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord], backfills: Sequence[BackfillRecord]) -> bool:
+    """Not if a reprocessing backfill came between the person's request and the queueing."""
+    queued_at = run.queued_at
+    if queued_at is None:
+        return False
+    requests = [
+        event.at
         for event in events
+        if event.run_id in (run.run_id, "")
+        and (event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED))
+        and event.at <= queued_at < event.at + LOGGED_WITHIN
+    ]
+    return bool(requests) and not any(
+        each.reprocess != "none" and covers(each, run) and max(requests) < each.created_at <= queued_at
+        for each in backfills
     )
 
 
@@ -101,7 +114,7 @@ def _is_on_the_beat(run: RunRecord, dates: set[datetime | None]) -> bool:
 def ordinals(layout: Sequence[Slot], runs: Mapping[datetime | str, RunRecord], backfill_id: int) -> list[OrdinalRecord]:
     found = []
     for ordinal, slot in enumerate(layout, start=1):
-        run = runs.get(slot.date or slot.partition_key)
+        run = runs.get(slot.key)
         # A run that is neither this backfill's nor a later one's has replaced a deleted one.
         is_linked = run and (run.airflow_backfill_id or 0) >= backfill_id
         is_ours = run and run.airflow_backfill_id == backfill_id

@@ -78,7 +78,7 @@ class Tasks:
             pools = None
         ordinary = (row for row in self.running_rows if row["run_type"] != "backfill")
         examined = filter(None, (optional_time(row["last_scheduling_decision"]) for row in ordinary))
-        return Machinery(heartbeats, pools, 0, sum(1 for at in examined if now - at < RECENTLY))
+        return Machinery(heartbeats, pools, None, sum(1 for at in examined if now - at < RECENTLY))
 
     def import_error(self, dag_id: str) -> str | None:
         return "" if self.dag_rows.get(dag_id, {}).get("has_import_errors") else None

@@ -10,9 +10,10 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db.models import Max, Q
+from django.utils import timezone
 
-from backfills.models import Backfill, DagRun, Deployment
-from backfills.outcomes import Outcome
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment
+from backfills.outcomes import LOST, Outcome
 from backfills.records import QUEUED, RUNNING, BackfillRecord, EventKind, EventRecord, QueueDigest, RunRecord
 from backfills.status import MOVING, Status
 from scheduler.airflow.api_reader import ApiReader
@@ -49,6 +50,8 @@ class ApiLook:
         self._read_runs(swept)
         self._read_backfills(swept)
         self._read_dags(swept)
+        if self.cursor.is_log_forbidden:
+            self.events = self._resumptions_seen()
         self.empty = [each for each in self.stored if each.status in (Status.CREATING, Status.EMPTY)]
         self.cursor.is_fresh = False
 
@@ -95,6 +98,10 @@ class ApiLook:
         ours = DagRun.objects.filter(dag__deployment=self._deployment, removed_at=None)
         self._by_id(set(ours.filter(state=RUNNING).values_list("dag__name", "run_id")))
         self._by_id(set(unlinked_places(self._deployment).values_list("backfill__dag__name", "run_id")[:MOST_BY_ID]))
+        # No queue is walked for an ordered backfill, and a short run of one is never seen running.
+        ordered = BackfillRun.objects.filter(backfill__is_ordered=True).exclude(outcome__in=LOST)
+        released = ordered.filter(dag_run__in=ours.filter(state=QUEUED))
+        self._by_id(set(released.values_list("dag_run__dag__name", "dag_run__run_id")[:MOST_BY_ID]))
         named = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         if len(named) <= MOST_BY_ID:
             self._by_id(named)
@@ -150,13 +157,17 @@ class ApiLook:
         is_open = (
             Q(completed_at=None) if self.is_survey else Q(completed_at=None, is_paused=False, dag__is_paused=False)
         )
-        watched = list(
-            self._present.filter(is_open | awaiting | Q(airflow_id__in=steered)).exclude(dag__name__in=listed)
-        )
-        records += airflow.backfills([each.as_record().airflow_id for each in watched])
+        unlisted = self._present.exclude(dag__name__in=listed).exclude(due_at__gt=timezone.now())
+        watched = list(unlisted.filter(is_open | awaiting | Q(airflow_id__in=steered)))
+        found, forbidden = airflow.visible_backfills([each.as_record().airflow_id for each in watched])
+        records += found
+        self.unexplained_ids |= forbidden  # The whole read fails too, and gives it a rest.
+        watched = [each for each in watched if each.airflow_id not in forbidden]
         self.stored = [*watched, *self._present.filter(dag__name__in=listed)]
         self.backfills = records + self._probe(records)
-        may_have_runs = self._present.filter(awaiting if self.is_survey else Q(status=Status.CREATING))
+        # On SQLite runs appear one by one, so those that seemed deleted may have been still to come.
+        has_gaps = Q(counts__has_key=Outcome.DELETED.value, created_at__gt=self.now - AWAITING_RUNS_FOR)
+        may_have_runs = self._present.filter(awaiting | has_gaps if self.is_survey else Q(status=Status.CREATING))
         self.unexplained_ids |= {each.as_record().airflow_id for each in may_have_runs}
         self.stored += [each for each in self._moving if each not in self.stored and each.completed_at]
         self.backfills += [
@@ -173,7 +184,7 @@ class ApiLook:
         misses = IDS_PROBED_ON_A_SURVEY if self.is_survey else 1
         while misses and len(found) < MOST_BY_ID:
             number += 1
-            hit = self._airflow.backfills([number])
+            hit, _ = self._airflow.visible_backfills([number])
             found, misses = found + hit, misses if hit else misses - 1
         self.has_backlog |= len(found) == MOST_BY_ID
         return found
@@ -181,7 +192,8 @@ class ApiLook:
     def _read_dags(self, swept: set[str]) -> None:
         airflow, cursor = self._airflow, self.cursor
         ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None, is_paused=False)
-        at_work = {*(each.dag.name for each in self._moving), *ordered.values_list("dag__name", flat=True)}
+        moving = self._present.filter(status__in=MOVING).exclude(due_at__gt=timezone.now())
+        at_work = {name for each in (moving, ordered) for name in each.values_list("dag__name", flat=True)}
         self.dag_names: set[str] | None = None
         if abs(time.time() - cursor.dags_read_at) >= ALL_DAGS_EVERY_SECONDS:
             cursor.dags_read_at = time.time()
@@ -194,3 +206,20 @@ class ApiLook:
         self.dags = airflow.dags(self.dag_names)
         undefined = self._deployment.dags.filter(name__in=at_work, defined_at=None).values_list("name", flat=True)
         airflow.definitions_wanted = swept | set(undefined)
+
+    def _resumptions_seen(self) -> list[EventRecord]:
+        """In place of the log's, so that the time spent paused is not taken for a stall."""
+        was_paused = {(each.airflow_id, each.created_at) for each in self.stored if each.is_paused}
+        found = [
+            EventRecord(0, self.now, EventKind.RESUMED.value, each.dag_id, airflow_backfill_id=each.airflow_id)
+            for each in self.backfills
+            if not each.is_paused and (each.airflow_id, each.created_at) in was_paused
+        ]
+        paused_dags = set(self._deployment.dags.filter(is_paused=True).values_list("name", flat=True))
+        found += [
+            EventRecord(0, self.now, EventKind.DAG_RESUMED.value, dag.dag_id)
+            for dag in self.dags
+            if not dag.is_paused and dag.dag_id in paused_dags
+        ]
+        # An event is known by its id and time. These have ids that Airflow never gives.
+        return [event._replace(airflow_id=-number) for number, event in enumerate(found, start=1)]

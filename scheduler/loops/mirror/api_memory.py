@@ -3,9 +3,10 @@
 from collections.abc import Collection
 
 from backfills.batches import batched
-from backfills.models import DagRun, Deployment, Plan
+from backfills.models import Backfill, DagRun, Deployment, Plan
 from backfills.records import BackfillRecord, EventKind, EventRecord, OrderSource
 from scheduler.airflow.api_reader.inference import Held, Slot
+from scheduler.airflow.api_reader.layouts import Key, Layout
 
 
 class StoredMemory:
@@ -17,8 +18,9 @@ class StoredMemory:
         return [backfill.as_record() for backfill in self._native.filter(dag__name=dag_id)]
 
     def events(self, dag_id: str) -> list[EventRecord]:
-        requeues = self._deployment.events.filter(dag_id=dag_id, kind__in=[EventKind.CLEARED, EventKind.MARKED])
-        return [event.as_record() for event in requeues.exclude(state__in=["success", "failed"])]
+        kinds = [EventKind.CLEARED, EventKind.MARKED, EventKind.DELETED]
+        by_hand = self._deployment.events.filter(dag_id=dag_id, kind__in=kinds)
+        return [event.as_record() for event in by_hand.exclude(state__in=["success", "failed"])]
 
     def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, Held]:
         runs = DagRun.objects.filter(dag__deployment=self._deployment, dag__name=dag_id, removed_at=None)
@@ -30,19 +32,27 @@ class StoredMemory:
             )
         }
 
-    def layout(self, backfill: BackfillRecord) -> tuple[list[Slot], OrderSource] | None:
-        """Our own plan where we launched it, or else the ordinals as we first worked them out."""
-        stored = self._native.filter(airflow_id=backfill.airflow_id, created_at=backfill.created_at).first()
-        if stored is None:
-            return None
-        launches = Plan.objects.filter(action__dag=stored.dag, action__memory__creation__id=backfill.airflow_id)
-        if plan := launches.filter(range_end=backfill.to_date).last():
-            slots = [
-                Slot(None if r.period.partition_key else r.period.date, r.period.partition_key, r.skip_reason)
-                for r in plan.runs
-            ]
-            return slots, OrderSource.PLAN
+    def _stored(self, backfill: BackfillRecord) -> Backfill:
+        return self._native.get(airflow_id=backfill.airflow_id, created_at=backfill.created_at)
+
+    def layout(self, backfill: BackfillRecord) -> Layout:
+        stored = self._stored(backfill)
         rows = stored.runs.order_by("ordinal").values_list("logical_date", "partition_key", "skip_reason")
-        if rows and stored.order_source != OrderSource.UNKNOWN:
-            return [Slot(*row) for row in rows], OrderSource(stored.order_source)
-        return None
+        slots = [Slot(*row) for row in rows]
+        return Layout(slots, OrderSource(stored.order_source)) if slots else Layout()
+
+    def plan(self, backfill: BackfillRecord) -> Layout:
+        """Empty unless we launched it."""
+        launches = Plan.objects.filter(
+            action__dag=self._stored(backfill).dag, action__memory__creation__id=backfill.airflow_id
+        )
+        plan = launches.filter(range_end=backfill.to_date).last()
+        slots = [
+            Slot(None if run.period.partition_key else run.period.date, run.period.partition_key, run.skip_reason)
+            for run in (plan.runs if plan else ())
+        ]
+        return Layout(slots, OrderSource.PLAN)
+
+    def had_runs(self, backfill: BackfillRecord) -> set[Key]:
+        places = self._stored(backfill).runs.exclude(queued_at=None)
+        return {date or key for date, key in places.values_list("logical_date", "partition_key")}

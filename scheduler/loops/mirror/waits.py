@@ -18,10 +18,11 @@ from scheduler.leases import Lease
 MOST_RUNS_EXAMINED = 50
 
 
-def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> None:
+def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> bool:
+    """True if any of them can move by itself."""
     active = list(deployment.backfills.filter(status__in=ACTIVE).select_related("dag"))
     if not active:
-        return
+        return False
     with database.snapshot() as airflow:
         now, around = airflow.now(), airflow.surroundings()
         machinery = around.machinery(now) if any(each.status in MOVING for each in active) else Machinery()
@@ -31,6 +32,7 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> Non
             for backfill in changed:
                 Backfill.objects.filter(pk=backfill.pk).update(stored_wait=waits[backfill], revision=F("revision") + 1)
             deployment.touch()
+    return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
 def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machinery, now: datetime) -> Standing:
