@@ -2,11 +2,17 @@ import pytest
 
 from tests.support.real_airflow import LiveLoops, real_airflow
 
+# Each test starts by mirroring all that earlier ones left, so those that leave most come last.
+LAST = ("test_timetables", "test_creating", "test_contract", "test_without_the_database")
+
 
 def pytest_collection_modifyitems(items):
-    for item in items:
-        if "airflow" in item.fixturenames:
-            item.add_marker(pytest.mark.live)
+    live = [item for item in items if "airflow" in item.fixturenames]
+    for item in live:
+        item.add_marker(pytest.mark.live)
+    ranks = {name: rank for rank, name in enumerate(LAST, start=1)}
+    in_order = iter(sorted(live, key=lambda item: ranks.get(item.path.stem, 0)))
+    items[:] = [next(in_order) if "airflow" in item.fixturenames else item for item in items]
 
 
 @pytest.fixture(scope="package")

@@ -42,7 +42,7 @@ def test_each_blocker_leaves_nothing_behind_and_a_valid_request_then_succeeds(ai
     for number, (code, typed) in enumerate(cases, start=1):
         if code == "stale_dag":
             airflow.switch("remove_vanishing")  # A parse that closely follows the one before makes nothing stale.
-            wait_for("the DAG to go stale", lambda: airflow.sql("SELECT 1 FROM dag WHERE is_stale"), seconds=240)
+            wait_for("the DAG to go stale", lambda: airflow.client.dag("vanishing").is_stale, seconds=240)
         assert [each.code for each in loops.blockers(**{"dag": "blockers", **JANUARY, **typed})] == [code]
         assert [row.id for row in airflow.sql("SELECT id FROM backfill ORDER BY id")] == [row.id for row in before]
 
@@ -63,6 +63,15 @@ def test_warnings_that_depend_on_what_airflow_reports(airflow, loops):
     aligned = loops.plan(**typed | misaligned.offer)
     assert {run.period.date.time() for run in aligned.runs} == {anchor.time()}
     assert "misaligned" not in [each.code for each in aligned.warning_remarks]
+
+
+def test_the_choice_of_dag_version_works_or_is_refused_with_the_reason(airflow, loops):
+    typed = {"dag": "versioned", "run_on_latest": "yes", **JANUARY}
+    if airflow.client.dag("versioned").airflow_version < (3, 1):
+        (blocker,) = loops.blockers(**typed)
+        assert blocker.code == "no_run_on_latest" and "Airflow 3.0 cannot" in blocker.text
+    else:
+        airflow.client.control_backfill(loops.launch(**typed).airflow_id, "cancel")
 
 
 def test_a_launch_that_times_out_is_adopted(airflow, loops, monkeypatch):

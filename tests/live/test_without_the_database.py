@@ -1,7 +1,6 @@
 """One Airflow, mirrored by its database and by its API alone."""
 
 from backfills import repairs
-from backfills.models import Backfill
 from scheduler.airflow.client import BackfillOrder
 from tests.support.fake_airflow import day
 from tests.support.mirroring import comparable
@@ -30,9 +29,6 @@ def test_both_give_the_same_backfills_outcomes_and_findings(airflow, loops):
     def create(dag, first, last, reprocess="none", **options):
         return client.create_backfill(BackfillOrder(f"both_{dag}", day(first), day(last), reprocess, **options))
 
-    def all_closed(*backfills):
-        until("Airflow to close them", lambda: all(client.backfill(each.airflow_id).is_closed for each in backfills))
-
     stranded = create("cancelled", 1, 4)
     client.control_backfill(stranded.airflow_id, "cancel")
     client.clear("both_cancelled", client.runs("both_cancelled", day(2), day(2))[0].run_id)
@@ -46,10 +42,10 @@ def test_both_give_the_same_backfills_outcomes_and_findings(airflow, loops):
         second_scheduler.execute(
             "SELECT 1 FROM dag_run WHERE dag_id = 'both_jumped' AND logical_date = %s FOR UPDATE", [day(1)]
         )
-        for dag in ("forward", "reverse", "mismatch", "jumped", "cancelled", "ordered"):
+        for dag in ("forward", "reverse", "mismatch", "jumped", "cancelled"):
             airflow.unpause(f"both_{dag}")
         until("the jump", lambda: len(client.runs("both_jumped", states=["success"])) == 2)
-    all_closed(*first)
+    until("Airflow to close them", lambda: all(client.backfill(each.airflow_id).is_closed for each in first))
     skipping, reprocessing = create("forward", 1, 5), create("reverse", 2, 3, "completed")
     until(
         "their runs",
@@ -83,21 +79,3 @@ def test_both_give_the_same_backfills_outcomes_and_findings(airflow, loops):
         action = latecomer.finish(repairs.request_repair(finding, user="admin"))
         assert action.state == "done", action.message
         latecomer.until("the cure", lambda each=finding: each.refresh_from_db() or each.resolved_at)
-
-
-def test_creating_by_the_api_alone(airflow):
-    by_api = LiveLoops(airflow, by_api=True)
-    airflow.unpause("idle")
-    native = by_api.launch(dag="idle", from_date="2024-01-01", to_date="2024-01-03", direction="reverse")
-    assert by_api.run_to(native, "success").order_source == "plan" and native.is_reversed
-
-    airflow.unpause("blockers")
-    ordered = by_api.launch(
-        dag="blockers", mode="ordered", from_date="2023-01-01", to_date="2023-01-03", max_active_runs="1"
-    )
-    by_api.run_to(ordered, "success")
-    assert list(Backfill.objects.get(pk=ordered.pk).runs.order_by("start_date").values_list("ordinal", flat=True)) == [
-        1,
-        2,
-        3,
-    ]

@@ -7,10 +7,11 @@ from django.utils import timezone
 
 from backfills.blind_spots import blind_spots
 from backfills.detectors import missing_runs, stalled
-from backfills.models import Backfill, Deployment
+from backfills.models import Backfill, Deployment, Finding
 from scheduler.airflow import api_reader
 from scheduler.airflow.client import BackfillOrder
 from scheduler.loops import mirror
+from scheduler.loops.mirror import api_look
 from scheduler.loops.mirror.manners import BY_API
 from tests.support.fake_airflow import FakeAirflow, day
 from tests.support.rig import Rig, outcomes
@@ -247,3 +248,23 @@ def test_without_the_log_a_long_pause_is_no_stall(rig, what):
         assert Backfill.objects.get().status == status
 
     assert not Backfill.objects.get().findings.exists()
+
+
+def test_on_first_connecting_a_mismatch_waits_for_its_backfill_to_be_found(rig, monkeypatch):
+    airflow = rig.airflow
+    monkeypatch.setattr(api_look, "DAGS_LISTED_PER_CYCLE", 1)
+    monkeypatch.setattr(api_look, "LOG_OVERLAP", timedelta())
+    airflow.create_backfill(BackfillOrder("orders", day(1), day(1), "none").body())
+    airflow.start(run := airflow.run_on(day(1)))
+    airflow.end(run, "failed")
+    for dag_id in ("another", "orders"):
+        airflow.record("create_backfill", run, dag_id=dag_id, run_id=None)
+    told = "finished with state success, but the task instance's state attribute is running."
+    airflow.record("state mismatch", run, task_id="load", try_number=1, extra=told)
+    # As with many backfills: too many runs are named to ask for each, and its id is not among the first tried.
+    monkeypatch.setattr(api_look, "MOST_BY_ID", 0)
+    monkeypatch.setattr(api_look.ApiLook, "_probe", lambda *arguments: [])
+
+    rig.sync()
+
+    assert Finding.objects.get().backfill == Backfill.objects.get()

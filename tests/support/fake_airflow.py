@@ -72,9 +72,9 @@ class FakeAirflow:
         self.runs[run.run_id] = run
         return run
 
-    def record(self, event, run):
+    def record(self, event, run, **fields):
         row = {"event_log_id": len(self.log) + 1, "when": datetime.now(UTC), "event": event}
-        self.log.append(row | {"dag_id": "orders", "run_id": run.run_id})
+        self.log.append(row | {"dag_id": "orders", "run_id": run.run_id, "map_index": -1, "extra": None} | fields)
 
     def delete_dag(self):
         self.runs, self.backfills, self.links, self.is_deleted = {}, [], [], True
@@ -165,6 +165,9 @@ class FakeAirflow:
         if self.is_deleted and "/dags/orders" in line:
             raise Refusal(404, "No such DAG")
         logged = [row for row in self.log if row["event"] in query.get_list("included_events")]
+        logged = [
+            row for row in logged if row["when"] > datetime.fromisoformat(query.get("after", "1900-01-01T00:00Z"))
+        ]
         routes = {
             "POST /auth/token": lambda: {"access_token": "token"},
             "GET /version": lambda: {"version": self.version},

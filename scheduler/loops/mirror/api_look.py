@@ -72,7 +72,8 @@ class ApiLook:
             cursor.is_log_forbidden = True
             return []
         cursor.is_log_forbidden, cursor.log_time = False, (more_after or asked_at - LOG_OVERLAP).isoformat()
-        cursor.dags_to_list = sorted({*cursor.dags_to_list, *requested})
+        mismatched = {event.dag_id for event in events if event.kind == EventKind.MISMATCH and event.dag_id}
+        cursor.dags_to_list = sorted({*cursor.dags_to_list, *requested, *mismatched})
         self.has_all_events = more_after is None
         self.has_backlog |= not self.has_all_events
         return events
@@ -148,6 +149,8 @@ class ApiLook:
                 airflow.backfills_of(dag_id)
             cursor.dags_to_list = cursor.dags_to_list[DAGS_LISTED_PER_CYCLE:]
         self.has_backlog |= bool(cursor.dags_to_list)
+        # A mismatch that was judged before its backfill is found would belong to none.
+        self.has_all_events &= not cursor.dags_to_list
         listed = airflow.listed_backfills
         records = [record for each in listed.values() for record in each]
 

@@ -20,6 +20,6 @@ class Cursor:
     is_log_forbidden: bool = False
     dags_read_at: float = 0.0
     dags_to_list: list[str] = field(default_factory=list)
-    """DAGs for which a backfill was requested, whose backfills are still to be listed."""
+    """DAGs with a requested backfill or a mismatch, whose backfills are still to be listed."""
     swept_dag: str = ""
     dag_swept_at: float = 0.0

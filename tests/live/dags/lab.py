@@ -84,7 +84,7 @@ def define(dag_id, tasks=instant, schedule="@daily", task_options=None, **option
 # Ended, so that unpausing them schedules nothing by itself.
 ENDED = {"end_date": pendulum.datetime(2025, 12, 31)}
 
-for name in ("contract", "blockers", "lost_answer"):
+for name in ("contract", "blockers", "lost_answer", "versioned"):
     define(name, params={"size": Param(1, type="integer")})
 for name in ("race_native_forward", "race_native_reverse", "race_ordered_forward", "race_ordered_reverse"):
     define(name, **ENDED)
@@ -96,9 +96,12 @@ for name in ("bench_native", "bench_ordered"):
     define(name, recorded, **ENDED)
     define(f"{name}_large", recorded, schedule="@hourly", **ENDED)
 define("bench_varied", varied, **ENDED)
-for name in ("forward", "reverse", "cancelled", "jumped", "ordered"):
+for name in ("forward", "reverse", "cancelled", "jumped"):
     define(f"both_{name}", **ENDED)
 define("both_mismatch", vanishing_once, **ENDED)
+define("api_native", **ENDED)
+define("api_ordered")
+define("api_deleted")
 define("held", held, **ENDED)
 define("sensing", sensing, **ENDED)
 define("deferring", deferring, **ENDED)
