@@ -58,19 +58,24 @@ class Contract:
         assert [listed(each) for each in ("none", "failed", "completed")] == [[14], [12, 14], [11, 12, 14]]
 
     def test_a_backfill_from_creation_to_cancel(self, client, dag_id):
-        order = BackfillOrder(dag_id, day(101), day(230), "none", cap=2)
-        created = client.create_backfill(order)
+        # Before 3.3, Airflow closes a backfill that its sweep meets during creation. Other dates are then tried.
+        for start in (101, -129, -259):
+            first, last = day(start), day(start + 129)
+            order = BackfillOrder(dag_id, first, last, "none", cap=2)
+            created = client.create_backfill(order)
+            if not client.backfill(created.airflow_id).is_closed:
+                break
 
         assert client.backfills(dag_id)[-1] == created
-        assert (created.first, created.last, created.cap, created.is_closed) == (day(101), day(230), 2, False)
-        assert len(client.runs(dag_id, day(101), day(230), states=["queued"])) == 130
+        assert (created.first, created.last, created.cap, created.is_closed) == (first, last, 2, False)
+        assert len(client.runs(dag_id, first, last, states=["queued"])) == 130
         assert status_of(client.create_backfill, order) == 409
-        by_date = sorted(client.runs(dag_id, day(101), day(230)), key=lambda run: run.logical_date)
+        by_date = sorted(client.runs(dag_id, first, last), key=lambda run: run.logical_date)
         assert by_date == sorted(by_date, key=lambda run: run.queued_at)
 
         client.control_backfill(created.airflow_id, "cancel")
 
         cancelled = client.backfill(created.airflow_id)
         assert cancelled.is_paused and cancelled.is_closed
-        assert {(run.state, run.end_date) for run in client.runs(dag_id, day(101), day(230))} == {("failed", None)}
+        assert {(run.state, run.end_date) for run in client.runs(dag_id, first, last)} == {("failed", None)}
         assert status_of(client.control_backfill, created.airflow_id, "resume") == 409
