@@ -13,6 +13,8 @@ from backfills.records import SUCCESS
 
 MOST_RUNS = 200_000
 RISKY_NATIVE_RUNS = 5000
+# Without a grace, the risk is the share of the scheduler's 30-second round that creation takes.
+RISKY_WITHOUT_GRACE = 500
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,15 @@ def warnings(proposal: Proposal) -> Iterator[Remark]:
             bounds = describe_bounds(request, dag.start_date, dag.end_date)
             text = f"The plan has {proposal.describe(outside)} outside the DAG's own range, which {bounds}."
             yield Remark("outside_dag_dates", proposal.range_field, text)
-        if len(proposal.runs) > RISKY_NATIVE_RUNS:
+        if len(proposal.runs) > (RISKY_NATIVE_RUNS if dag.spares_new_backfills else RISKY_WITHOUT_GRACE):
+            cause = (
+                "may take Airflow over 2 minutes, and then it closes"
+                if dag.spares_new_backfills
+                else "takes a while, during which Airflow before 3.3 may close"
+            )
             text = (
-                f"Creating {len(proposal.runs):,} runs may take Airflow over 2 minutes, and then it closes the "
-                "backfill early: the runs still start, but it can no longer be paused or cancelled."
+                f"Creating {len(proposal.runs):,} runs {cause} the backfill early: the runs still start, but it "
+                "can no longer be paused or cancelled."
             )
             yield Remark("early_closing_risk", "mode", text, {"mode": "ordered"} if will_run else None)
     yield from _misaligned(proposal)

@@ -56,6 +56,11 @@ class DagFacts:
         return self.airflow_version >= (3, 3)
 
     @property
+    def spares_new_backfills(self) -> bool:
+        """Whether the scheduler waits 2 minutes before closing a backfill that has no runs yet."""
+        return self.airflow_version >= (3, 3)
+
+    @property
     def past_dependent_tasks(self) -> list[str]:
         return [task.task_id for task in self.tasks if task.depends_on_past]
 

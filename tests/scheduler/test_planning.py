@@ -201,3 +201,10 @@ def test_the_rough_count_is_within_a_day_of_the_true_one(cron):
     timetable, first, last = Timetable(cron), day(1), day(60)
     exact = len(list(timetable.intervals(first, last, datetime.now(UTC))))
     assert abs(timetable.roughly_count(first, last) - exact) <= (1440 if cron[0:2] == "* " else 10)
+
+
+@pytest.mark.parametrize(("version", "is_risky"), [("3.1.8", True), ("3.3.2", False)])
+def test_older_releases_may_close_a_much_smaller_backfill_early(fake, version, is_risky):
+    fake.airflow.version = version
+    risk = fake.plan(from_date="2023-01-01", to_date="2024-12-31").risk
+    assert risk.startswith("Creating 731 runs takes a while, during which Airflow before 3.3") == bool(risk) == is_risky
