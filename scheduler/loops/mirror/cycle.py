@@ -13,7 +13,7 @@ from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.models.changes import assign
 from backfills.records import EventKind, EventRecord
-from backfills.status import ACTIVE, MOVING, Status
+from backfills.status import ACTIVE, Status
 from backfills.summary import Summary
 from scheduler.access import Reader
 from scheduler.airflow.api_reader import ApiReader
@@ -84,10 +84,10 @@ class Cycle:
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
         if look.is_survey or self.hurry or isinstance(look, ApiLook):
             self.has_backlog |= self._read_definitions()
-        waits.explain_waits(self.deployment, self.lease, self.database)
+        can_move = waits.explain_waits(self.deployment, self.lease, self.database)
         awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
-        self.is_busy = self.has_backlog or awaits_sums or self.deployment.backfills.filter(status__in=MOVING).exists()
+        self.is_busy = self.has_backlog or awaits_sums or can_move
         self._note_progress(look.cursor)
 
     def _note_progress(self, cursor: Cursor) -> None:

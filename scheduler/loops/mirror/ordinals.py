@@ -102,6 +102,21 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
     return follow_runs(runs.changed_ids | deleted_ids, now, but_for=backfill)
 
 
+def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
+    """Inferred ordinals can change. Each stored date then moves to its new one, with its history."""
+    wanted = {(record.logical_date, record.partition_key): (record.ordinal, record.skip_reason) for record in records}
+    stored = backfill.runs.values_list("logical_date", "partition_key", "ordinal", "skip_reason")
+    if all(wanted.get(row[:2]) == row[2:] for row in stored):
+        return
+    kept = [place for place in backfill.runs.all() if (place.logical_date, place.partition_key) in wanted]
+    for place in kept:
+        place.ordinal, place.skip_reason = wanted[place.logical_date, place.partition_key]
+    # Updated in place, two would share an ordinal on the way.
+    backfill.runs.all().delete()
+    BackfillRun.objects.bulk_create({place.ordinal: place for place in kept}.values())
+    backfill.touch()
+
+
 def _outcome(backfill: Backfill, run: RunRecord | None, skip_reason: str, marks: Mapping[str, EventRecord]) -> Outcome:
     mark = marks.get(run.run_id) if run else None
     return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)

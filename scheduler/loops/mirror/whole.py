@@ -9,10 +9,12 @@ from django.utils import timezone
 
 from backfills.batches import batched
 from backfills.models import Backfill, Deployment
+from backfills.models.changes import assign
 from backfills.records import BackfillRecord, OrdinalRecord
 from backfills.summary import Summary
 from scheduler.access import Reader
 from scheduler.airflow.database import Snapshot
+from scheduler.airflow.rest import ApiError
 from scheduler.leases import Lease
 from scheduler.loops.mirror import ordinals, store, tries
 
@@ -20,6 +22,7 @@ PAGE = 5000
 BUDGET_SECONDS = 1.5
 # Between whole reads a backfill rests for a multiple of the time that the last one took.
 REST = 3
+AFTER_REFUSAL = timedelta(minutes=5)
 _WRITTEN_AT_THE_END = (
     *("read_due", "read_upto", "read_at", "read_took", "sum_due"),
     *("stored_expectation", "order_source", "unlisted_queue"),
@@ -36,7 +39,7 @@ class WholeReads:
         deadline = time.monotonic() + BUDGET_SECONDS
         # Each gets its first page before any gets a second, so that small ones never wait for a large one.
         order = (F("completed_at").desc(nulls_first=True), "-airflow_id")
-        due = self.present.filter(read_due=True)
+        due = self.present.filter(read_due=True).exclude(due_at__gt=timezone.now())
         for backfill in due.filter(read_upto=0).order_by(*order):
             if time.monotonic() > deadline:
                 return True
@@ -51,19 +54,25 @@ class WholeReads:
         started = timezone.now()
         try:
             return self._read_page(backfill, started)
-        except Exception:
+        except Exception as error:
+            if isinstance(error, ApiError) and error.status in (403, 404):
+                # About this backfill or its DAG alone, and unlikely to pass soon.
+                self.present.filter(pk=backfill.pk).update(due_at=timezone.now() + AFTER_REFUSAL)
+                return False
             # Let it rest, so that one backfill that cannot be read does not starve the others.
             took = max(timezone.now() - started, timedelta(seconds=10))
             self.present.filter(pk=backfill.pk).update(read_at=timezone.now(), read_took=took)
             raise
 
     def _read_page(self, backfill: Backfill, started: datetime) -> bool:
-        """False if the backfill has left Airflow, which the next survey records."""
+        """False if the backfill has left Airflow."""
         after, tasks = backfill.read_upto, tries.FirstRead(backfill)
         with self.database.snapshot() as airflow:
             now = airflow.now()
             record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
             if record is None or record.created_at != backfill.created_at:
+                with self.lease.transaction():
+                    store.store_backfills(backfill.deployment, [backfill], [], now)
                 return False
             if isinstance(airflow, Snapshot):
                 places = airflow.ordinals(record.airflow_id, after, after + PAGE)
@@ -73,13 +82,16 @@ class WholeReads:
                     backfill.unlisted_queue = list(airflow.unlisted_queue(record))
             else:
                 after, places, is_last = 0, airflow.ordinals_of(record), True
-            backfill.order_source = airflow.order_source(record.airflow_id).value
-            if is_last and backfill.stored_expectation is None:
+            has_new_source = assign(backfill, {"order_source": airflow.order_source(record.airflow_id).value})
+            if is_last and (backfill.stored_expectation is None or has_new_source):
                 expected = airflow.expectation(record)
                 backfill.stored_expectation = (
                     {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}
                 )
 
+        if not isinstance(airflow, Snapshot):
+            with self.lease.transaction():
+                ordinals.renumber(backfill, places)
         for batch in batched(places, PAGE):
             with self.lease.transaction():
                 affected = ordinals.store_ordinals(backfill, batch, now, tasks)
