@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from django.conf import settings
 from django.utils import timezone
 
 from backfills import failures
@@ -28,7 +29,7 @@ def step(search_id: int) -> None:
         backfill = search.backfill
         tries = list(failures.unread_tries(backfill).select_related("dag_run")[:LOGS_PER_STEP])
         try:
-            with client_of(backfill.deployment) as client:
+            with client_of(backfill.deployment, settings.BACKFILLWATCH_API_BUDGET) as client:
                 for each in tries:
                     TaskTry.objects.filter(pk=each.pk).update(error=_error_line(client, backfill.dag.name, each))
         except PlainError as error:

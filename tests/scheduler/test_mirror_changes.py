@@ -213,6 +213,20 @@ def test_runs_that_start_between_two_pages_cause_no_false_inversion(db, airflow_
     assert stored == [1, 201, 401, 601, 801, 1001]
 
 
+def test_the_tries_of_a_run_met_before_its_ordinal_are_kept(db, airflow_db, monkeypatch):
+    watched = Watched(airflow_db.load("af332_2_open"))
+    run = airflow_db.run_at(backfill_id("serial"), 1)
+    airflow_db.update("task_instance", {"dag_id": run.dag_id, "run_id": run.run_id}, try_number=2)
+    airflow_db.log("clear_dag_run", run)
+    with monkeypatch.context() as patch:
+        patch.setattr(whole, "BUDGET_SECONDS", -1)
+        watched.step()
+
+    watched.sync()
+
+    assert watched.backfill("serial").runs.get(ordinal=1).dag_run.tries.filter(try_number=2).exists()
+
+
 def test_a_queued_run_without_an_ordinal_does_not_keep_its_backfill_unread(db, airflow_db, monkeypatch):
     monkeypatch.setattr(whole, "PAGE", 600)
     airflow_db.load(LARGE).delete("backfill_dag_run", backfill_id=1, sort_ordinal=1096)

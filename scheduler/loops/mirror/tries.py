@@ -64,7 +64,8 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
     in_backfills = set(BackfillRun.objects.filter(dag_run__in=runs).values_list("dag_run", flat=True))
     for run in runs:
         has_mismatch = (run.dag.name, run.run_id) in mismatched
-        if has_mismatch or run.pk in in_backfills:
+        # A backfill's run can be met before its ordinal is.
+        if has_mismatch or run.airflow_backfill_id or run.pk in in_backfills:
             groups[run.dag.name, has_mismatch].append(run)
     with database.snapshot() as airflow:
         read = {
