@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, and_, case, func, or_, select
+from sqlalchemy import Connection, and_, case, func, literal, or_, select
 
 from backfills.batches import batched
 from backfills.records import QUEUED, RUNNING
@@ -68,9 +68,10 @@ class Surroundings:
             return None
         if not self._schema.can_read(import_error):
             return ""
-        same_file = and_(
-            import_error.c.filename == dag.c.relative_fileloc, import_error.c.bundle_name == dag.c.bundle_name
-        )
+        same_name = import_error.c.filename == dag.c.relative_fileloc
+        if self._schema.release == "3.0":  # It stores the whole path.
+            same_name = import_error.c.filename.endswith(literal("/").concat(dag.c.relative_fileloc))
+        same_file = and_(same_name, import_error.c.bundle_name == dag.c.bundle_name)
         trace = self._connection.scalar(select(import_error.c.stacktrace).where(same_file, dag.c.dag_id == dag_id))
         return str(trace or "").strip().rpartition("\n")[2].rstrip(".")[:200]
 
