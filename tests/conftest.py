@@ -1,9 +1,11 @@
 import os
 
 import pytest
+from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck, settings
 
+from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.fake_airflow import FakeAirflow
 from tests.support.mirroring import Watched
@@ -18,6 +20,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_renewals_inside_a_tests_transaction(monkeypatch):
+    """The renewing thread cannot see the row, and on SQLite it would wait for the test's lock."""
+    ours, keep_alive = connections["default"], Lease._keep_alive
+    monkeypatch.setattr(Lease, "_keep_alive", lambda *arguments: ours.in_atomic_block or keep_alive(*arguments))
 
 
 @pytest.fixture(scope="session")

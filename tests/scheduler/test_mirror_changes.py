@@ -259,6 +259,7 @@ def test_a_reset_database_that_reuses_ids_is_kept_apart(watch):
     old = watched.backfill(31)
     old_outcomes = watched.outcomes(31)
 
+    watched.airflow.shift = None  # It too was captured just now.
     watched.airflow.load("af321_2_open")
     watched.sync()
 
