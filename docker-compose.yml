@@ -29,7 +29,7 @@ services:
   postgres:
     image: postgres:15
     restart: unless-stopped
-    # Enough for web and four workers. docs/deployment.md has the sum.
+    # Enough for web and 16 workers. docs/deployment.md has the sum.
     command: [postgres, -c, max_connections=300]
     shm_size: 256mb
     environment:

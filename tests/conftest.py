@@ -1,3 +1,4 @@
+import inspect
 import os
 
 import pytest
@@ -5,10 +6,12 @@ from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck, settings
 
+from backfills.models import Deployment, Subscription
 from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
+from tests.support.alerting import post_office
 from tests.support.fake_airflow import FakeAirflow
-from tests.support.mirroring import Watched
+from tests.support.mirroring import RecentMirrors, Watched
 from tests.support.people import ApiClient, make_user
 from tests.support.product import Product
 from tests.support.rig import Rig
@@ -57,13 +60,20 @@ def airflow_db(request, tmp_path):
     return AirflowDatabase(f"sqlite:///{tmp_path / 'airflow.db'}")
 
 
+@pytest.fixture(scope="session")
+def recent_mirrors():
+    return RecentMirrors()
+
+
 @pytest.fixture
-def watch(db, airflow_db):
+def watch(request, db, airflow_db, recent_mirrors):
     """Loads a snapshot, connects it and mirrors it."""
+    may_mirror_differently = {"monkeypatch", "settings"} & set(inspect.signature(request.function).parameters)
 
     def start(snapshot="af332_2_open"):
-        airflow_db.load(snapshot)
-        watched = Watched(airflow_db)
+        if not (may_mirror_differently or Deployment.objects.exists() or Subscription.objects.exists()):
+            return recent_mirrors.watch(airflow_db, snapshot)
+        watched = Watched(airflow_db.load(snapshot))
         watched.sync()
         return watched
 
@@ -99,3 +109,10 @@ def product(tmp_path):
     """The installed command, with a data folder of its own."""
     with Product(tmp_path) as installed:
         yield installed
+
+
+@pytest.fixture
+def post(db):
+    """A mail server on loopback, to which mail is sent."""
+    with post_office() as office:
+        yield office

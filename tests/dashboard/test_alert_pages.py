@@ -14,15 +14,9 @@ from backfills.alerts import recipients
 from backfills.errors import PlainError
 from backfills.models import Mail, OptOut, Silence, Subscription, Webhook
 from dashboard import cli, mail_settings
-from tests.support.alerting import SITE, find, post_office, running_backfill, subscribe
+from tests.support.alerting import SITE, find, running_backfill, subscribe
 from tests.support.pages import page, words
 from tests.support.smtp import WebServer, body
-
-
-@pytest.fixture
-def post(db):
-    with post_office() as office:
-        yield office
 
 
 def test_subscribing_testing_and_removing(admin_client, post):

@@ -14,19 +14,13 @@ from backfills.models import Action, Alert, Backfill, Deployment, Finding, Mail,
 from scheduler.loops import act
 from scheduler.loops.act.job import Ask
 from tests.support.airflow_database import backfill_id
-from tests.support.alerting import SITE, acknowledge, find, post_office, resolve, running_backfill, subscribe
+from tests.support.alerting import SITE, acknowledge, find, resolve, running_backfill, subscribe
 from tests.support.mirroring import Watched
 from tests.support.smtp import body
 
 STUCK = "[production] orders #1: Stuck"
 RESOLVED = "[production] Resolved: orders #1: Stuck"
 REMINDER = "[production] Reminder: orders #1: Stuck"
-
-
-@pytest.fixture
-def post(db):
-    with post_office() as office:
-        yield office
 
 
 @pytest.fixture

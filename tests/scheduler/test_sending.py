@@ -16,12 +16,6 @@ STUCK = "[production] orders #1: Stuck"
 
 
 @pytest.fixture
-def post(db):
-    with post_office() as office:
-        yield office
-
-
-@pytest.fixture
 def web():
     with WebServer() as server:
         yield server

@@ -1,8 +1,10 @@
+import copy
+import time
 from datetime import timedelta
 
 from django.utils import timezone
 
-from backfills.models import Backfill, Deployment, Finding
+from backfills.models import Alert, Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, TaskTry
 from scheduler.connecting import Connection, connect
 from scheduler.loops import mirror
 from tests.support.airflow_database import backfill_id
@@ -53,3 +55,35 @@ class Watched:
 
     def findings(self):
         return [finding.as_json() for finding in Finding.objects.unresolved().filter(deployment=self.deployment)]
+
+
+class RecentMirrors:
+    """A first mirror takes seconds, so tests share its rows for as long as their ages are still about right."""
+
+    FRESH_FOR = timedelta(seconds=25)
+
+    def __init__(self):
+        self._made = {}
+
+    def watch(self, airflow, snapshot):
+        made_at, shift, tables = self._made.get(snapshot, (None, None, None))
+        if made_at is None or timezone.now() - made_at > self.FRESH_FOR:
+            made_at, watched = timezone.now(), Watched(airflow.load(snapshot))
+            watched.sync()
+            self._made[snapshot] = (made_at, airflow.shift, self._dump())
+            return watched
+        airflow.shift = shift
+        self._restore(tables)
+        cursor = Deployment.objects.get().cursor
+        watched = Watched(airflow.load(snapshot))
+        Deployment.objects.update(mirrored_at=timezone.now(), cursor=cursor | {"surveyed_at": time.time()})
+        watched.deployment.refresh_from_db()
+        return watched
+
+    def _dump(self):
+        mirrored = (Deployment, Dag, Backfill, DagRun, BackfillRun, TaskTry, LogEvent, Finding, Alert)
+        return {model: list(model.objects.values_list()) for model in mirrored}
+
+    def _restore(self, tables):
+        for model, rows in tables.items():
+            model.objects.bulk_create(model(*copy.deepcopy(row)) for row in rows)
