@@ -2,8 +2,10 @@ PYTHON ?= python3
 PORT ?= 8000
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --frozen
+# Without cached bytecode, each of the many processes that start takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-all test-matrix bench lint
+.PHONY: demo up test test-all test-servers test-live test-matrix bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -15,9 +17,13 @@ up: $(UV)
 test: $(UV)
 	$(RUN) pytest -n auto --maxprocesses 4
 
-# Needs PostgreSQL, Redis and Chromium installed; it starts private servers and a real Airflow itself.
-test-all: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "not live and not bench" -n auto --maxprocesses 4
+# These start private servers themselves. .ci/run installs the programs that they need.
+test-all: test-servers test-live
+
+test-servers: $(UV)
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "(servers or both_databases) and not live" -n 2 --dist loadfile --durations=10
+
+test-live: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --durations=10
 
 # The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.

@@ -7,6 +7,8 @@ from backfills import bulk
 from backfills.bulk import Among
 from backfills.models import DagRun, Deployment
 
+pytestmark = pytest.mark.both_databases
+
 FIELDS = ("dag", "run_id", "airflow_id", "run_after", "start_date", "was_scheduled")
 AWKWARD = ["tab\there", "line\nbreak", "back\\slash \\N", "'; DROP TABLE x; --", '{"a", %s}', "NULL", "žluť 🙂", ""]
 TIMES = [

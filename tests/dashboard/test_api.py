@@ -12,6 +12,8 @@ from tests.support.pages import page
 from tests.support.people import ApiClient, make_user
 from tests.support.rig import outcomes
 
+pytestmark = pytest.mark.both_databases
+
 REQUEST = {"deployment": "production", "dag_id": "orders", "from_date": "2025-01-01", "to_date": "2025-01-05"}
 
 

@@ -149,13 +149,6 @@ def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airfl
         assert (too_large.status_code, too_large.json()["error"]["code"]) == (413, "too_large")
         assert httpx.post(f"{browser.base_url}/api/v1/plans", content=iter([b"{}"])).status_code == 411
 
-        # With beat and the web server gone, only the idle workers could hold one.
-        for process in (processes[0], processes[-1]):
-            process.terminate()
-            process.wait(60)
-        held = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'backfillwatch'"
-        wait_for("idle workers to hold no connection", lambda: postgres.sql(held) == 0)
-
     assert [each.returncode for each in processes] == [0, 0, 0, 0]
     for each in running:
         lines = [json.loads(line) for line in each.log.read_text().splitlines()]

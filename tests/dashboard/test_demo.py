@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.support.browser import signed_in_page
 from tests.support.installing import install, wheel
 from tests.support.product import is_alive
+from tests.support.styles import assert_styled
 
 pytestmark = pytest.mark.live
 
@@ -14,7 +15,7 @@ KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill")
 
 def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, monkeypatch):
     install(wheel(tmp_path), product, monkeypatch)
-    product.up("--demo")
+    assert_styled(product.up("--demo").signed_in(), "/admin/", "Deployments")
     with signed_in_page(product.url) as page:
         expect(page.get_by_text("Airflow is starting")).to_be_visible()
         assert product.wait_for_output("Demo: (ready|stopped short.*)", seconds=600)[1] == "ready"

@@ -1,16 +1,15 @@
-"""A wheel and a git URL each give a working command. test_demo.py runs the demo from the wheel."""
+"""A git URL gives a working command. test_demo.py does the same for a wheel."""
 
 import pytest
 
-from tests.support.installing import ROOT, git_url, install, wheel
+from tests.support.installing import ROOT, git_url, install
 from tests.support.styles import assert_styled
 
 pytestmark = pytest.mark.servers
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_installs_outside_the_checkout_and_serves_styled_pages(product, tmp_path, monkeypatch, source):
-    install(source(tmp_path), product, monkeypatch)
+def test_it_installs_outside_the_checkout_and_serves_styled_pages(product, tmp_path, monkeypatch):
+    install(git_url(tmp_path), product, monkeypatch)
 
     browser = product.up().signed_in()
 

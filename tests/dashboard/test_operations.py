@@ -14,7 +14,7 @@ from tests.support.pages import page
 
 BANNER = "The loops have stopped"
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
 
 
 def ago(seconds):

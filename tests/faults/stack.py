@@ -82,8 +82,6 @@ class Stack:
             "BACKFILLWATCH_API_BUDGET": "100",
             "BACKFILLWATCH_STATEMENT_TIMEOUT": "18",
         }
-        if self.product.env.pop("PYTHONDONTWRITEBYTECODE", None):  # Compiling is most of each start.
-            self.product.env["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
         options = {"env": self.product.env, "cwd": folder, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         log = enter((folder / "commands.log").open("a"))
         self._shell = enter(subprocess.Popen([sys.executable, "-P", "-c", SHELL], stderr=log, text=True, **options))

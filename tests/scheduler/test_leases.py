@@ -11,6 +11,8 @@ from scheduler.loops.mirror.cycle import Cycle
 from scheduler.loops.release.releaser import Releaser
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def pk(db):

@@ -19,6 +19,8 @@ from scheduler.loops.mirror import look, ordinals, whole
 from tests.support.airflow_database import backfill_id, expected_findings
 from tests.support.mirroring import Watched, comparable
 
+pytestmark = pytest.mark.both_databases
+
 LARGE = "af321_7_natural_large"
 
 

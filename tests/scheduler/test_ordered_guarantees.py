@@ -20,6 +20,8 @@ from scheduler.loops.act import once
 from tests.support.fake_airflow import Crash, FakeAirflow, day
 from tests.support.rig import outcomes
 
+pytestmark = pytest.mark.both_databases
+
 DATES = 5
 WRITE = "POST /dags/orders/dagRuns"
 FAULTS = st.sampled_from([Crash(), httpx.ReadTimeout("slow"), httpx.ReadError("cut"), 500])

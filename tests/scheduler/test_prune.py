@@ -29,7 +29,7 @@ from scheduler import leases, tasks
 from scheduler.loops import mirror, notify, prune
 from tests.support.alerting import acknowledge, find, running_backfill
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.both_databases]
 
 
 def ago(days):

@@ -6,6 +6,8 @@ from backfills.models import DagRun
 from tests.support.fake_airflow import Crash, day
 from tests.support.rig import outcomes
 
+pytestmark = pytest.mark.both_databases
+
 
 @pytest.fixture
 def changed(fake):

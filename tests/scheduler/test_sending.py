@@ -12,6 +12,8 @@ from scheduler.loops.notify import heartbeat
 from tests.support.alerting import SITE, find, post_office, resolve, running_backfill, subscribe
 from tests.support.smtp import WebServer, body
 
+pytestmark = pytest.mark.both_databases
+
 STUCK = "[production] orders #1: Stuck"
 
 

@@ -41,6 +41,7 @@ def step(mail_id: int, now: datetime | None = None) -> None:
             return
         mail = Mail.objects.select_related("webhook").get(pk=mail_id)
         outcome = _attempt(mail, now)
+        lease.update()  # This waits out a restart of our database, which a transaction cannot.
         with lease.transaction():
             lease.update(**outcome)
             # With no mail server, the dashboard is where mail goes.
