@@ -49,10 +49,10 @@ class Scenes:
         backfill = self._create("invoices_export", "2025-03-01", 14, cap=1)
         if backfill["completed_at"] is None:
             self._wait_for_run("invoices_export", "success")
-            self.api.call("PUT", f"/backfills/{backfill['id']}/cancel")
+            self._call("PUT", f"/backfills/{backfill['id']}/cancel")
         for run in self._runs("invoices_export", "failed")[-3:]:
             path = f"/dags/invoices_export/dagRuns/{quote(run['dag_run_id'], safe='')}/clear"
-            self.api.call("POST", path, json={"dry_run": False})
+            self._call("POST", path, json={"dry_run": False})
         self.say("stranded runs, through the API: cancelled a backfill of invoices_export, then cleared 3 runs")
 
     def _out_of_order(self) -> None:
@@ -101,20 +101,24 @@ class Scenes:
             "reprocess_behavior": reprocess,
             "run_backwards": backwards,
         }
-        return self.api.call("POST", "/backfills", json=request, timeout=600)
+        return self._call("POST", "/backfills", json=request)
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        """On a busy machine, any request may queue for minutes behind SQLite's one writer."""
+        return self.api.call(method, path, timeout=600, **options)
 
     def _backfills(self, dag_id: str) -> list[Any]:
-        return list(self.api.call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"])
+        return list(self._call("GET", "/backfills", params={"dag_id": dag_id, "order_by": "-id"})["backfills"])
 
     def _runs(self, dag_id: str, *states: str) -> list[Any]:
         query = {"state": states, "run_type": "backfill", "order_by": "logical_date"}
-        return list(self.api.call("GET", f"/dags/{dag_id}/dagRuns", params=query)["dag_runs"])
+        return list(self._call("GET", f"/dags/{dag_id}/dagRuns", params=query)["dag_runs"])
 
     def _set_paused(self, dag_id: str, paused: bool) -> None:
-        self.api.call("PATCH", f"/dags/{dag_id}", json={"is_paused": paused})
+        self._call("PATCH", f"/dags/{dag_id}", json={"is_paused": paused})
 
     def _wait_for_dag(self, dag_id: str) -> None:
-        self.airflow.wait_for(f"DAG {dag_id}", lambda: self.api.call("GET", f"/dags/{dag_id}/tasks"))
+        self.airflow.wait_for(f"DAG {dag_id}", lambda: self._call("GET", f"/dags/{dag_id}/tasks"))
 
     def _wait_for_run(self, dag_id: str, *states: str) -> None:
         self.airflow.wait_for(f"a run of {dag_id}", lambda: self._runs(dag_id, *states))
