@@ -152,6 +152,8 @@ else:
             },
         }
     }
+    # Celery would close it around every task, and SQLite reads the whole schema each time it is opened.
+    CELERY_DB_REUSE_MAX = 1000
 
 CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if _redis_url := environment.redis_url():

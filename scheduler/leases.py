@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, OperationalError, connection, transaction
@@ -34,12 +34,12 @@ DATABASE_TROUBLE = (InterfaceError, OperationalError)
 INTERRUPTIONS = (LeaseLost, *DATABASE_TROUBLE)
 
 
-def unclaimed(rows: QuerySet[Work]) -> QuerySet[Work]:
-    return rows.filter(Q(leased_until=None) | Q(leased_until__lt=timezone.now()))
+def unclaimed(rows: QuerySet[Work], now: datetime | None = None) -> QuerySet[Work]:
+    return rows.filter(Q(leased_until=None) | Q(leased_until__lt=now or timezone.now()))
 
 
-def due(rows: QuerySet[Work]) -> QuerySet[Work]:
-    return unclaimed(rows).filter(due_at__lte=timezone.now())
+def due(rows: QuerySet[Work], now: datetime | None = None) -> QuerySet[Work]:
+    return unclaimed(rows, now).filter(due_at__lte=now or timezone.now())
 
 
 class Lease:

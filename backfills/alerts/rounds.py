@@ -33,12 +33,13 @@ class Round:
         self.grace = timedelta(seconds=settings.BACKFILLWATCH_ALERT_GRACE)
         self.silences = list(Silence.objects.in_force(now))
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """False if no alert may call for a mail."""
         raising.note_health(self.deployment, self.now)
         raising.note_stopped_launches(self.deployment, self.now)
         alerts = self._alerts()
         if not alerts:
-            return
+            return False
         endings = [alert for alert in alerts if alert.kind == ENDED and self._is_ripe(alert.raised_at)]
         audible = [alert for alert in alerts if alert.kind != ENDED and not self._is_silenced(alert)]
         over = [alert for alert in audible if self._over_at(alert)]
@@ -57,6 +58,7 @@ class Round:
         Telling.objects.filter(alert__in=over).exclude(recipient__in=[each.key for each in everyone]).delete()
         for alert in endings:
             self._sum_up(alert, everyone)
+        return True
 
     def _alerts(self) -> list[Alert]:
         """Those that may call for a mail. What rests on the mirror is held while that is stale or partial."""

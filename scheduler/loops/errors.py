@@ -1,14 +1,15 @@
 """The errors loop: reads the error line from the logs of failed tasks, for someone who is looking."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from backfills import failures
 from backfills.errors import PlainError
 from backfills.models import ErrorSearch, TaskTry
-from scheduler import leases
+from scheduler import leases, polling
 from scheduler.access import client_of
 from scheduler.airflow.client import Client, dag_path
 from scheduler.airflow.rest import ApiError
@@ -17,12 +18,16 @@ LOGS_PER_STEP = 25
 AFTER_FAILURE = timedelta(minutes=1)
 
 
+def _due(now: datetime) -> QuerySet[ErrorSearch]:
+    return leases.due(ErrorSearch.objects.all(), now)
+
+
 def due_ids() -> list[int]:
-    return list(leases.due(ErrorSearch.objects.all()).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(search_id: int) -> None:
-    with leases.claim(leases.due(ErrorSearch.objects.all()), search_id) as lease:
+    with leases.claim(_due(timezone.now()), search_id) as lease:
         if lease is None:
             return
         search = ErrorSearch.objects.select_related("backfill__dag", "backfill__deployment").get(pk=search_id)

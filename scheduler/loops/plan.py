@@ -1,22 +1,30 @@
 """The plan loop: builds each requested plan."""
 
 import logging
+from datetime import datetime
+
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Plan
 from backfills.planning.facts import Draft, Remark
-from scheduler import leases, planner
+from scheduler import leases, planner, polling
 from scheduler.access import client_of
 
 logger = logging.getLogger(__name__)
 
 
+def _due(now: datetime) -> QuerySet[Plan]:
+    return leases.due(Plan.objects.all(), now)
+
+
 def due_ids() -> list[int]:
-    return list(leases.due(Plan.objects.all()).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(plan_id: int) -> None:
-    with leases.claim(leases.due(Plan.objects.all()), plan_id) as lease:
+    with leases.claim(_due(timezone.now()), plan_id) as lease:
         if lease:
             lease.update(**Plan.fields_of(_draft(Plan.objects.get(pk=plan_id), lease)))
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
 from backfills.retention import Retention
-from scheduler import leases
+from scheduler import leases, polling
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +26,22 @@ BATCH = 500
 FEW_ROWS = 2000
 
 
+def _due(now: datetime) -> QuerySet[Pruning]:
+    return leases.due(Pruning.objects.all(), now)
+
+
+def _daily(now: datetime) -> QuerySet[Pruning]:
+    return Pruning.objects.filter(name=DAILY)
+
+
 def due_ids() -> list[int]:
-    Pruning.objects.get_or_create(name=DAILY)
-    return list(leases.due(Pruning.objects.all()).values_list("pk", flat=True))
+    if not polling.ids(_daily):
+        Pruning.objects.get_or_create(name=DAILY)
+    return polling.ids(_due)
 
 
 def step(pruning_id: int) -> None:
-    with leases.claim(leases.due(Pruning.objects.all()), pruning_id) as lease:
+    with leases.claim(_due(timezone.now()), pruning_id) as lease:
         if lease is None:
             return
         lease.update(due_at=timezone.now() + AFTER_FAILURE)

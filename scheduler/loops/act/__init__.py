@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Action
 from backfills.models.action import ActionKind, ActionState
-from scheduler import leases
+from scheduler import leases, polling
 from scheduler.access import client_of
 from scheduler.airflow.rest import ApiError
 from scheduler.loops.act import controls, launch, mark_success, repair, retry
@@ -31,12 +32,16 @@ LONGEST_OUTAGE = timedelta(minutes=10)
 LONGEST_PAUSE = timedelta(seconds=10)
 
 
+def _due(now: datetime) -> QuerySet[Action]:
+    return leases.due(Action.objects.filter(finished_at=None), now)
+
+
 def due_ids() -> list[int]:
-    return list(leases.due(Action.objects.filter(finished_at=None)).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(action_id: int) -> None:
-    with leases.claim(leases.due(Action.objects.filter(finished_at=None)), action_id) as lease:
+    with leases.claim(_due(timezone.now()), action_id) as lease:
         if lease is None:
             return
         action = Action.objects.select_related("deployment", "dag", "backfill").get(pk=action_id)

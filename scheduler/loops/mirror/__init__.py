@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import DagRun, Deployment
-from scheduler import leases
+from scheduler import leases, polling
 from scheduler.access import reader_of
 from scheduler.airflow.rest import ApiError
 from scheduler.loops.mirror.api_memory import StoredMemory
@@ -27,13 +27,17 @@ def _connected() -> QuerySet[Deployment]:
     return Deployment.objects.filter(starting_note="").exclude(sealed_credentials="")
 
 
+def _due(now: datetime) -> QuerySet[Deployment]:
+    return leases.due(_connected(), now)
+
+
 def due_ids() -> list[int]:
-    return list(leases.due(_connected()).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(deployment_id: int) -> None:
     """One cycle of bounded length, if it is due and nobody else is at it."""
-    with leases.claim(leases.due(_connected()), deployment_id) as lease:
+    with leases.claim(_due(timezone.now()), deployment_id) as lease:
         if lease:
             _run_cycle(deployment_id, lease)
 

@@ -16,7 +16,7 @@ class Manners(NamedTuple):
     runs_with_tries_per_cycle: int
 
 
-BY_DATABASE = Manners(timedelta(seconds=0.5), timedelta(seconds=1.5), 10, 5, timedelta(minutes=1), 500)
+BY_DATABASE = Manners(timedelta(seconds=0.5), timedelta(seconds=2.5), 10, 5, timedelta(minutes=1), 500)
 BY_API = Manners(timedelta(seconds=1.5), timedelta(seconds=7.5), 60, 1, timedelta(minutes=30), 100)
 
 

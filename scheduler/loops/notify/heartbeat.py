@@ -4,12 +4,12 @@ import logging
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Deployment, Heartbeat, Mail
-from scheduler import leases
+from scheduler import leases, polling
 from scheduler.loops.notify import channels
 
 logger = logging.getLogger(__name__)
@@ -19,15 +19,19 @@ BETWEEN_PINGS = timedelta(seconds=30)
 STUCK_AFTER = timedelta(minutes=15)
 
 
+def _due(now: datetime) -> QuerySet[Heartbeat]:
+    return leases.due(Heartbeat.objects.all(), now)
+
+
 def due_ids() -> list[int]:
     if not settings.BACKFILLWATCH_HEARTBEAT_URL:
         return []
     Heartbeat.objects.get_or_create(pk=1)
-    return list(leases.due(Heartbeat.objects.all()).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(heartbeat_id: int, now: datetime | None = None) -> None:
-    with leases.claim(leases.due(Heartbeat.objects.all()), heartbeat_id) as lease:
+    with leases.claim(_due(timezone.now()), heartbeat_id) as lease:
         now = now or timezone.now()
         if lease and _all_is_working(now):
             lease.update(due_at=now + BETWEEN_PINGS)

@@ -4,14 +4,14 @@ import logging
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Min
+from django.db.models import Min, QuerySet
 from django.utils import timezone
 
 from backfills.alerts import outbox
 from backfills.errors import PlainError
 from backfills.models import Mail, Telling
 from backfills.models.mail import MailState
-from scheduler import leases
+from scheduler import leases, polling
 from scheduler.loops.notify import channels
 
 logger = logging.getLogger(__name__)
@@ -23,8 +23,14 @@ LONGEST_DEFERRAL = timedelta(days=3)
 MOST_AT_ONCE = 4
 
 
+def _pending(now: datetime) -> QuerySet[Mail]:
+    return Mail.objects.pending()[:1]
+
+
 def due_ids() -> list[int]:
     """Only each recipient's oldest, so that their mail arrives in order and holds up nobody else's."""
+    if not polling.ids(_pending):
+        return []
     outbox.drop_unwanted(leases.unclaimed(Mail.objects.all()))
     found: list[int] = []
     for is_for_webhook in (False, True):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from celery.worker import state as worker
 from django.db.models import Q, QuerySet
@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun
-from scheduler import leases, pool
+from scheduler import leases, polling, pool
 from scheduler.access import client_of
 from scheduler.loops.release.releaser import Releaser
 
@@ -25,20 +25,20 @@ LONGEST_STAY_SECONDS = 300
 AFTER_FAILURE = timedelta(seconds=3)
 
 
-def _due() -> QuerySet[Backfill]:
+def _due(now: datetime) -> QuerySet[Backfill]:
     """A waiting action or recheck makes it due by itself, so no wake-up can be lost."""
     wanted = Q(pk__in=Action.objects.filter(finished_at=None, plan=None, finding=None).values("backfill"))
     wanted |= Q(pk__in=BackfillRun.objects.filter(recheck_due=True).values("backfill"), release_error="")
-    return Backfill.objects.filter(Q(due_at__lte=timezone.now()) | wanted, is_ordered=True)
+    return leases.unclaimed(Backfill.objects.filter(Q(due_at__lte=now) | wanted, is_ordered=True), now)
 
 
 def due_ids() -> list[int]:
-    return list(leases.unclaimed(_due()).values_list("pk", flat=True))
+    return polling.ids(_due)
 
 
 def step(backfill_id: int, *, stay: bool = False) -> None:
     """Claim the backfill, and only then choose its next run."""
-    with leases.claim(_due(), backfill_id) as lease:
+    with leases.claim(_due(timezone.now()), backfill_id) as lease:
         if lease is None:
             return
         releaser = Releaser(backfill_id, lease)
