@@ -1,5 +1,6 @@
 import inspect
 import os
+from contextlib import ExitStack
 
 import pytest
 from django.db import connections
@@ -11,7 +12,7 @@ from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
 from tests.support.fake_airflow import FakeAirflow
-from tests.support.mirroring import RecentMirrors, Watched
+from tests.support.mirroring import SharedMirrors, Watched
 from tests.support.people import ApiClient, make_user
 from tests.support.product import Product
 from tests.support.rig import Rig
@@ -61,23 +62,27 @@ def airflow_db(request, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def recent_mirrors():
-    return RecentMirrors()
+def shared_mirrors():
+    return SharedMirrors()
 
 
 @pytest.fixture
-def watch(request, db, airflow_db, recent_mirrors):
+def watch(request, db, airflow_db, shared_mirrors):
     """Loads a snapshot, connects it and mirrors it."""
     may_mirror_differently = {"monkeypatch", "settings"} & set(inspect.signature(request.function).parameters)
 
+    # PostgreSQL has a clock of its own, which cannot be put back.
+    may_share = not (ON_POSTGRESQL or may_mirror_differently)
+
     def start(snapshot="af332_2_open"):
-        if not (may_mirror_differently or Deployment.objects.exists() or Subscription.objects.exists()):
-            return recent_mirrors.watch(airflow_db, snapshot)
+        if may_share and not (airflow_db.shift or Deployment.objects.exists() or Subscription.objects.exists()):
+            return stack.enter_context(shared_mirrors.watch(airflow_db, snapshot))
         watched = Watched(airflow_db.load(snapshot))
         watched.sync()
         return watched
 
-    return start
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture

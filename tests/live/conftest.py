@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support.real_airflow import LiveLoops, real_airflow
@@ -6,13 +8,17 @@ from tests.support.real_airflow import LiveLoops, real_airflow
 LAST = ("test_timetables", "test_creating", "test_contract", "test_without_the_database")
 
 
+def _needs_airflow(item):
+    return item.path.is_relative_to(Path(__file__).parent) and "airflow" in item.fixturenames
+
+
 def pytest_collection_modifyitems(items):
-    live = [item for item in items if "airflow" in item.fixturenames]
+    live = [item for item in items if _needs_airflow(item)]
     for item in live:
         item.add_marker(pytest.mark.live)
     ranks = {name: rank for rank, name in enumerate(LAST, start=1)}
     in_order = iter(sorted(live, key=lambda item: ranks.get(item.path.stem, 0)))
-    items[:] = [next(in_order) if "airflow" in item.fixturenames else item for item in items]
+    items[:] = [next(in_order) if _needs_airflow(item) else item for item in items]
 
 
 @pytest.fixture(scope="package")

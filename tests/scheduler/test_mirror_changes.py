@@ -133,7 +133,10 @@ def test_a_purge_is_caught_by_the_sweep_and_outcomes_are_kept(watch):
     assert not DagRun.objects.filter(removed_at=None).exclude(airflow_backfill_id=None).exists()
 
 
-def test_a_quiet_cycle_writes_only_its_own_bookkeeping(watch):
+def test_a_quiet_cycle_writes_only_its_own_bookkeeping(watch, monkeypatch):
+    # Time alone changes what a backfill waits for.
+    now = timezone.now()
+    monkeypatch.setattr("scheduler.airflow.database.Snapshot.now", lambda self: now)
     watched = watch()
     revision = watched.deployment.revision
 

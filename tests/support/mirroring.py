@@ -1,7 +1,8 @@
 import copy
-import time
+from contextlib import contextmanager
 from datetime import timedelta
 
+import time_machine
 from django.utils import timezone
 
 from backfills.models import Alert, Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, TaskTry
@@ -57,28 +58,29 @@ class Watched:
         return [finding.as_json() for finding in Finding.objects.unresolved().filter(deployment=self.deployment)]
 
 
-class RecentMirrors:
-    """A first mirror takes seconds, so tests share its rows for as long as their ages are still about right."""
-
-    FRESH_FOR = timedelta(seconds=25)
+class SharedMirrors:
+    """A first mirror takes seconds, so tests share its rows. The clock goes back to then, so that none has aged."""
 
     def __init__(self):
         self._made = {}
 
+    @contextmanager
     def watch(self, airflow, snapshot):
-        made_at, shift, tables = self._made.get(snapshot, (None, None, None))
-        if made_at is None or timezone.now() - made_at > self.FRESH_FOR:
-            made_at, watched = timezone.now(), Watched(airflow.load(snapshot))
-            watched.sync()
-            self._made[snapshot] = (made_at, airflow.shift, self._dump())
-            return watched
-        airflow.shift = shift
-        self._restore(tables)
-        cursor = Deployment.objects.get().cursor
-        watched = Watched(airflow.load(snapshot))
-        Deployment.objects.update(mirrored_at=timezone.now(), cursor=cursor | {"surveyed_at": time.time()})
-        watched.deployment.refresh_from_db()
-        return watched
+        is_made = snapshot in self._made
+        made_at, tables = self._made.get(snapshot, (timezone.now(), None))
+        with time_machine.travel(made_at.timestamp(), tick=False):
+            if is_made:
+                self._restore(tables)
+                before = Deployment.objects.values("mirrored_at", "cursor").get()
+            watched = Watched(airflow.load(snapshot))
+            if is_made:
+                Deployment.objects.update(**before)
+            else:
+                watched.sync()
+                self._made[snapshot] = (made_at, self._dump())
+            watched.deployment.refresh_from_db()
+        with time_machine.travel(made_at.timestamp() + 0.01):
+            yield watched
 
     def _dump(self):
         mirrored = (Deployment, Dag, Backfill, DagRun, BackfillRun, TaskTry, LogEvent, Finding, Alert)
