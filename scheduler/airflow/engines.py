@@ -64,7 +64,7 @@ def _mysql(url: URL, timeout: float) -> Engine:
     try:
         import pymysql
     except ImportError:
-        raise DatabaseUnreadable("Reading MySQL needs an extra: pip install 'backfillwatch[mysql]'.") from None
+        raise DatabaseUnreadable("Reading MySQL needs an extra. Install backfillwatch again as '.[mysql]'.") from None
 
     options = {name: str(value) for name, value in url.query.items()}
     patience = int(options.get("connect_timeout", CONNECT_TIMEOUT_SECONDS))

@@ -77,7 +77,7 @@ def test_a_server_that_never_answers(backend):
 
 def test_mysql_without_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pymysql", None)
-    assert "backfillwatch[mysql]" in failure_of(f"mysql://u:hunter2@127.0.0.1:{free_port()}/no_extra")
+    assert "'.[mysql]'" in failure_of(f"mysql://u:hunter2@127.0.0.1:{free_port()}/no_extra")
 
 
 def test_a_missing_certificate_authority(tmp_path):
