@@ -65,8 +65,7 @@ class LocalAirflow:
 
     def migrate(self) -> None:
         if self.database_url.startswith("sqlite"):
-            (self.home / "config").mkdir(exist_ok=True)
-            shutil.copy(FILES / "airflow_local_settings.py", self.home / "config")
+            shutil.copytree(FILES / "for_sqlite", self.home, dirs_exist_ok=True)
         self.supervisor.run(self._child("prepare Airflow's database", "db", "migrate"))
 
     def start(self, *, triggerer: bool = False) -> None:

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from scheduler.airflow.rest import Api
 from tests.support.browser import signed_in_page
 from tests.support.installing import install, wheel
 from tests.support.product import is_alive
@@ -33,9 +34,18 @@ def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, mo
         expect(cell).to_have_class("cell success")
         assert page.evaluate("window.neverReloaded")
 
+    url, password = (
+        product.wait_for_output(r"own UI is at (\S+)")[1],
+        (product.home / "demo/admin_password").read_text(),
+    )
+    with Api(url, username="admin", password=password) as api:
+        # Enough writes that some meet a running task's own. Airflow on SQLite would then deadlock.
+        for _ in range(500):
+            assert not api.call("PATCH", "/dags/orders_daily", json={"is_paused": False}, timeout=100)["is_paused"]
+
     output = product.log.read_text()
     assert output.count("STAGED") == 2
-    assert (product.home / "demo/admin_password").read_text() not in output
+    assert password not in output
     children = product.descendants()
     assert product.stop() == 0
     assert not any(map(is_alive, children))

@@ -35,6 +35,7 @@ def every_answer(url, now):
             "open_or_new_backfill_ids": airflow.open_or_new_backfill_ids(30),
             "ordinals": ordinals,
             "last_ordinal": [airflow.last_ordinal(number) for number in ids],
+            "order_source": [airflow.order_source(number) for number in ids],
             "having_ordinals": airflow.having_ordinals(ids),
             "queue_digests": airflow.queue_digests(),
             "unlisted_queue": [airflow.unlisted_queue(backfill) for backfill in backfills],
