@@ -14,6 +14,10 @@ SCHEDULE = {"tick": {"task": "tick", "schedule": TICK_SECONDS, "options": {"expi
 class Beat(Scheduler):
     """Adds no tick to a long queue. A message expires only when a worker takes it."""
 
+    def adjust(self, n: Any, drift: float = 0) -> Any:
+        """Celery would wake 10 ms early and spin until the tick is due, which costs 1% of a core."""
+        return n
+
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         # If the broker is away, sending is what reconnects.
         with suppress(*producer.connection.connection_errors, *producer.connection.channel_errors):

@@ -72,7 +72,7 @@ def page(dag):
     from backfills.models import Backfill
 
     client = Client(SERVER_NAME="localhost")
-    client.force_login(User.objects.get_or_create(username="bench", is_superuser=True)[0])
+    client.force_login(user := User.objects.create_superuser("bench"))
     backfill = Backfill.objects.get(dag__name=dag)
     path = f"/backfills/{backfill.pk}/"
 
@@ -85,8 +85,10 @@ def page(dag):
     assert response.status_code == 200
     with CaptureQueriesContext(connection) as queries:
         poll = client.get(path, headers={"X-Revision": response["X-Revision"]})
+    asked = len(queries)
+    user.delete()  # Or `up` would create no admin.
     kilobytes = len(gzip.compress(response.content, 6)) / 1000
-    return {"seconds": seconds, "kilobytes": kilobytes, "poll": poll.status_code, "queries": len(queries), "path": path}
+    return {"seconds": seconds, "kilobytes": kilobytes, "poll": poll.status_code, "queries": asked, "path": path}
 
 
 def cycles(airflow_url, dag, changed):

@@ -162,6 +162,7 @@ def test_logins_and_a_live_backfill_during_the_first_mirror(million, product):
 
     logins, delays, done = [], [], 100
     wait_for("the live backfill", lambda: f"{1096 - done} queued" in overview("q=live"))
+    wait_for("the progress note", lambda: "Still reading" in overview("q=live"))
     while "Still reading" in overview("q=live"):
         began = time.monotonic()
         assert product.signed_in().get("/").url.path == "/"
