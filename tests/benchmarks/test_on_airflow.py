@@ -59,7 +59,8 @@ def test_the_end_time_and_how_soon_a_page_shows_a_run(airflow, create, product, 
     with signed_in_page(product.url) as page:
         page.locator(".backfills").get_by_role("link", name="bench_varied").click()
         for ordinal in range(10, 120, 5):
-            page.wait_for_function(f"document.querySelector('#run-{ordinal}.success')", polling=50, timeout=120_000)
+            is_shown = f"() => document.querySelector('#run-{ordinal}.success')"
+            page.wait_for_function(is_shown, polling=50, timeout=120_000)
             seen[ordinal] = datetime.now(UTC)
         expect(page.locator("#grid .success")).to_have_count(120)
     runs = spans(airflow, "bench_varied", 120)
