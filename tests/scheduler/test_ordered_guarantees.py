@@ -188,6 +188,8 @@ class Guarantees(RuleBasedStateMachine):
     def can_still_finish(self):
         """Left alone it completes, or stops for a person; it never hangs."""
         self.a_person_uses_a_control("resume")
+        # By chance alone, a failure seldom meets a cap of one.
+        self.every_run_fails_and_a_worker_looks()
         with self.monkeypatch.context() as patch:
             patch.setattr(once, "CLEAR_SETTLES_IN", timedelta(seconds=-1))
             for _ in range(3 * DATES):
