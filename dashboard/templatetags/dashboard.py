@@ -60,6 +60,14 @@ def clock(at: datetime | None) -> str:
 
 
 @register.filter
+def clock_until(first: datetime, last: datetime) -> str:
+    """One time if both fall in the same minute."""
+    if first.timestamp() // 60 == last.timestamp() // 60:
+        return clock(last)
+    return format_html("{} to {}", clock(first), clock(last))
+
+
+@register.filter
 def ago(at: datetime | None) -> str:
     if at is None:
         return "never"
@@ -83,6 +91,11 @@ def local_times(text: str) -> SafeString:
 @register.filter
 def number(value: int) -> str:
     return f"{value:,}"
+
+
+@register.filter
+def rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
 @register.filter

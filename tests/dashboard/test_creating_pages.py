@@ -109,7 +109,7 @@ class TestDagPage:
         told = ["succeeded (scheduled)", "failed (catch-up)", "succeeded (manual)", "succeeded (cleared)"]
         told += ["succeeded (backfill)", "gap", "succeeded (catch-up)", "gap", "not reached by the scheduler"]
         assert all(f'title="2025-01-0{number}: {text}"' in html for number, text in enumerate(told, start=1))
-        assert "Fill these 2 gaps" in html
+        assert "Fill these 2 gaps" in html and "<b>2</b> gaps<" in html
         assert "from_date=2025-01-06+00%3A00%3A00%2B00%3A00&amp;to_date=2025-01-08" in html
 
     def test_dates_older_than_the_mirror_are_not_called_gaps(self, admin_client, fake):

@@ -1,0 +1,33 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+
+from backfills.models import Backfill, Deployment
+from tests.support.pages import page, words
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("rate", "seconds", "told"),
+    [
+        (1340.2, (600, 1200, 1800), "Ends 12:10 to 12:30 about 20 min left Throughput 1,340 runs an hour"),
+        (2.54, (10, 20, 30), "Ends 12:00 about 20 s left Throughput 2.5 runs an hour"),
+        (0.04, (600, 1200, 86_400), "Ends 12:10 to 2030-01-02 12:00 about 20 min left Throughput 0.04 runs an hour"),
+        (6, (-600, -300, 600), "Ends 11:50 to 12:10 any moment now"),
+        (6, (-600, -300, -60), "Ends overdue: was expected by 11:59"),
+    ],
+)
+def test_a_backfill_says_when_it_ends(client, admin_user, watch, rate, seconds, told):
+    watch()
+    backfill = Backfill.objects.filter(status="running").first()
+    times = [(NOON + timedelta(seconds=each)).isoformat() for each in seconds]
+    Backfill.objects.update(stored_wait=None, stored_forecast=[rate, *times, False])
+    Deployment.objects.update(mirrored_at=NOON, clock_offset=timedelta())
+
+    with time_machine.travel(NOON, tick=False):
+        client.force_login(admin_user)
+        html = page(client, f"/backfills/{backfill.pk}/")
+
+    assert told in words(html.replace("<dd>", " "))
