@@ -34,10 +34,8 @@ def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, mo
         expect(cell).to_have_class("cell success")
         assert page.evaluate("window.neverReloaded")
 
-    url, password = (
-        product.wait_for_output(r"own UI is at (\S+)")[1],
-        (product.home / "demo/admin_password").read_text(),
-    )
+    url = product.wait_for_output(r"own UI is at (\S+)")[1]
+    password = (product.home / "demo/admin_password").read_text()
     with Api(url, username="admin", password=password) as api:
         # Enough writes that some meet a running task's own. Airflow on SQLite would then deadlock.
         for _ in range(500):
