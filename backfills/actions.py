@@ -67,7 +67,7 @@ def refusal(backfill: Backfill, kind: ActionKind) -> str:
         return "This backfill is no longer in Airflow."
     if kind == ActionKind.RETRY:
         return _retry_refusal(backfill)
-    if kind in (ActionKind.SKIP, ActionKind.SET_CAP) and not backfill.is_ordered:
+    if kind in (ActionKind.SKIP, ActionKind.SET_CAP, ActionKind.SET_STOP_RULE) and not backfill.is_ordered:
         return "Only an ordered backfill can do that."
     if backfill.completed_at or backfill.is_cancelled:
         return "This backfill is closed, and can no longer be changed."
@@ -97,11 +97,15 @@ def control(
     user: str,
     ordinals: Collection[int] | None = None,
     cap: int | None = None,
+    stop_after_failures: int | None = None,
 ) -> Action:
     """A second click, while the first is still being carried out, gives the same action."""
-    arguments: dict[str, Any] = {} if cap is None else {"cap": cap}
-    if ordinals is not None:
-        arguments["ordinals"] = sorted(ordinals)
+    given = {
+        "cap": cap,
+        "stop_after_failures": stop_after_failures,
+        "ordinals": None if ordinals is None else sorted(ordinals),
+    }
+    arguments: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     unfinished = backfill.actions.filter(finished_at=None, kind=kind)
     if existing := unfinished.first():
         if existing.arguments == arguments:

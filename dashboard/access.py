@@ -45,7 +45,7 @@ RULES = {
     **_api(Role.VIEWER, "me", "deployments", "deployment", "backfills", "backfill", "runs"),
     **_api(Role.VIEWER, "findings", "finding", "plan", "plan_runs", "actions", "action"),
     **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge", "repair"),
-    **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap"),
+    **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap", "set_stop_rule"),
 }
 
 

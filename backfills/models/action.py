@@ -22,6 +22,7 @@ class ActionKind(StrEnum):
     RETRY = "retry"
     SKIP = "skip"
     SET_CAP = "set_cap"
+    SET_STOP_RULE = "set_stop_rule"
     REPAIR = "repair"
 
     @property
@@ -29,6 +30,7 @@ class ActionKind(StrEnum):
         special = {
             "mark_success": "Mark successful",
             "set_cap": "Change the cap",
+            "set_stop_rule": "Change the stop rule",
             "skip": "Skip and continue",
         }
         return special.get(self.value, self.value.capitalize())

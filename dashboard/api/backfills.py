@@ -50,6 +50,7 @@ class BackfillOut(Schema):
     to_date: datetime
     is_reversed: bool
     max_active_runs: int
+    stop_after_failures: int | None = Field(description="0: never. Null for a native backfill.")
     reprocess: str
     total: int
     remaining: int
@@ -62,6 +63,10 @@ class BackfillOut(Schema):
     mirrored_at: datetime | None = Field(validation_alias="deployment.mirrored_at")
 
     @staticmethod
+    def resolve_stop_after_failures(backfill: Backfill) -> int | None:
+        return backfill.failure_limit if backfill.is_ordered else None
+
+    @staticmethod
     def resolve_forecast(backfill: Backfill) -> Forecast | None:
         return Progress.of(backfill).forecast
 
@@ -72,6 +77,7 @@ class RunOut(Schema):
     partition_key: str | None
     run_id: str | None
     outcome: Outcome
+    kept_outcome: str = Field(description="How it had ended before it was deleted or taken over, or empty.")
     skip_reason: str
     queued_at: datetime | None
     start_date: datetime | None
@@ -94,6 +100,10 @@ class Retry(Body):
 
 class Cap(Body):
     max_active_runs: int = Field(ge=1, le=HIGHEST_COUNT)
+
+
+class StopRule(Body):
+    stop_after_failures: int = Field(ge=0, le=HIGHEST_COUNT, description="0: never.")
 
 
 def _backfills() -> QuerySet[Backfill]:
@@ -156,3 +166,8 @@ def skip(request: HttpRequest, id: int) -> Accepted[Action]:
 @router.post("/backfills/{int:id}/set_cap", response=writes(ActionOut), summary="Change an ordered backfill's cap")
 def set_cap(request: HttpRequest, id: int, body: Cap) -> Accepted[Action]:
     return _control(request, id, ActionKind.SET_CAP, cap=body.max_active_runs)
+
+
+@router.post("/backfills/{int:id}/set_stop_rule", response=writes(ActionOut), summary="Change when it stops")
+def set_stop_rule(request: HttpRequest, id: int, body: StopRule) -> Accepted[Action]:
+    return _control(request, id, ActionKind.SET_STOP_RULE, stop_after_failures=body.stop_after_failures)

@@ -9,12 +9,12 @@ from backfills import actions, wording
 from backfills.errors import PlainError
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
-from backfills.planning.request import parse_cap
+from backfills.planning.request import _count, parse_cap
 from dashboard.views.requests import ordinals_in, pick_text
 
 KINDS = (
     *(ActionKind.PAUSE, ActionKind.RESUME, ActionKind.CANCEL),
-    *(ActionKind.RETRY, ActionKind.SKIP, ActionKind.SET_CAP),
+    *(ActionKind.RETRY, ActionKind.SKIP, ActionKind.SET_CAP, ActionKind.SET_STOP_RULE),
 )
 
 
@@ -31,10 +31,16 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         if request.method != "POST":
             return _confirmation(request, backfill, chosen, ordinals)
         cap = parse_cap(fields.get("cap", "")) if chosen == ActionKind.SET_CAP else None
-        actions.control(backfill, chosen, user=request.user.get_username(), ordinals=ordinals, cap=cap)
+        limit = _failure_limit(fields.get("stop_after_failures", "")) if chosen == ActionKind.SET_STOP_RULE else None
+        user = request.user.get_username()
+        actions.control(backfill, chosen, user=user, ordinals=ordinals, cap=cap, stop_after_failures=limit)
     except PlainError as error:
         messages.error(request, str(error))
     return redirect("backfill", pk)
+
+
+def _failure_limit(text: str) -> int:
+    return _count(text, "Stop after failures", least=0)
 
 
 def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, picked: set[int] | None) -> HttpResponse:

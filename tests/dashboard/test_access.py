@@ -25,7 +25,7 @@ NEEDS = {
         api:plan api:plan_runs api:actions api:action""",
     "operator": """new_backfill dag_details launch control answer acknowledge repair new_silence end_silence
         api:plans api:launch api:answer api:acknowledge api:repair
-        api:pause api:resume api:cancel api:retry api:skip api:set_cap""",
+        api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",
 }
 

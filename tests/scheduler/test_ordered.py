@@ -6,6 +6,7 @@ import pytest
 from backfills.models import Deployment, Finding
 from scheduler.loops.act import once
 from tests.support.fake_airflow import Crash, day
+from tests.support.pages import page
 from tests.support.rig import outcomes
 
 
@@ -186,3 +187,49 @@ def test_retry_leaves_a_purged_success_alone(fake):
     fake.run_to(backfill, "success")
 
     assert started(fake) == [1, 2, 3, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("cap", "new_cap", "status"), [(1, 2, "stopped"), (2, 1, "failed")])
+def test_a_change_of_the_cap_leaves_the_stop_rule_alone(fake, cap, new_cap, status):
+    fake.failing = (day(3),)
+    backfill = launch(fake, cap, to_date="2025-01-09")
+
+    fake.control(backfill, "set_cap", cap=new_cap)
+
+    assert fake.run_to(backfill, "failed", "stopped").status == status
+
+
+@pytest.mark.parametrize(("cap", "limit", "status"), [(1, 0, "failed"), (2, 1, "stopped")])
+def test_the_stop_rule_is_a_control_of_its_own(fake, api, cap, limit, status):
+    fake.failing = (day(3),)
+    backfill = launch(fake, cap, to_date="2025-01-09")
+
+    api.post(f"/backfills/{backfill.pk}/set_stop_rule", {"stop_after_failures": limit})
+
+    assert fake.run_to(backfill, "failed", "stopped").status == status
+    assert api.get(f"/backfills/{backfill.pk}")["stop_after_failures"] == limit
+
+
+def test_the_page_changes_the_stop_rule_and_refuses_a_bad_one(fake, admin_client):
+    backfill = launch(fake)
+    url = f"/backfills/{backfill.pk}/set_stop_rule/"
+    assert url in page(admin_client, f"/backfills/{backfill.pk}/")
+
+    refused = admin_client.post(url, {"stop_after_failures": "-1"}, follow=True)
+    admin_client.post(url, {"stop_after_failures": "3"})
+
+    assert b"must be a whole number from 0" in refused.content
+    action = fake.finish(backfill.actions.get(kind="set_stop_rule"))
+    assert action.message == "It now stops after 3 failures; the rule was that it stops after 1 failure."
+
+
+def test_a_cancel_needs_no_credentials(fake):
+    fake.failing = (day(2),)
+    backfill = fake.run_to(launch(fake), "stopped")
+    Deployment.objects.update(sealed_credentials="sealed with a key that is lost")
+
+    fake.control(backfill, "cancel")
+    fake.work()
+
+    backfill.refresh_from_db()
+    assert backfill.status == "cancelled" and outcomes(backfill)[2:] == ["cancelled"] * 3

@@ -66,6 +66,7 @@ def step(backfill_id: int, *, stay: bool = False) -> None:
 def _work(releaser: Releaser, stay: bool) -> timedelta:
     """Returns how long to leave the backfill alone."""
     deadline = time.monotonic() + LONGEST_STAY_SECONDS
+    releaser.obey()
     with client_of(releaser.backfill.deployment) as client:
         while True:
             releaser.advance(client)

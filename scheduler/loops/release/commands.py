@@ -9,7 +9,14 @@ from backfills.models.action import ActionKind, ActionState
 from backfills.outcomes import FAILURES, Outcome
 
 _PLACE_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
-_BACKFILL_FIELDS = ["is_paused", "is_cancelled", "max_active_runs", "halt_reason", "completed_at"]
+_BACKFILL_FIELDS = [
+    "is_paused",
+    "is_cancelled",
+    "max_active_runs",
+    "stop_after_failures",
+    "halt_reason",
+    "completed_at",
+]
 
 
 def apply(action: Action, backfill: Backfill, now: datetime) -> None:
@@ -33,9 +40,20 @@ def _resume(action: Action, backfill: Backfill, now: datetime) -> str:
 
 
 def _set_cap(action: Action, backfill: Backfill, now: datetime) -> str:
+    backfill.stop_after_failures = backfill.failure_limit  # The default follows the cap at launch, and only then.
     before, backfill.max_active_runs = backfill.max_active_runs, action.arguments["cap"]
     action.memory["cap_before"] = before
     return f"Max active runs is now {backfill.max_active_runs}; it was {before}."
+
+
+def _set_stop_rule(action: Action, backfill: Backfill, now: datetime) -> str:
+    before, backfill.stop_after_failures = backfill.failure_limit, action.arguments["stop_after_failures"]
+    still = " It stays stopped until you retry or skip." if backfill.halt_reason else ""
+    return f"It now {_stop_rule(backfill.failure_limit)}; the rule was that it {_stop_rule(before)}.{still}"
+
+
+def _stop_rule(limit: int) -> str:
+    return f"stops after {wording.count(limit, 'failure')}" if limit else "never stops for failures"
 
 
 def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
@@ -84,6 +102,7 @@ _COMMANDS: dict[ActionKind, Callable[[Action, Backfill, datetime], str]] = {
     ActionKind.PAUSE: _pause,
     ActionKind.RESUME: _resume,
     ActionKind.SET_CAP: _set_cap,
+    ActionKind.SET_STOP_RULE: _set_stop_rule,
     ActionKind.CANCEL: _cancel,
     ActionKind.RETRY: _retry,
     ActionKind.SKIP: _skip,

@@ -58,10 +58,19 @@ class Releaser:
                 self.lease.update(read_at=timezone.now())
             self._has_news, self._next_sum = False, started + (time.monotonic() - started) / SUMMING_SHARE
 
+    def obey(self) -> None:
+        """Carry out people's controls. That needs nothing of Airflow, so it works whatever ails the connection."""
+        self.reload()
+        for action in self.backfill.actions.filter(finished_at=None, plan=None, finding=None).order_by("pk"):
+            with self.lease.transaction():
+                commands.apply(action, self.backfill, self._now())
+            self._note_change()
+        if self.backfill.is_cancelled:
+            self._complete()
+
     def advance(self, client: Client) -> None:
         self.client = client
-        self.reload()
-        self._obey()
+        self.obey()
         self._observe()
         self._stop_on_failures()
         for _ in range(MOST_RELEASES_PER_LOOK):
@@ -70,12 +79,6 @@ class Releaser:
                 break
             self._release(place)
         self._complete()
-
-    def _obey(self) -> None:
-        for action in self.backfill.actions.filter(finished_at=None, plan=None, finding=None).order_by("pk"):
-            with self.lease.transaction():
-                commands.apply(action, self.backfill, self._now())
-            self._note_change()
 
     def _in_flight(self) -> QuerySet[BackfillRun]:
         return self.backfill.runs.filter(outcome__in=IN_FLIGHT)
