@@ -7,7 +7,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from backfills import wording
+from backfills import admission
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
@@ -43,6 +43,11 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
     try:
         with transaction.atomic():
             plan.deployment.touch()
+            if existing := Action.objects.filter(plan=plan).first():
+                return existing
+            # Open backfills are looked for in Airflow itself, when the launch plans again.
+            if reason := admission.rival_action(dag, is_ordered=request.mode == Mode.ORDERED):
+                raise PlainError(reason)
             return plan.deployment.actions.create(dag=dag, plan=plan, kind=kind.value, created_by=user)
     except IntegrityError:
         if existing := Action.objects.filter(plan=plan).first():
@@ -85,9 +90,11 @@ def refusal(backfill: Backfill, kind: ActionKind) -> str:
 def _retry_refusal(backfill: Backfill) -> str:
     if not backfill.is_ordered and backfill.is_paused and not backfill.completed_at:
         return "Resume the backfill first: if Airflow closed it while paused, cleared runs would never start."
-    if backfill.is_ordered and backfill.completed_at and (other := backfill.dag.open_backfill()):
-        return f"Backfill {other.number} of this DAG is still open. Wait for it to end."
-    return "" if retryable(backfill).exists() or backfill.halt_reason else "No run has failed or was cancelled."
+    if backfill.holds_runs and not backfill.completed_at:
+        return "Cancel the backfill first: its cap lets no run start."
+    if not (backfill.halt_reason or retryable(backfill).exists()):
+        return "No run has failed or was cancelled."
+    return admission.refusal(backfill.dag, is_ordered=backfill.is_ordered, own=backfill)
 
 
 def control(
@@ -111,16 +118,10 @@ def control(
         if existing.arguments == arguments:
             return existing
         raise PlainError(f"{kind.label} is already under way for this backfill. Wait for it; see Activity.")
-    if reason := refusal(backfill, kind):
-        raise PlainError(reason)
-    if ordinals is not None:
-        if not ordinals:
-            raise PlainError("No run is selected.")
-        if unfit := set(ordinals) - set(retryable(backfill).values_list("ordinal", flat=True)):
-            raise PlainError(f"Only failed and cancelled runs can be retried, not {wording.ordinals(unfit)}.")
     try:
         with transaction.atomic():
             backfill.touch()
+            _require_fit(backfill, kind, ordinals)
             return backfill.actions.create(
                 deployment=backfill.deployment,
                 dag=backfill.dag,
@@ -134,12 +135,26 @@ def control(
         return backfill.actions.filter(kind=kind).latest("pk")
 
 
+def _require_fit(backfill: Backfill, kind: ActionKind, ordinals: Collection[int] | None) -> None:
+    if reason := refusal(backfill, kind):
+        raise PlainError(reason)
+    if ordinals is not None:
+        if not ordinals:
+            raise PlainError("No run is selected.")
+        if unfit := set(ordinals) - set(retryable(backfill).values_list("ordinal", flat=True)):
+            raise PlainError(f"Only failed and cancelled runs can be retried, not {backfill.dates_of(unfit)}.")
+
+
 @transaction.atomic
-def answer(action_id: int, *, user: str, go_on: bool) -> None:
-    """Settle an action that has stopped to ask, or leave off a long one."""
+def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = None) -> None:
+    """Settle an action that has stopped to ask, or leave off a long one.
+
+    `after_step` is the time of the last step that the person saw, so that a yes sent twice answers one question.
+    """
     Deployment.objects.get(actions=action_id).touch()  # Its lock comes first.
     action = Action.objects.select_for_update().get(pk=action_id)
-    if go_on and action.state == ActionState.ASKING:
+    is_same_question = after_step in (None, action.steps[-1]["at"] if action.steps else "")
+    if go_on and action.state == ActionState.ASKING and is_same_question:
         action.add_step(f"{user} chose to go on.")
         action.memory["consent"] = action.message
         action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()

@@ -14,6 +14,7 @@ from backfills.records import FAILED
 
 MOST_LOGS = 500
 MISMATCH = "State mismatch: Airflow lost track of the task"
+NEVER_RAN = "Set to failed without having run"
 _FOLDS = (
     (r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?", "<date>"),
     (r"(?<![0-9a-z])(?:19|20)\d\d[01]\d[0-3]\d(?:T\d{6})?(?![0-9])", "<date>"),
@@ -50,7 +51,7 @@ def failed_tries(backfill: Backfill) -> QuerySet[TaskTry]:
 
 def unread_tries(backfill: Backfill) -> QuerySet[TaskTry]:
     """Those whose logs are still to be fetched, within the bound."""
-    tries = failed_tries(backfill)
+    tries = failed_tries(backfill).exclude(try_number=0)
     return tries.filter(error="").order_by("pk")[: max(MOST_LOGS - tries.exclude(error="").count(), 0)]
 
 
@@ -75,7 +76,7 @@ def groups(backfill: Backfill) -> list[Group]:
     mismatches, members = _mismatches(backfill), defaultdict(set)
     examples: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run, error, *identity in failed_tries(backfill).values_list("dag_run", "error", *_TRY):
-        line = MISMATCH if tuple(identity) in mismatches else error
+        line = MISMATCH if tuple(identity) in mismatches else error if identity[3] else NEVER_RAN
         key = (identity[1], fold(line))
         if run in ordinal_of:
             members[key].add(ordinal_of[run])
@@ -92,6 +93,7 @@ def retries(backfill: Backfill) -> Retries:
     ours = backfill.runs.exclude(outcome=Outcome.TAKEN_OVER).values("dag_run")
     tries = TaskTry.objects.filter(dag_run__in=ours)
     earlier = tries.filter(is_current=False, state__in=[FAILED, "up_for_retry"], end_date__gte=backfill.created_at)
+    earlier = earlier.exclude(start_date=None)  # Airflow also files a task that is cleared before it starts as failed.
     mismatches = _mismatches(backfill)
     latest = {row[:3]: row[3] for row in tries.filter(is_current=True).values_list(*_TRY)} if mismatches else {}
     retried = [lost for lost in mismatches if latest.get(lost[:3], 0) > lost[3]]

@@ -3,28 +3,46 @@
 from datetime import datetime
 
 from django.db import transaction
+from django.db.models import F, Q
 
 from backfills import detectors
 from backfills.alerts import raising
+from backfills.blind_spots import blind_spots
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
+from backfills.models.action import ActionState
 from backfills.records import WholeBackfill
+
+REPAIRED = "Nothing more: it has been repaired."
 
 
 def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> bool:
     """Bring a backfill's findings in line with a whole, consistent view of it. True if any changed."""
-    rows = backfill.findings.select_for_update().filter(kind__in=list(detectors.BACKFILL_DETECTORS))
+    judged = [kind for kind in detectors.BACKFILL_DETECTORS if kind not in whole.unjudged]
+    rows = backfill.findings.select_for_update().filter(kind__in=judged)
     stored = {Kind(finding.kind): finding for finding in rows}
     on_record = {kind: finding.as_fault() for kind, finding in stored.items()}
     changed = False
     for fault in detectors.detect(whole, now, on_record):
-        changed |= record(fault, stored.pop(fault.kind, None), dag=backfill.dag, backfill=backfill, now=now)
+        finding = stored.pop(fault.kind, None)
+        changed |= record(fault, finding, dag=backfill.dag, backfill=backfill, now=now)
+        if finding and finding.acknowledged_at and finding.resolved_at is None and finding.cannot_end:
+            finding.resolved_at = finding.acknowledged_at  # It could still end when it was acknowledged.
+            finding.save(update_fields=["resolved_at"])
+            changed = True
     for finding in stored.values():
         if finding.resolved_at is None and not finding.is_past_event:
             finding.resolved_at = now
             finding.save(update_fields=["resolved_at"])
+            if finding.repairs.exclude(state=ActionState.FAILED).exists():
+                note_repaired(finding, now)
             changed = True
     return changed
+
+
+def note_repaired(finding: Finding, now: datetime) -> None:
+    """Resolve a finding whose repair has worked. Its summary and evidence stay as the record of what was wrong."""
+    Finding.objects.filter(pk=finding.pk, repaired_at=None).update(resolved_at=now, repaired_at=now, advice=REPAIRED)
 
 
 def resolve_conditions(backfill: Backfill, now: datetime) -> None:
@@ -43,7 +61,7 @@ def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfil
     elif is_news:
         if finding.resolved_at:
             finding.opened_at = now
-        finding.resolved_at = finding.acknowledged_at = None
+        finding.resolved_at = finding.repaired_at = finding.acknowledged_at = None
         finding.acknowledged_by = ""
     elif fault == finding.as_fault():
         return False
@@ -58,16 +76,29 @@ def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfil
 
 def _is_news(fault: Fault, finding: Finding) -> bool:
     """Whether a person who has already dealt with this finding must look again."""
-    came_back = finding.resolved_at is not None and not finding.is_past_event
+    came_back = finding.resolved_at is not None and not (finding.is_past_event or _stays_closed(finding))
     got_worse = fault.severity.rank > Severity(finding.severity).rank
     spread = not set(fault.facts.get("ordinals", ())) <= set(finding.facts.get("ordinals", ()))
     return came_back or got_worse or spread
 
 
+def _stays_closed(finding: Finding) -> bool:
+    return finding.is_closed_by_hand and finding.cannot_end
+
+
 @transaction.atomic
 def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
-    """Take a finding off "needs attention". That also closes a past event, which nothing else can."""
+    """Take a finding off "needs attention". That also closes one that cannot end, or can no longer be judged."""
     (finding.backfill or finding.deployment).touch()
+    closes = finding.cannot_end or (finding.backfill is not None and finding.kind in blind_spots(finding.backfill))
     Finding.objects.needing_attention().filter(pk=finding.pk).update(
-        acknowledged_at=now, acknowledged_by=user, resolved_at=now if finding.is_past_event else None
+        acknowledged_at=now, acknowledged_by=user, resolved_at=now if closes else None
     )
+
+
+@transaction.atomic
+def unacknowledge(finding: Finding) -> None:
+    """Put a finding back on "needs attention", unless it has ended meanwhile."""
+    (finding.backfill or finding.deployment).touch()
+    still_true = Q(resolved_at=None) | Q(resolved_at=F("acknowledged_at"))
+    Finding.objects.filter(still_true, pk=finding.pk).update(acknowledged_at=None, acknowledged_by="", resolved_at=None)

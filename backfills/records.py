@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from backfills.date_names import DateNames
 from backfills.planning.timetable import Timetable
 
 QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
@@ -159,6 +160,14 @@ class WholeBackfill:
     under_repair: frozenset[int] = frozenset()
     unjudged: frozenset[str] = frozenset()
     """Kinds of finding for which the evidence is too weak."""
+    zone: tzinfo = UTC
+    """That of its DAG's schedule, where it is known."""
+
+    @cached_property
+    def dates(self) -> DateNames:
+        zone = self.expectation.timetable.zone if self.expectation and not self.expectation.timetable.listed else None
+        dates = {place.ordinal: place.partition_key or place.logical_date or "" for place in self.ordinals}
+        return DateNames(dates, zone or self.zone)
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
         """Ordinal and run, leaving out the runs that a later backfill has taken over."""

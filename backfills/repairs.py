@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 
 from django.db import IntegrityError, transaction
 
-from backfills import wording
+from backfills import admission, wording
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Finding
 from backfills.models.action import ActionKind
+from backfills.outcomes import Outcome
 
 MOST_CALLS_SHOWN = 200
+# A repair that stopped half way has marked some failed already.
+STILL_STRANDED = (Outcome.QUEUED, Outcome.MARKED_FAILED)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ def refusal(finding: Finding) -> str:
     backfill = finding.backfill
     if finding.kind not in _PREVIEWS or finding.facts.get("will_start"):
         return f"This finding has no repair. {finding.advice}"
+    if finding.repaired_at:
+        return "This finding has been repaired."
     if finding.resolved_at and not finding.is_past_event:
         return "This finding has resolved."
     if finding.deployment.write_refusal:
@@ -35,15 +40,16 @@ def refusal(finding: Finding) -> str:
     if finding.kind == Kind.STATE_MISMATCH:
         if finding.facts["outcome"] != "lost":
             return f"The task was not lost, so there is nothing to repair. {finding.advice}"
-        if (holder := holder_of(finding)) and holder.is_paused:
+        if (holder := holder_of(finding)) and holder.holds_runs:
             way_out = "Use Retry on its page." if holder.completed_at else "Resume it first."
             return f"Backfill {holder.number} is cancelled or paused, so a cleared task would not start. {way_out}"
     if finding.kind == Kind.OUT_OF_ORDER and backfill:
-        if backfill.is_paused:
+        if backfill.is_paused or backfill.holds_runs:
             return "The backfill is paused or was cancelled, so its runs cannot be cleared in order."
         if backfill.is_active or backfill.completed_at is None:
             return "Let the backfill finish first. Then its dates can be re-run in order, from the first one bypassed."
-    return ""
+    is_ordered = finding.kind == Kind.OUT_OF_ORDER
+    return admission.refusal(finding.dag, is_ordered=is_ordered, own=backfill, run_id=finding.facts.get("run_id", ""))
 
 
 def holder_of(finding: Finding) -> Backfill | None:
@@ -58,6 +64,8 @@ def preview(finding: Finding) -> Repair:
     if reason := refusal(finding):
         return Repair(refusal=reason)
     repair = _PREVIEWS[Kind(finding.kind)](finding)
+    if (note := admission.idle_note(finding.dag)) and not repair.refusal:
+        repair = Repair(repair.calls, [note, *repair.notes])
     if (more := len(repair.calls) - MOST_CALLS_SHOWN) > 0:
         half = MOST_CALLS_SHOWN // 2
         return Repair([*repair.calls[:half], f"… {more:,} more like these …", *repair.calls[-half:]], repair.notes)
@@ -69,11 +77,11 @@ def request_repair(finding: Finding, *, user: str) -> Action:
     unfinished = finding.repairs.filter(finished_at=None)
     if existing := unfinished.first():
         return existing
-    if reason := preview(finding).refusal:
-        raise PlainError(reason)
     try:
         with transaction.atomic():
             (finding.backfill or finding.deployment).touch()
+            if reason := preview(finding).refusal:
+                raise PlainError(reason)
             return finding.repairs.create(
                 deployment=finding.deployment,
                 dag=finding.dag,
@@ -112,7 +120,8 @@ def ordered_rerun(finding: Finding) -> dict[str, str]:
 def _stranded(finding: Finding) -> Repair:
     backfill, dag, ordinals = finding.backfill, finding.dag, set(finding.facts["ordinals"])
     assert backfill is not None
-    rows = backfill.runs.order_by("ordinal").values_list("ordinal", "logical_date", "dag_run__run_id")
+    left = backfill.runs.filter(outcome__in=STILL_STRANDED).order_by("ordinal")
+    rows = left.values_list("ordinal", "logical_date", "dag_run__run_id")
     places = {ordinal: (date, run_id) for ordinal, date, run_id in rows if ordinal in ordinals and date}
     if not places:
         return Repair(
@@ -126,7 +135,7 @@ def _stranded(finding: Finding) -> Repair:
         conf = {"dag_run_conf": json.loads(backfill.conf)} if backfill.has_conf else {}
         calls.append(f"POST /backfills {json.dumps(body | rest | conf)}")
     notes = [
-        f"The runs of {wording.ordinals(places)} are marked failed, then re-run with the same conf.",
+        f"The runs of {backfill.dates_of(places)} are marked failed, then re-run with the same conf.",
         "No other date is touched.",
         "Each unbroken stretch gets a backfill of its own, in turn, and its first date skips depends_on_past.",
     ]
@@ -156,7 +165,8 @@ def _out_of_order(finding: Finding) -> Repair:
         for date in dates
     ]
     notes = [
-        f"An ordered backfill re-runs {wording.count(len(dates), 'date')}, from ordinal {first} on, with the same cap.",
+        f"An ordered backfill re-runs {wording.count(len(dates), 'date')}, from {finding.backfill.dates_of([first])} "
+        "on, with the same cap.",
         "Each call is made only once the run before has started. Successful runs are overwritten.",
     ]
     return Repair(calls, notes)

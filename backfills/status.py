@@ -93,7 +93,7 @@ def status_of(whole: WholeBackfill, counts: Mapping[str, int], now: datetime) ->
         if counts.get(Outcome.WAITING) and backfill.is_paused:
             return Status.PAUSED
         queued = queued or counts.get(Outcome.WAITING)
-    elif queued and backfill.is_paused:
+    elif queued and (backfill.is_paused or (backfill.completed_at and backfill.max_active_runs < 1)):
         return Status.STRANDED if backfill.completed_at else Status.PAUSED
     elif was_cancelled(whole, counts):
         return Status.CANCELLING if running else Status.CANCELLED

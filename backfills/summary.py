@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models import Q
 
@@ -26,7 +26,11 @@ from backfills.records import (
     RunRecord,
     WholeBackfill,
 )
+from backfills.standing import standing_of
 from backfills.status import ACTIVE, Status, status_of
+from backfills.waiting import why
+
+CLOCK_ALLOWANCE = timedelta(seconds=30)
 
 
 def events_of(backfill: Backfill) -> list[EventRecord]:
@@ -74,6 +78,20 @@ def _ordered(backfill: Backfill) -> Iterator[Row]:
         yield outcome, kept, start, end, OrdinalRecord._make((*place, run))
 
 
+def launcher_of(backfill: Backfill) -> str:
+    """Who had us create this native backfill, if anyone did."""
+    if backfill.is_ordered:
+        return ""
+    # An older action may know its id from before a reset of Airflow's database.
+    earliest = backfill.created_at - backfill.deployment.clock_offset - CLOCK_ALLOWANCE
+    for action in backfill.dag.actions.exclude(finished_at__lt=earliest).only("dag", "created_by", "memory"):
+        memory = action.memory
+        attempts = (attempt.get("id") for attempt in memory.values() if isinstance(attempt, dict))
+        if backfill.airflow_id in (*attempts, *memory.get("created", ()), memory.get("previous")):
+            return action.created_by
+    return ""
+
+
 class Summary:
     """One pass over a backfill's stored ordinals."""
 
@@ -83,8 +101,17 @@ class Summary:
         self.kept_counts: Counter[str] = Counter()
         self.ends: list[datetime] = []
         self.spans: list[tuple[datetime, datetime]] = []
-        ordinals = []
+        self.running: list[int] = []
+        ordinals, queued_ids = [], []
         for outcome, kept, start, end, ordinal in _ordered(backfill) if backfill.is_ordered else _native(backfill):
+            run = ordinal.run
+            if run and run.state == QUEUED and run.airflow_backfill_id == (backfill.airflow_id or 0):
+                queued_ids.append(run.airflow_id)
+            if run and outcome == Outcome.TAKEN_OVER:
+                # A run that an ordered backfill cleared still names this one in Airflow.
+                ordinal = ordinal._replace(run=run._replace(airflow_backfill_id=None))
+            elif outcome == Outcome.RUNNING:
+                self.running.append(ordinal.ordinal)
             ordinals.append(ordinal)
             self.counts[outcome] += 1
             self.kept_counts[kept or outcome] += 1
@@ -103,9 +130,9 @@ class Summary:
             history=backfill.dag.run_seconds() if any(self.counts[each] for each in UNSETTLED) else (),
             unjudged=frozenset(blind_spots(backfill)),
             expectation=backfill.expectation,
+            zone=backfill.dag.zone,
             under_repair=frozenset(n for facts in repairs if "will_start" in facts for n in facts["ordinals"]),
         )
-        queued_ids = [run.airflow_id for _, run in self.whole.own_runs() if run.state == QUEUED]
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))
 
     def _ordered_state(self) -> OrderedState:
@@ -145,9 +172,13 @@ class Summary:
             "moved_at": self.whole.moved_at(),
             "queued_id_sum": self.queue_digest.id_sum,
             "ended_at": None if status in ACTIVE else ended_at,
+            "launched_by": backfill.launched_by or launcher_of(backfill),
         }
         raising.status_found(backfill, status, ended_at)
         changed = assign(backfill, sums)
+        if status in ACTIVE and {"status", "counts", "moved_at"} & set(changed):
+            # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.
+            changed += assign(backfill, {"stored_wait": why(standing_of(backfill, self.running, now), now)._asdict()})
         backfill.save(update_fields=changed)
         if findings.review_backfill(backfill, self.whole, now) | outlines.refresh(backfill) or changed:
             backfill.touch()

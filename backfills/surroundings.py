@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from backfills.date_names import DateNames
+
 
 class Pool(NamedTuple):
     slots: int
@@ -72,3 +74,6 @@ class Standing:
     """Other runs that fill the DAG's own max_active_runs, which an ordered backfill shares."""
     quiet_since: datetime | None = None
     machinery: Machinery = field(default_factory=Machinery)
+    dates: DateNames = field(default_factory=DateNames)
+    is_behind: bool = False
+    """Airflow has news of its runs that we have not taken in, or has not been asked yet."""

@@ -26,7 +26,9 @@ class Wait(NamedTuple):
 
 
 def why(standing: Standing, now: datetime) -> Wait:
-    causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *_runs(standing, now))
+    # Runs of which we have old news may have moved on, so they are not called blocked.
+    of_runs = (wait for wait in _runs(standing, now) if not (wait.is_blocked and standing.is_behind))
+    causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *of_runs)
     return causes[0] if causes else _no_cause(standing, now)
 
 
@@ -36,7 +38,8 @@ def _own_state(standing: Standing) -> Iterator[Wait]:
     if standing.status == Status.CREATING:
         yield Wait("creating", "Airflow is still creating its runs.", "Do not cancel it yet.", is_blocked=False)
     if standing.status == Status.STRANDED:
-        sentence = "It was closed while paused, so Airflow will never start its queued runs."
+        how = "while paused" if standing.is_paused else f"with a cap of {standing.cap}"
+        sentence = f"It was closed {how}, so Airflow will never start its queued runs."
         yield Wait("stranded", sentence, "Use the repair on its finding.")
     if standing.halt_reason:
         yield Wait("stopped", standing.halt_reason.partition("\n")[0] + ".", "Retry, skip or cancel.")
@@ -94,7 +97,7 @@ def _runs(standing: Standing, now: datetime) -> Iterator[Wait]:
 
     if waits and all(waits):
         yield from filter(None, waits)
-    names = wording.ordinals(run.ordinal for run in running)
+    names = standing.dates.briefly(run.ordinal for run in running)
     verb = "is" if len(running) == 1 else "are"
     if running and not standing.not_started:
         yield Wait("finishing", f"Nothing is left to start; {names} {verb} running.", is_blocked=False)
@@ -105,7 +108,7 @@ def _runs(standing: Standing, now: datetime) -> Iterator[Wait]:
 
 def _run_wait(run: RunAtWork, standing: Standing, now: datetime) -> Wait | None:
     """What holds one running run up, if it is not simply at work."""
-    pools, place = standing.machinery.pools or {}, f"ordinal {run.ordinal}"
+    pools, place = standing.machinery.pools or {}, standing.dates.briefly([run.ordinal])
     for task in run.tasks:
         if task.state == "deferred" and (silence := _silence(standing, "triggerer", now)):
             sentence = f"Task {task.task_id} of {place} is deferred, and no triggerer {silence}."
@@ -137,15 +140,14 @@ def _behind_predecessor(run: RunAtWork, standing: Standing) -> Wait | None:
     before = run.predecessor
     if before is None:
         return None
-    name = f"run {before.run_id}" if before.ordinal is None else f"ordinal {before.ordinal}"
-    waits = f"Task {before.task_id} of ordinal {run.ordinal} has depends_on_past, and waits for {name}"
+    date = standing.dates.briefly([run.ordinal])
+    name = f"run {before.run_id}" if before.ordinal is None else standing.dates.briefly([before.ordinal])
+    waits = f"Task {before.task_id} of {date} has depends_on_past, and waits for {name}"
     is_full = len(standing.running) >= standing.cap and all(each.predecessor for each in standing.running)
     if before.run_state == QUEUED and before.ordinal is not None and is_full:
         place = "the only place" if standing.cap == 1 else "a place"
-        sentence = (
-            f"Deadlock: {waits[0].lower()}{waits[1:]}, which cannot start while ordinal {run.ordinal} holds {place}."
-        )
-        return Wait("deadlock", sentence, f"In Airflow, mark the run of ordinal {run.ordinal} queued.")
+        sentence = f"Deadlock: {waits[0].lower()}{waits[1:]}, which cannot start while {date} holds {place}."
+        return Wait("deadlock", sentence, f"In Airflow, mark the run of {date} queued.")
     if before.run_state in (QUEUED, RUNNING) and before.task_state not in (FAILED, "upstream_failed"):
         return Wait("depends_on_past", f"{waits}, which is {before.run_state}.", is_blocked=False)
     state = before.task_state.replace("_", " ") or "never ran"
@@ -154,10 +156,10 @@ def _behind_predecessor(run: RunAtWork, standing: Standing) -> Wait | None:
 
 def _no_cause(standing: Standing, now: datetime) -> Wait:
     """Names only what can keep a run from starting. With room under the cap, no task of another run can."""
-    if standing.status not in MOVING:
-        return Wait("reading", "It has just changed, and is being read again.", is_blocked=False)
-    if standing.quiet_since and now - standing.quiet_since < HANDOVER_ALLOWANCE:
+    if standing.status in MOVING and standing.quiet_since and now - standing.quiet_since < HANDOVER_ALLOWANCE:
         return Wait("moving", "It is starting its next run.", is_blocked=False)
+    if standing.status not in MOVING or standing.is_behind:
+        return Wait("reading", "It has just changed, and is being read again.", is_blocked=False)
     machinery, unchecked = standing.machinery, []
     checked = ["the backfill and its DAG are not paused", "the DAG imports", "it is below its cap"]
     if machinery.heartbeats is None:

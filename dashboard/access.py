@@ -13,7 +13,7 @@ from backfills.models import Deployment
 from dashboard.api.errors import error_response
 from dashboard.models import ApiToken
 from dashboard.roles import Role, role_of
-from dashboard.views.requests import is_htmx
+from dashboard.views.requests import is_htmx, own_url
 
 
 class Rule(NamedTuple):
@@ -39,12 +39,13 @@ RULES = {
     **_rules(Role.VIEWER, "activity", "action", "plan", "export", "new_token"),
     **_rules(Role.VIEWER, "alerts", "remove_subscription", "test_mail", "mails", "mail"),
     **_rules(Role.OPERATOR, "new_silence", "end_silence"),
-    **_rules(Role.OPERATOR, "new_backfill", "dag_details", "launch", "control", "answer", "acknowledge", "repair"),
+    **_rules(Role.OPERATOR, "new_backfill", "dag_details", "launch", "control", "answer", "repair"),
+    **_rules(Role.OPERATOR, "acknowledge", "unacknowledge"),
     **_rules(Role.ADMIN, "connect", "edit_deployment", "remove_deployment", ADMIN_SITE),
     **_rules(Role.VIEWER, "metrics", by_token=True),
     **_api(Role.VIEWER, "me", "deployments", "deployment", "backfills", "backfill", "runs"),
     **_api(Role.VIEWER, "findings", "finding", "plan", "plan_runs", "actions", "action"),
-    **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge", "repair"),
+    **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge", "unacknowledge", "repair"),
     **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap", "set_stop_rule"),
 }
 
@@ -91,7 +92,12 @@ def _ask_for_token() -> HttpResponse:
 
 def _ask_to_sign_in(request: HttpRequest) -> HttpResponse:
     # A redirect would put the login form inside the page. The page says "signed out" instead.
-    return HttpResponse(status=401) if is_htmx(request) else redirect_to_login(request.get_full_path())
+    if is_htmx(request):
+        return HttpResponse(status=401)
+    if request.method == "POST" and (form_page := request.headers.get("Referer")):
+        # Where a form is sent to may have no page of its own.
+        return redirect_to_login(own_url(request, form_page))
+    return redirect_to_login(request.get_full_path())
 
 
 def _refuse_page(request: HttpRequest, reason: str) -> HttpResponse:

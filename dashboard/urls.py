@@ -40,6 +40,7 @@ urlpatterns = [
     path("dags/<int:pk>/", dags.dag_page, name="dag"),
     path("findings/", findings.finding_list, name="findings"),
     path("findings/<int:pk>/acknowledge/", findings.acknowledge, name="acknowledge"),
+    path("findings/<int:pk>/unacknowledge/", findings.unacknowledge, name="unacknowledge"),
     path("findings/<int:pk>/repair/", repairs.repair, name="repair"),
     path("deployments/", deployments.deployment_list, name="deployments"),
     path("deployments/new/", deployments.connect_form, name="connect"),

@@ -9,7 +9,12 @@
   let readAt = null;
 
   function showTrouble(id) {
-    for (const banner of document.querySelectorAll(".trouble > *")) banner.hidden = banner.id !== id;
+    for (const banner of ["offline", "signed-out"]) byId(banner).hidden = banner !== id;
+  }
+
+  // It stays until the next click goes through: the connection coming back does not send the last one.
+  function showFailure(hasFailed) {
+    byId("failed").hidden = !hasFailed;
   }
 
   function noteAge(seconds) {
@@ -36,17 +41,17 @@
   document.addEventListener("htmx:after:request", (event) => {
     const { request, response } = event.detail.ctx;
     if (response.status === 401) return showTrouble("signed-out");
-    if (!isPoll(event)) return showTrouble(response.status >= 400 ? "failed" : null);
+    if (!isPoll(event)) return showFailure(response.status >= 400);
     if (response.status === 404) return location.reload();
     if (response.status >= 400) return showTrouble("offline");
-    if (byId("failed").hidden) showTrouble(null);
+    showTrouble(null);
     // The reader has moved on since this poll was sent.
     if (request.action !== here()) return event.preventDefault();
     live.dataset.revision = response.headers.get("X-Revision");
     noteAge(response.headers.get("X-Data-Age"));
   });
 
-  document.addEventListener("htmx:error", (event) => showTrouble(isPoll(event) ? "offline" : "failed"));
+  document.addEventListener("htmx:error", (event) => (isPoll(event) ? showTrouble("offline") : showFailure(true)));
 
   if (!live) return;
 
@@ -58,6 +63,7 @@
     const pick = new URLSearchParams(location.search).get("pick");
     if (pick && link.matches(".cell")) url.searchParams.set("pick", pick);
     history.pushState(null, "", url);
+    if (link.id === "close-panel") (document.querySelector("#grid .selected") ?? byId("grid"))?.focus();
     refresh();
   });
 
@@ -71,6 +77,16 @@
     form.addEventListener("input", apply);
     form.addEventListener("submit", apply);
   }
+
+  // When an update takes the focused control away, the keyboard goes on from the nearest thing that is left.
+  let aroundFocus = [];
+  live.addEventListener("focusin", (event) => (aroundFocus = event.composedPath().filter((each) => live.contains(each instanceof Node ? each : null))));
+  new MutationObserver(() => {
+    if (document.activeElement !== document.body || !aroundFocus.length || aroundFocus[0].isConnected) return;
+    const heir = aroundFocus.find((each) => each.isConnected && each.id);
+    heir.tabIndex = Math.max(heir.tabIndex, -1);
+    heir.focus({ preventScroll: true });
+  }).observe(live, { childList: true, subtree: true });
 
   addEventListener("popstate", refresh);
   document.addEventListener("visibilitychange", refresh);

@@ -39,7 +39,7 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
         Kind.CAP_EXCEEDED,
         Severity.WARNING,
         f"{wording.count(peak, 'run')} ran at once, over its cap of {cap}",
-        [f"At {wording.moment(peak_at)}, {wording.ordinals(together)} were all running."],
+        [f"At {wording.moment(peak_at)}, {whole.dates.of(together)} were all running."],
         ADVICE,
         {"ordinals": sorted(together), "peak": peak, "cap": cap},
     )

@@ -29,7 +29,7 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
         Kind.CONF_DRIFT,
         Severity.WARNING,
         f"{wording.count(len(ordinals), 're-run')} kept the old conf",
-        [f"{wording.ordinals(ordinals).capitalize()} existed before this backfill.", f"In ordinal {first}, {told}."],
+        [f"{whole.dates.of(ordinals)} had run before this backfill.", f"For {whole.dates.of([first])}, {told}."],
         ADVICE,
         {"ordinals": ordinals},
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backfills import wording
+from backfills.date_names import DateNames
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.records import QUEUED, RunRecord, WholeBackfill
 
@@ -16,7 +17,7 @@ MOST_EVIDENCE_LINES = 5
 
 ADVICE = (
     "If each date stands alone, no harm was done: acknowledge this. If a date builds on the one before, "
-    "wait for the backfill to finish, then let Repair re-run it from the first bypassed ordinal. "
+    "wait for the backfill to finish, then let Repair re-run it from the first bypassed date. "
     "Airflow does this when two schedulers promote runs at the same moment; an ordered backfill cannot."
 )
 
@@ -47,13 +48,13 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
 
     evidence = list(on_record.evidence) if on_record else []
     room = max(MOST_EVIDENCE_LINES - len(evidence), 0)
-    evidence += [_describe(ordinal, started, waits) for started, ordinal in new_jumps[:room]]
+    evidence += [_describe(ordinal, started, waits, whole.dates) for started, ordinal in new_jumps[:room]]
     jumpers = sorted(known_jumpers | {ordinal for _, ordinal in new_jumps})
     passed = sorted(bypassed.union(known["bypassed_ordinals"]))
     return Fault(
         kind=Kind.OUT_OF_ORDER,
         severity=Severity.WARNING,
-        summary=f"{wording.ordinals(jumpers).capitalize()} started ahead of {wording.ordinals(passed)}",
+        summary=f"{whole.dates.briefly(jumpers)} started ahead of {whole.dates.briefly(passed)}",
         evidence=evidence,
         advice=ADVICE,
         facts={"ordinals": jumpers, "bypassed_ordinals": passed},
@@ -103,11 +104,11 @@ def _sweep(starts: list[tuple[datetime, int]], waits: list[_Wait]) -> tuple[list
     return jumps, bypassed
 
 
-def _describe(ordinal: int, started: datetime, waits: list[_Wait]) -> str:
+def _describe(ordinal: int, started: datetime, waits: list[_Wait], dates: DateNames) -> str:
     passed = [wait for wait in waits if wait.ordinal < ordinal and wait.covers(started)]
     shortest_wait = started - max(wait.since for wait in passed)
     return (
-        f"Ordinal {ordinal} started at {wording.moment(started)} while "
-        f"{wording.ranges(wait.ordinal for wait in passed)} had been queued for "
+        f"{dates.of([ordinal])} started at {wording.moment(started)} while "
+        f"{dates.of(wait.ordinal for wait in passed)} had been queued for "
         f"{wording.duration(shortest_wait)}."
     )

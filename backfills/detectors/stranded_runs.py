@@ -7,6 +7,7 @@ normal finish is no fault: it starts on the next loop.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from backfills import wording
@@ -30,13 +31,14 @@ CLOSED_EARLY_ADVICE = (
 def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
     closed = whole.backfill.completed_at
     queued = [(ordinal, run) for ordinal, run in whole.own_runs() if run.state == QUEUED]
-    if not queued and (failed := _failed_by_repair(whole)):
-        evidence = [f"A repair has marked {wording.ordinals(failed)} failed, and no backfill has taken them over yet."]
-        summary = f"{wording.count(len(failed), 'stranded run')} still to be re-run"
-        advice = "If the repair has stopped, start it again."
-        return Fault(
-            Kind.STRANDED_RUNS, Severity.CRITICAL, summary, evidence, advice, {"ordinals": failed, "will_start": False}
+    failed = _failed_by_repair(whole)
+    if on_record and failed and all(ordinal in whole.under_repair for ordinal, _ in queued):
+        # The repair itself destroys the evidence, so what was recorded stays.
+        advice = (
+            f"A repair has marked {whole.dates.of(failed)} failed, and no backfill has taken them over yet. "
+            "If it has stopped, start it again."
         )
+        return replace(on_record, advice=advice)
     if closed is None or not queued or whole.ordered:
         return None
     if whole.backfill.is_paused or whole.backfill.max_active_runs < 1:
@@ -102,7 +104,7 @@ def _never_start(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[
         queued,
         will_start=False,
         summary=f"{wording.count(len(queued), 'queued run')} will never start",
-        evidence=[cause, _queue_line(queued)],
+        evidence=[cause, _queue_line(whole, queued)],
     )
 
 
@@ -117,7 +119,7 @@ def _still_moving(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple
     evidence = [
         f"Airflow marked it complete at {wording.moment(closed)}, "
         f"{wording.duration(closed - whole.backfill.created_at)} after it was requested.",
-        _queue_line(queued),
+        _queue_line(whole, queued),
     ]
     if started:
         evidence.append(f"{wording.count(started, 'run')} started after it was closed.")
@@ -129,11 +131,11 @@ def _still_moving(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple
     )
 
 
-def _queue_line(queued: Sequence[tuple[int, RunRecord]]) -> str:
+def _queue_line(whole: WholeBackfill, queued: Sequence[tuple[int, RunRecord]]) -> str:
     times = [run.queued_at for _, run in queued if run.queued_at]
     since = f" since {wording.moment(max(times))}" if times else ""
     verb = "has" if len(queued) == 1 else "have"
-    return f"{wording.ordinals(ordinal for ordinal, _ in queued).capitalize()} {verb} been queued{since}."
+    return f"{whole.dates.of(ordinal for ordinal, _ in queued)} {verb} been queued{since}."
 
 
 def _fault(queued: Sequence[tuple[int, RunRecord]], *, will_start: bool, summary: str, evidence: list[str]) -> Fault:

@@ -1,9 +1,12 @@
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
+from backfills.bulk import Among
+from backfills.date_names import DateNames
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
@@ -18,6 +21,9 @@ from backfills.waiting import Wait
 class BackfillQuerySet(models.QuerySet["Backfill"]):
     def in_airflow(self) -> Self:
         return self.filter(is_ordered=False, removed_at=None)
+
+    def holding_runs(self) -> Self:
+        return self.in_airflow().filter(models.Q(is_paused=True) | models.Q(max_active_runs__lt=1))
 
     def ask_for_read(self) -> None:
         """A read that is under way starts again, since its first pages may be out of date."""
@@ -63,6 +69,7 @@ class Backfill(Leased):
 
     # Written by the mirror, for both kinds.
     order_source = models.CharField(max_length=20, default=OrderSource.AIRFLOW.value)
+    launched_by = models.CharField(max_length=150, blank=True, help_text="Who had us create it in Airflow.")
     stored_wait = models.JSONField(null=True)
     stored_expectation = models.JSONField(null=True, help_text="Empty until looked for; {} if not known.")
     unlisted_queue = models.JSONField(default=list, help_text="The digest of its queued runs that have no ordinal.")
@@ -97,14 +104,24 @@ class Backfill(Leased):
         return f"ordered {self.pk}" if self.is_ordered else f"#{self.airflow_id}"
 
     @property
+    def creator(self) -> str:
+        """The person. For a native backfill that we created, Airflow knows only our own account."""
+        return self.launched_by or self.created_by
+
+    @property
     def failure_limit(self) -> int:
         """0 means no limit."""
         return int(self.max_active_runs == 1) if self.stop_after_failures is None else self.stop_after_failures
 
     @property
+    def holds_runs(self) -> bool:
+        """Whether Airflow leaves its runs queued, whoever clears them."""
+        return not self.is_ordered and (self.is_paused or self.max_active_runs < 1)
+
+    @property
     def is_paused_for_good(self) -> bool:
-        """A closed, paused native backfill never starts a run again."""
-        return not self.is_ordered and self.is_paused and self.completed_at is not None
+        """A closed native backfill that holds its runs back never starts one again."""
+        return self.holds_runs and self.completed_at is not None
 
     def as_record(self) -> BackfillRecord:
         ours = {"dag_id": self.dag.name, "airflow_id": self.airflow_id or 0}
@@ -142,6 +159,15 @@ class Backfill(Leased):
         if self.completed_at:
             return "completed" if self.remaining or self.status == Status.EMPTY else ""
         return "" if self.is_active else "in progress"
+
+    def date_names(self, ordinals: Collection[int]) -> DateNames:
+        rows = self.runs.filter(Among("ordinal", {1, 2, self.total, *ordinals}))
+        dates = rows.values_list("ordinal", "partition_key", "logical_date")
+        return DateNames({ordinal: key or date or "" for ordinal, key, date in dates}, self.dag.zone)
+
+    def dates_of(self, ordinals: Collection[int]) -> str:
+        """These runs as a sentence names them."""
+        return self.date_names(ordinals).of(ordinals)
 
     def run_id_for(self, logical_date: datetime | None) -> str:
         """Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart."""

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING
 
 from django.db import models
@@ -38,10 +38,22 @@ class Dag(models.Model):
     def definition(self) -> Definition:
         return Definition.from_json(self.stored_definition)
 
-    def open_backfill(self) -> "Backfill | None":
+    @property
+    def zone(self) -> tzinfo:
+        """That of its schedule, or UTC if that is not known."""
+        timetable = self.definition.timetable
+        return timetable.zone if timetable else UTC
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether only a run or a backfill has named it so far. Until it is read, such a row is marked stale."""
+        return self.is_stale and self.max_active_runs is None
+
+    def open_backfill(self, but_for: "Backfill | None" = None) -> "Backfill | None":
         """One that Airflow closed early is open in truth. A stranded one holds nothing up."""
         is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
-        return self.backfills.filter(is_open, removed_at=None).order_by("pk").last()
+        others = self.backfills.exclude(pk=but_for.pk) if but_for else self.backfills.all()
+        return others.filter(is_open, removed_at=None).order_by("pk").last()
 
     def tick_of(self, logical_date: datetime) -> datetime:
         """What a backfill's range must name to select this logical date."""

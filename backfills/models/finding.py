@@ -33,6 +33,7 @@ class Finding(models.Model):
     facts = models.JSONField(default=dict)
     opened_at = models.DateTimeField()
     resolved_at = models.DateTimeField(null=True, db_index=True)
+    repaired_at = models.DateTimeField(null=True, help_text="Set if a repair is what resolved it.")
     acknowledged_at = models.DateTimeField(null=True)
     acknowledged_by = models.CharField(max_length=150, blank=True)
 
@@ -58,6 +59,23 @@ class Finding(models.Model):
     @property
     def is_past_event(self) -> bool:
         return self.kind in PAST_EVENTS
+
+    @property
+    def cannot_end(self) -> bool:
+        """Whether nothing that anyone does in Airflow would resolve it, so that acknowledging must."""
+        if self.kind == Kind.ORPHAN_BACKFILL:
+            return self.backfill is not None and self.backfill.completed_at is not None
+        return self.is_past_event or self.kind == Kind.MISSING_RUNS
+
+    @property
+    def is_closed_by_hand(self) -> bool:
+        """Whether it was acknowledging that resolved it. What it says is then still true."""
+        return self.resolved_at is not None and self.resolved_at == self.acknowledged_at
+
+    @property
+    def can_be_reopened(self) -> bool:
+        """Whether it was acknowledged, and would need attention otherwise."""
+        return self.acknowledged_at is not None and (self.resolved_at is None or self.is_closed_by_hand)
 
     @property
     def flagged_ordinals(self) -> list[int]:

@@ -1,6 +1,7 @@
 from django.db import models
 
 from backfills.models.dag_run import DagRun
+from backfills.records import FAILED
 
 
 class TaskTry(models.Model):
@@ -24,3 +25,8 @@ class TaskTry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.task_id} try {self.try_number}"
+
+    @property
+    def never_ran(self) -> bool:
+        """Whether it is over without having started: it was cleared, marked or given up on first."""
+        return self.start_date is None and (not self.is_current or self.state == FAILED)

@@ -55,7 +55,7 @@ class BackfillOut(Schema):
     total: int
     remaining: int
     counts: dict[str, int] = Field(description="Runs by outcome.")
-    created_by: str
+    created_by: str = Field(validation_alias="creator")
     created_at: datetime
     wait: WaitOut | None = Field(description="Why its next run has not started.")
     forecast: ForecastOut | None = Field(description="When it will end.")

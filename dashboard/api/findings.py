@@ -10,6 +10,7 @@ from ninja.pagination import paginate
 from backfills import repairs
 from backfills.detectors.fault import Kind, Severity
 from backfills.findings import acknowledge as mark_acknowledged
+from backfills.findings import unacknowledge as undo_acknowledging
 from backfills.models import Action, Finding
 from backfills.models.finding import FindingQuerySet
 from dashboard.api.actions import ActionOut
@@ -33,6 +34,7 @@ class FindingOut(Schema):
     acknowledged_at: datetime | None
     acknowledged_by: str
     resolved_at: datetime | None
+    repaired_at: datetime | None = Field(description="Set if a repair is what resolved it.")
 
 
 class RepairOut(Schema):
@@ -76,6 +78,12 @@ def finding(request: HttpRequest, id: int) -> Finding:
 @router.post("/findings/{int:id}/acknowledge", response=writes(FindingOut, 200), summary="Acknowledge")
 def acknowledge(request: HttpRequest, id: int) -> Finding:
     mark_acknowledged(one(_findings(), pk=id), user=request.user.get_username(), now=timezone.now())
+    return one(_findings(), pk=id)
+
+
+@router.post("/findings/{int:id}/unacknowledge", response=writes(FindingOut, 200), summary="Undo acknowledging")
+def unacknowledge(request: HttpRequest, id: int) -> Finding:
+    undo_acknowledging(one(_findings(), pk=id))
     return one(_findings(), pk=id)
 
 

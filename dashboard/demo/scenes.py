@@ -62,8 +62,8 @@ class Scenes:
             self._set_paused("ledger_close", False)
             self._wait_for_run("ledger_close", "running", "success")
         self.say(
-            "out of order, STAGED in Airflow's database: hid ordinals 1-20 of ledger_close from the "
-            "scheduler, as a second scheduler's row locks would; Airflow itself then started ordinal 21"
+            "out of order, STAGED in Airflow's database: hid 1-20 January of ledger_close from the "
+            "scheduler, as a second scheduler's row locks would; Airflow itself then started 21 January"
         )
 
     def _mismatch(self) -> None:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from backfills.models import Backfill, BackfillRun, LogEvent, TaskTry
+from backfills.models.backfill_run import TIME_FIELDS
 from backfills.outcomes import LOST, UNSETTLED, Outcome
 from backfills.records import EventKind
 from scheduler.airflow import links
@@ -17,7 +18,7 @@ _EXPLANATIONS = {
     Outcome.MARKED_FAILED: "Someone set this state; it is not the result of the run's tasks.",
     Outcome.DELETED: "The run was deleted from Airflow, by hand or by a purge.",
     Outcome.TAKEN_OVER: "A later backfill has re-run this date, and the run is now that backfill's.",
-    Outcome.WAITING: "Not released to Airflow yet: the ordinals before it go first.",
+    Outcome.WAITING: "Not released to Airflow yet: the dates before it go first.",
     Outcome.UNKNOWN: "Airflow reports a state that backfillwatch does not know.",
 }
 _SKIP_REASONS = {
@@ -58,7 +59,9 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
     dag_run, api_url = run.dag_run, backfill.deployment.api_url
     taken_by, tries, link = None, [], ""
     if dag_run:
-        tries = list(dag_run.tries.order_by("task_id", "map_index", "try_number")[:MOST_TRIES])
+        # Clearing a task that has never been started leaves a row for a try 0, which is no try.
+        real = dag_run.tries.exclude(try_number=0, is_current=False)
+        tries = list(real.order_by("task_id", "map_index", "try_number")[:MOST_TRIES])
         if run.outcome == Outcome.TAKEN_OVER:
             taken_by = backfill.dag.backfills.filter(runs__dag_run=dag_run).exclude(pk=backfill.pk).last()
         if api_url and dag_run.removed_at is None:
@@ -69,7 +72,7 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
         took=run.end_date - run.start_date if run.start_date and run.end_date else None,
         taken_by=taken_by,
         tries=tries,
-        history=sorted([*_observed(run.full_history), *_logged(backfill, run)], key=lambda moment: moment.at),
+        history=_history(backfill, run),
         airflow_link=link,
     )
 
@@ -85,20 +88,37 @@ def _explanation(run: BackfillRun) -> str:
     return text
 
 
-def _observed(history: list[dict[str, Any]]) -> list[Moment]:
+def _history(backfill: Backfill, run: BackfillRun) -> list[Moment]:
+    events = _logged(backfill, run)
+    logged = (Moment(event.at, _event_text(event)) for event in events)
+    return sorted([*logged, *_observed(run.full_history, events)], key=lambda moment: moment.at)
+
+
+def _observed(history: list[dict[str, Any]], events: list[LogEvent]) -> list[Moment]:
     """Airflow's own times where it has them; otherwise the time at which we saw the change."""
     moments: dict[Moment, None] = {}
+    end_states: dict[datetime, str] = {}
     for entry in history:
         outcome = Outcome(entry["outcome"])
-        steps = [(entry.get("queued_at"), "Queued"), (entry.get("start_date"), "Started")]
-        if outcome not in UNSETTLED:
-            ended = entry.get("end_date")
-            steps.append((ended, outcome.label.capitalize()) if ended else (entry["seen_at"], f"Seen {outcome.label}"))
-        moments |= {Moment(datetime.fromisoformat(at), text): None for at, text in steps if at}
+        times = {name: datetime.fromisoformat(entry[name]) for name in ("seen_at", *TIME_FIELDS) if entry.get(name)}
+        for name, text in (("queued_at", "Queued"), ("start_date", "Started")):
+            moments |= {Moment(times[name], text): None} if name in times else {}
+        if outcome in UNSETTLED:
+            continue
+        state, ended, seen = outcome.removeprefix("marked_"), times.get("end_date"), times["seen_at"]
+        # Marking a run that has ended leaves its end as it was, so that is the time of its first state only.
+        if ended and end_states.setdefault(ended, state) != state:
+            ended = None
+        marks = (e.at for e in events if e.kind == EventKind.MARKED and e.state == state and e.at <= seen)
+        if ended and outcome != state:
+            ended = max([ended, *marks])
+        elif outcome != state:
+            ended = max(marks, default=None)
+        moments[Moment(ended, outcome.label.capitalize()) if ended else Moment(seen, f"Seen {outcome.label}")] = None
     return list(moments)
 
 
-def _logged(backfill: Backfill, run: BackfillRun) -> list[Moment]:
+def _logged(backfill: Backfill, run: BackfillRun) -> list[LogEvent]:
     if run.dag_run is None:
         return []
     events = LogEvent.objects.filter(
@@ -109,7 +129,7 @@ def _logged(backfill: Backfill, run: BackfillRun) -> list[Moment]:
     )
     if run.outcome in LOST:
         events = events.filter(at__lte=run.history[-1]["seen_at"])
-    return [Moment(event.at, _event_text(event)) for event in events.order_by("-at")[:MOST_TRIES]]
+    return list(events.order_by("-at")[:MOST_TRIES])
 
 
 def _event_text(event: LogEvent) -> str:

@@ -110,7 +110,7 @@ def value_at(values: Mapping[str, Any] | str, key: str) -> Any:
 
 @register.filter
 def can_be_repaired(finding: Finding) -> bool:
-    return finding.resolved_at is None and not repairs.refusal(finding)
+    return not repairs.refusal(finding)
 
 
 register.filter("query", urlencode)

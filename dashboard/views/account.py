@@ -5,6 +5,7 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -55,8 +56,15 @@ def new_token(request: HttpRequest) -> HttpResponse:
     form = TokenForm(request.POST)
     if not form.is_valid():
         return _page(request, token_form=form)
+    name = form.cleaned_data["name"]
+    with transaction.atomic():
+        user = User.objects.select_for_update().get(pk=user_of(request).pk)
+        # A reload sends the form again, and must not make a second token.
+        if user.api_tokens.filter(name=name, revoked_at=None).exists():
+            form.add_error("name", "You have a token of that name already. If its secret is lost, revoke it first.")
+            return _page(request, token_form=form)
+        _, secret = ApiToken.issue(user, name)
     # No redirect: a message would carry the secret in a cookie.
-    _, secret = ApiToken.issue(user_of(request), form.cleaned_data["name"])
     return _page(request, secret=secret)
 
 

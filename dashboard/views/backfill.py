@@ -7,11 +7,11 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from backfills import actions, failures, outlines, wording
+from backfills import actions, failures, outlines
 from backfills.blind_spots import blind_spots
 from backfills.bulk import Among
 from backfills.detectors.fault import Kind
-from backfills.models import Backfill
+from backfills.models import Backfill, Outline
 from backfills.models.action import ActionState
 from backfills.outcomes import Outcome
 from dashboard.presenters import grid
@@ -43,9 +43,11 @@ def backfill_page(request: HttpRequest, pk: int) -> HttpResponse:
 def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     selected = whole_number(request, "run")
     first, last = _window(request, backfill, selected)
-    on_record = [f for f in backfill.findings.worst_first() if f.resolved_at is None or f.is_past_event]
-    on_record.sort(key=lambda finding: finding.acknowledged_at is not None)
-    flags = {ordinal: f.kind_label.lower() for f in reversed(on_record) for ordinal in f.flagged_ordinals}
+    every = backfill.findings.worst_first()
+    on_record = [f for f in every if f.resolved_at is None or f.is_past_event or f.is_closed_by_hand or f.repaired_at]
+    on_record.sort(key=lambda finding: bool(finding.acknowledged_at or finding.resolved_at))
+    flagging = [f for f in reversed(on_record) if f.is_past_event or not f.repaired_at]
+    flags = {ordinal: f.kind_label.lower() for f in flagging for ordinal in f.flagged_ordinals}
     jumpers = {ordinal for f in on_record if f.kind == Kind.OUT_OF_ORDER for ordinal in f.flagged_ordinals}
     api_url = backfill.deployment.api_url
     allowed = {kind.value for kind in controls.KINDS if not actions.refusal(backfill, kind)}
@@ -59,7 +61,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     return {
         **_failures(backfill),
         "blind_spots": blind_spots(backfill).items(),
-        "versions": outline.versions,
+        "versions": _versions(backfill, outline),
         "retries": failures.Retries(*outline.retries),
         "controls": allowed,
         "can_retry": "retry" in allowed,
@@ -88,11 +90,19 @@ def _failures(backfill: Backfill) -> dict[str, Any]:
     groups = failures.groups(backfill) if backfill.counts.get(Outcome.FAILED) else []
     return {
         "failure_groups": [
-            (each, pick_text(each.ordinals), wording.ordinals(each.ordinals)) for each in groups[:MOST_GROUPS]
+            (each, pick_text(each.ordinals), backfill.dates_of(each.ordinals)) for each in groups[:MOST_GROUPS]
         ],
         "more_groups": max(len(groups) - MOST_GROUPS, 0),
         "error_search": failures.ask_for_errors(backfill) if groups else None,
     }
+
+
+def _versions(backfill: Backfill, outline: Outline) -> list[tuple[str, int, str, str]]:
+    """Each DAG version with its number of runs and its first and last date, if there was more than one."""
+    if len(outline.versions) < 2:
+        return []
+    dates = backfill.date_names([ordinal for _, _, *ends in outline.versions for ordinal in ends])
+    return [(version, runs, dates.of([first]), dates.of([last])) for version, runs, first, last in outline.versions]
 
 
 def _window(request: HttpRequest, backfill: Backfill, selected: int | None) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods
 
-from backfills import actions, wording
+from backfills import actions, admission, wording
 from backfills.errors import PlainError
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
@@ -34,6 +34,8 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         limit = _failure_limit(fields.get("stop_after_failures", "")) if chosen == ActionKind.SET_STOP_RULE else None
         user = request.user.get_username()
         actions.control(backfill, chosen, user=user, ordinals=ordinals, cap=cap, stop_after_failures=limit)
+        if chosen == ActionKind.RETRY and (note := admission.idle_note(backfill.dag, backfill)):
+            messages.warning(request, note)
     except PlainError as error:
         messages.error(request, str(error))
     return redirect("backfill", pk)
@@ -52,7 +54,8 @@ def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, pi
         "kind": kind,
         "pick": pick_text(ordinals),
         "number": len(ordinals),
-        "ordinals": wording.ordinals(ordinals),
+        "dates": backfill.dates_of(ordinals),
+        "idle_note": admission.idle_note(backfill.dag, backfill),
         "stretches": len(wording.stretches(ordinals)),
     }
     return render(request, "control.html", context)

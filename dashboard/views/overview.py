@@ -10,6 +10,7 @@ from backfills.models import Action, Backfill, Deployment, Finding
 from backfills.models.action import ActionState
 from backfills.status import ACTIVE, Status
 from dashboard.presenters.progress import Progress
+from dashboard.views.findings import just_acknowledged
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to
 
@@ -31,7 +32,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         scope &= Q(dag__name__icontains=search)
     if deployment := request.GET.get("deployment"):
         scope &= Q(deployment__name=deployment)
-    findings = Finding.objects.needing_attention().filter(scope).select_related("dag", "backfill", "deployment")
+    findings = Finding.objects.unresolved().filter(scope).select_related("dag", "backfill", "deployment")
     backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
     if status := request.GET.get("status"):
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
@@ -45,8 +46,11 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
     )
     return {
-        "findings": findings.worst_first()[:MOST_FINDINGS],
-        "finding_count": findings.count(),
+        "findings": findings.needing_attention().worst_first()[:MOST_FINDINGS],
+        **findings.aggregate(
+            finding_count=Count("pk", filter=Q(acknowledged_at=None)), acknowledged_count=Count("acknowledged_at")
+        ),
+        "just_acknowledged": just_acknowledged(request),
         "asking": Action.objects.filter(finished_at=None, state=ActionState.ASKING).select_related("dag")[
             :MOST_FINDINGS
         ],

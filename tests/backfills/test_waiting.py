@@ -36,6 +36,9 @@ def running(*tasks, ordinal=2, before=None, examined=99):
         ({"is_ordered": True, "dag_limit_held_by": 1}, "dag_limit"),
         ({"status": "paused", "machinery": Machinery()}, "reading"),
         ({"quiet_since": at(95)}, "moving"),
+        ({"is_behind": True}, "reading"),
+        ({"is_behind": True, "running": [running(before=Predecessor("load", "r", "queued", "", 1))]}, "at_cap"),
+        ({"is_behind": True, "dag_is_paused": True}, "dag_paused"),
     ],
 )
 def test_the_cause(fields, cause):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.airflow_database import backfill_id
 from tests.support.browser import signed_in_page
+from tests.support.product import PASSWORD
 
 pytestmark = pytest.mark.servers
 
@@ -53,3 +54,71 @@ def test_from_the_connect_form_to_a_live_grid(product, airflow_db):
         page.context.clear_cookies()
         expect(page.get_by_text("You are signed out")).to_be_visible()
         expect(page.locator("#run-6")).to_be_visible()
+
+
+@pytest.fixture
+def page(product, airflow_db):
+    airflow_db.load("af332_2_open")
+    product.succeed("connect", "production", "--database", airflow_db.url)
+    product.succeed("sync")
+    with signed_in_page(product.up().url) as signed_in:
+        yield signed_in
+
+
+def test_slips_and_interruptions_lose_nothing(page):
+    tally, acknowledge = page.locator("#attention .tally"), page.get_by_role("button", name="Acknowledge", exact=True)
+    box = acknowledge.first.bounding_box()
+    page.mouse.click(box["x"] + 5, box["y"] + 5)
+    expect(tally).to_have_text("13")
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_role("button", name="Undo").click()
+    expect(tally).to_have_text("14")
+
+    page.context.set_offline(True)
+    acknowledge.first.click()
+    expect(page.get_by_text("Connection lost")).to_be_visible()
+    page.context.set_offline(False)
+    expect(page.get_by_text("Connection lost")).to_be_hidden()
+    expect(page.get_by_text("That did not go through")).to_be_visible()
+
+    page.goto("/findings/?show=all&backfill=1")
+    page.get_by_label("Severity").select_option("warning")
+    expect(page).to_have_url(re.compile("backfill=1"))
+
+    for lost_cookies in ("backfillwatch_session", re.compile("backfillwatch")):
+        page.goto("/backfills/new/")
+        page.get_by_label("Note").fill("three weeks of wrong data")
+        page.get_by_label("Ordered").check()
+        page.context.clear_cookies(name=lost_cookies)
+        page.get_by_role("button", name="Preview the plan").click()
+        if not isinstance(lost_cookies, str):
+            page.get_by_role("link", name="Open it again").click()
+        page.get_by_label("Username").fill("admin")
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.get_by_text("nothing was sent")).to_be_visible()
+        expect(page.get_by_label("Note")).to_have_value("three weeks of wrong data")
+        expect(page.get_by_label("Or a list of dates")).to_be_visible()
+
+
+def test_at_phone_width_and_by_keyboard(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto("/preferences/")
+    page.get_by_label("Time zone").select_option("America/Argentina/ComodRivadavia")
+    page.get_by_role("button", name="Save").click()
+    sign_out = page.get_by_role("button", name="Sign out").bounding_box()
+    assert sign_out["x"] + sign_out["width"] <= 390 and sign_out["y"] < 30
+
+    page.locator("#attention a.name").first.click()
+    expect(page.locator(".finding:target")).to_be_in_viewport()
+    expect(page.locator("#panel")).to_have_count(0)
+
+    page.locator("#run-2").click()
+    page.locator("#close-panel").press("Enter")
+    expect(page.locator("#panel")).to_have_count(0)
+    expect(page.locator("#run-2")).to_be_focused()
+
+    page.get_by_role("button", name="Acknowledge", exact=True).first.press("Enter")
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    expect(page.locator(".finding:focus")).to_have_count(1)

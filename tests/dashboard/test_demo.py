@@ -24,7 +24,7 @@ def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, mo
         page.goto("/findings/")
         for kind in KINDS:
             expect(page.locator(".finding", has_text=f"{kind} · finding")).to_have_count(1, timeout=180_000)
-        expect(page.get_by_text("Ordinal 21 started ahead of ordinals 1-20")).to_be_visible()
+        expect(page.get_by_text("21 January started ahead of 1-20 January")).to_be_visible()
 
         page.goto("/?q=orders_daily")
         page.get_by_role("link", name="orders_daily").click()

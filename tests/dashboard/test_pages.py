@@ -142,7 +142,7 @@ class TestBackfill:
         html = page(admin_client, url)
 
         assert 'title="2025-01-02 00:00:00 UTC">2025-01-01 19:00<' in html
-        assert re.search(r"Ordinal 3 started at <time [^>]*UTC\">[\d :-]+</time> while", html)
+        assert re.search(r"4 January 2025 started at <time [^>]*UTC\">[\d :-]+</time> while", html)
         assert 'data-theme="dark"' in html
 
 

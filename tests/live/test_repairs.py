@@ -112,4 +112,4 @@ def test_mixed_dag_versions_are_shown(airflow, loops, admin_client):
     airflow.client.set_dag_paused("changing", True)
 
     text = words(page(admin_client, reverse("backfill", args=[backfill.pk])))
-    assert f"Version {versions}: 1 run, ordinal 1. Version {versions + 1}: 1 run, ordinal 2." in text
+    assert f"Version {versions}: 1 run, 1 January 2024. Version {versions + 1}: 1 run, 2 January 2024." in text

@@ -49,7 +49,7 @@ def test_paused_then_at_its_cap(airflow, loops, says):
     backfill = loops.launch(dag="held", **TWO_DAYS)
     says(backfill, "The DAG is paused.")
     airflow.unpause("held")
-    says(backfill, "It is at its cap of 1: ordinal 1 is running.")
+    says(backfill, "It is at its cap of 1: 1 January is running.")
     loops.finish(loops.control(backfill, "pause"))
     says(backfill, "The backfill is paused.")
     (airflow.home / "release_held").touch()
@@ -66,16 +66,16 @@ def test_a_retry_a_sensor_and_a_full_pool(airflow, loops, says, closed_pool):
     airflow.failure_switch("retrying", "2025-01-01").touch()
     retrying, sensing, pooled = (start(airflow, loops, dag) for dag in ("retrying", "sensing", "pooled"))
 
-    says(retrying, "Task load of ordinal 1 failed on try 1, and waits for its retry.")
-    says(sensing, "Task load of ordinal 1 is a sensor, and is still waiting.")
-    says(pooled, r"Pool closed is full \(0 of 0 slots taken\), and task load of ordinal 1 waits for it.")
+    says(retrying, "Task load of 1 January failed on try 1, and waits for its retry.")
+    says(sensing, "Task load of 1 January is a sensor, and is still waiting.")
+    says(pooled, r"Pool closed is full \(0 of 0 slots taken\), and task load of 1 January waits for it.")
 
 
 def test_a_deferred_task_a_dead_triggerer_and_a_dead_scheduler(airflow, loops, says, impatient):
     backfill = start(airflow, loops, "deferring")
-    says(backfill, "Task load of ordinal 1 is deferred, and waits for its trigger.")
+    says(backfill, "Task load of 1 January is deferred, and waits for its trigger.")
     with airflow.frozen("triggerer"):
-        says(backfill, "Task load of ordinal 1 is deferred, and no triggerer has sent a heartbeat since .*")
+        says(backfill, "Task load of 1 January is deferred, and no triggerer has sent a heartbeat since .*")
     with airflow.frozen("scheduler"):
         says(backfill, "No scheduler has sent a heartbeat since .*")
 
@@ -83,7 +83,7 @@ def test_a_deferred_task_a_dead_triggerer_and_a_dead_scheduler(airflow, loops, s
 def test_depends_on_past_behind_a_failure(airflow, loops, says):
     airflow.failure_switch("behind_a_failure", "2025-01-01").touch()
     backfill = start(airflow, loops, "behind_a_failure", reprocess="failed")
-    says(backfill, "Task load of ordinal 2 has depends_on_past, and waits for ordinal 1, where it failed.")
+    says(backfill, "Task load of 2 January has depends_on_past, and waits for 1 January, where it failed.")
 
 
 def test_the_deadlock_and_its_remedy(airflow, loops, says):
@@ -95,9 +95,9 @@ def test_the_deadlock_and_its_remedy(airflow, loops, says):
         airflow.unpause("deadlocked")
         loops.until("the jump", lambda: outcomes(backfill) == ["queued", "running"])
 
-    says(backfill, "Deadlock: task load of ordinal 2 .* waits for ordinal 1, .* ordinal 2 holds the only place.")
+    says(backfill, "Deadlock: task load of 2 January .* waits for 1 January, .* 2 January holds the only place.")
 
-    assert backfill.wait.remedy == "In Airflow, mark the run of ordinal 2 queued."
+    assert backfill.wait.remedy == "In Airflow, mark the run of 2 January queued."
     airflow.client.mark("deadlocked", backfill.runs.get(ordinal=2).dag_run.run_id, "queued")
     loops.run_to(backfill, "success")
     assert airflow.executed("deadlocked") == ["2025-01-01", "2025-01-02"]

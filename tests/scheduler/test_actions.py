@@ -148,7 +148,7 @@ class TestRetry:
 
     def test_selected_runs_only(self, fake):
         backfill = self.failed_backfill(fake)
-        with pytest.raises(PlainError, match="not ordinal 1"):
+        with pytest.raises(PlainError, match="not 1 January 2025"):
             fake.control(backfill, "retry", ordinals=[1, 4])
 
         fake.finish(fake.control(backfill, "retry", ordinals=[4]))

@@ -121,7 +121,7 @@ def test_a_clear_in_doubt_stops_and_asks(fake, monkeypatch, resolution):
     fake.airflow.fail("01-02.*clear", before=Crash())
     monkeypatch.setattr(once, "CLEAR_SETTLES_IN", timedelta(seconds=-1))
     backfill = fake.run_to(launch(fake, reprocess="completed"), "stopped")
-    assert "not known whether ordinal 2 was cleared" in backfill.halt_reason
+    assert "not known whether 2 January 2025 was cleared" in backfill.halt_reason
 
     fake.control(backfill, resolution)
     fake.run_to(backfill, "success")
@@ -233,3 +233,28 @@ def test_a_cancel_needs_no_credentials(fake):
 
     backfill.refresh_from_db()
     assert backfill.status == "cancelled" and outcomes(backfill)[2:] == ["cancelled"] * 3
+
+
+def test_it_is_not_running_again_when_a_native_backfill_that_the_mirror_has_not_read_takes_its_runs(fake):
+    backfill = fake.run_to(launch(fake, 5), "success")
+    dates = {"from_date": day(1).isoformat(), "to_date": day(2).isoformat(), "run_backwards": False}
+    fake.airflow.create_backfill(dates | {"reprocess_behavior": "completed", "max_active_runs": 1})
+    backfill.runs.update(recheck_due=True)
+
+    fake.work()
+
+    backfill.refresh_from_db()
+    assert backfill.status == "success" and outcomes(backfill) == ["taken_over"] * 2 + ["success"] * 3
+
+
+def test_the_wait_sentence_fits_the_counts_before_the_mirror_has_looked(fake):
+    fake.failing = None
+    backfill = launch(fake)
+    for number in (1, 2):
+        fake.airflow.start(fake.airflow.run_on(day(number)))
+        fake.work()
+        backfill.refresh_from_db()
+        assert backfill.wait.sentence == f"It is at its cap of 1: {number} January is running."
+        fake.sync()
+        fake.airflow.end(fake.airflow.run_on(day(number)))
+        fake.work()

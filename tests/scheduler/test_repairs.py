@@ -1,11 +1,12 @@
 import pytest
 
-from backfills import repairs
+from backfills import actions, repairs
 from backfills.errors import PlainError
-from backfills.models import Action, Finding
+from backfills.models import Action, Backfill, Finding, Plan
 from dashboard.cli import main
 from tests.support.fake_airflow import Crash, day
-from tests.support.pages import page
+from tests.support.pages import page, words
+from tests.support.rig import outcomes
 
 
 @pytest.fixture
@@ -85,3 +86,95 @@ def test_a_repair_that_the_preview_refuses_cannot_be_requested(stranded):
     with pytest.raises(PlainError, match="Stranded partitions cannot be repaired"):
         repairs.request_repair(stranded, user="admin")
     assert not Action.objects.filter(kind="repair").exists()
+
+
+def test_a_repair_on_a_paused_dag_says_that_nothing_runs(fake, stranded):
+    fake.airflow.dag["is_paused"] = True
+    fake.sync()
+    finding, told = Finding.objects.get(), "DAG orders is paused, so nothing runs"
+
+    assert told in repairs.preview(finding).notes[0]
+    action = repairs.request_repair(finding, user="admin")
+    fake.until("the first stretch", lambda: len(fake.airflow.backfills) == 2)
+    action.refresh_from_db()
+    assert told in action.message
+
+
+def test_runs_stranded_by_a_cap_of_zero_are_repaired(fake):
+    dates = {"from_date": day(1).isoformat(), "to_date": day(2).isoformat(), "run_backwards": False}
+    native = fake.airflow.create_backfill(dates | {"reprocess_behavior": "none", "max_active_runs": 0})
+    native.completed_at = native.created_at
+    fake.sync()
+    finding = Finding.objects.get()
+    assert finding.backfill.status == "stranded"
+
+    action = fake.finish(repairs.request_repair(finding, user="admin"))
+
+    assert action.state == "done", action.message
+    fake.until("both runs", lambda: len(fake.airflow.in_state("success")) == 2)
+
+
+def test_a_repaired_finding_keeps_its_evidence_and_advises_nothing_more(fake, stranded, admin_client):
+    before = (stranded.summary, stranded.evidence, stranded.facts)
+
+    repairs.request_repair(stranded, user="ada")
+    fake.until("the cure", lambda: stranded.refresh_from_db() or stranded.resolved_at)
+
+    assert (stranded.summary, stranded.evidence, stranded.facts) == before
+    assert stranded.advice == "Nothing more: it has been repaired."
+    text = words(page(admin_client, f"/backfills/{stranded.backfill_id}/"))
+    assert "1-2 January 2025, 4 January 2025 have been queued" in text and "repaired just now" in text
+    assert "Repair…" not in text and "What to do" not in text
+
+
+def test_the_backfills_that_a_repair_creates_name_its_person(fake, stranded, api):
+    fake.finish(repairs.request_repair(stranded, user="ada"))
+    assert [each["created_by"] for each in api.get("/backfills")["items"]] == ["ada", "ada", "admin"]
+
+
+class TestOutOfOrder:
+    @pytest.fixture
+    def jumped(self, fake):
+        """3 January started ahead of the two days before."""
+        fake.failing = None
+        backfill = fake.launch(max_active_runs="1")
+        fake.airflow.start(fake.airflow.run_on(day(3)))
+        fake.failing = ()
+        fake.run_to(backfill, "success")
+        fake.airflow.started = []
+        return Finding.objects.get()
+
+    def test_it_can_be_repaired_after_it_was_acknowledged_but_only_once(self, fake, jumped, admin_client):
+        url = f"/backfills/{jumped.backfill_id}/"
+        admin_client.post(f"/findings/{jumped.pk}/acknowledge/")
+        assert "Repair…" in page(admin_client, url)
+
+        admin_client.post(f"/findings/{jumped.pk}/repair/")
+        fake.finish(Action.objects.get(kind="repair"))
+        admin_client.post(f"/findings/{jumped.pk}/repair/")
+
+        assert Action.objects.get(kind="repair").state == "done"
+        assert [date.day for date in fake.airflow.started] == [1, 2, 3, 4, 5]
+        assert "Repair…" not in page(admin_client, url)
+
+    def test_its_plan_cannot_be_launched_again(self, fake, jumped):
+        fake.finish(repairs.request_repair(jumped, user="admin"))
+
+        fake.finish(actions.launch(Plan.objects.latest("pk"), user="admin"))
+
+        assert Backfill.objects.filter(is_ordered=True).count() == 1
+
+    def test_the_original_keeps_its_own_outcomes_and_times(self, fake, jumped):
+        original = jumped.backfill
+        starts = list(original.runs.order_by("ordinal").values_list("start_date", flat=True))
+        action = repairs.request_repair(jumped, user="admin")
+
+        def is_done():
+            original.refresh_from_db()
+            assert original.status == "success"
+            return action.refresh_from_db() or action.state == "done"
+
+        fake.until("the repair", is_done)
+
+        assert outcomes(original) == ["taken_over"] * 5
+        assert list(original.runs.order_by("ordinal").values_list("start_date", flat=True)) == starts

@@ -21,6 +21,11 @@ def current(job: Job) -> NativeBackfill:
     return native
 
 
+def holds_runs(native: NativeBackfill) -> bool:
+    """Whether Airflow leaves its runs queued, whoever clears them."""
+    return native.is_paused or native.cap < 1
+
+
 def pause_or_resume(job: Job) -> str:
     if current(job).is_closed:
         raise PlainError("Airflow has closed this backfill, and no longer lets it be paused or resumed.")

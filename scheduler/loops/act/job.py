@@ -5,6 +5,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from backfills import admission
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Deployment
 from scheduler.airflow.client import Client, NativeBackfill
@@ -54,6 +55,10 @@ class Job:
         """Returns only once a person has answered "go on"."""
         if self.memory.pop("consent", "") != question:
             raise Ask(question)
+
+    def idle_note(self) -> str:
+        """To end a message with, if the runs that were sent will not start yet."""
+        return f" {admission.idle_note(self.action.dag)}".rstrip()
 
     def mirrored(self, native: NativeBackfill) -> Backfill | None:
         rows = self.deployment.backfills.filter(airflow_id=native.airflow_id, created_at=native.created_at)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
+from backfills.models import Backfill
 from scheduler.airflow.client import BackfillOrder, NativeBackfill
 from scheduler.airflow.rest import ApiError
 from scheduler.loops.act.job import Job, Wait
@@ -29,10 +30,7 @@ def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill
                 each.airflow_id > attempt["newest_before"]
                 and (each.first, each.last, each.reprocess, each.cap) == wanted
             ):
-                job.save(
-                    f"Found backfill #{each.airflow_id} in Airflow, and adopted it.",
-                    **{name: attempt | {"id": each.airflow_id}},
-                )
+                _note(job, each, f"Found backfill #{each.airflow_id} in Airflow, and adopted it.", name, attempt)
                 return each
         if job.time_since(name) < CREATE_SETTLES_IN:
             raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.")
@@ -53,11 +51,18 @@ def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill
         # Only Airflow's own 500 proves that it has stopped creating; a gateway's timeout does not.
         job.save(str(error), **{name: attempt | {"has_ended": error.status in (500, 503)}})
         raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.") from None
-    job.save(
-        f"Airflow created backfill #{created.airflow_id}.",
-        **{name: {"id": created.airflow_id, "has_ended": True}},
-    )
+    _note(job, created, f"Airflow created backfill #{created.airflow_id}.", name, {"has_ended": True})
     return created
+
+
+def _note(job: Job, native: NativeBackfill, step: str, name: str, attempt: dict[str, object]) -> None:
+    """Remember a backfill as this action's. If the mirror has not met it yet, its first summary finds the person."""
+    created = [*job.memory.get("created", ()), native.airflow_id]
+    with job.lease.transaction():
+        job.save(step, created=created, **{name: attempt | {"id": native.airflow_id}})
+        if backfill := job.mirrored(native):
+            Backfill.objects.filter(pk=backfill.pk).update(launched_by=job.action.created_by)
+            backfill.touch()
 
 
 def clear(job: Job, what: str, marker: str, send: Callable[[], object]) -> None:

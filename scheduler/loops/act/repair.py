@@ -4,10 +4,11 @@ from functools import partial
 
 from django.utils import timezone
 
-from backfills import repairs, wording
+from backfills import findings, repairs, wording
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
+from backfills.models.action import ActionKind, ActionState
 from backfills.outcomes import Outcome
 from backfills.planning.request import parse_request
 from backfills.records import FAILED, QUEUED, SUCCESS
@@ -27,9 +28,9 @@ def repair(job: Job) -> str:
 def _stranded(job: Job, finding: Finding) -> str:
     if "left" not in job.memory:
         native, ordinals = controls.current(job), set(job.action.arguments["ordinals"])
-        if not (native.is_closed and native.is_paused):
-            raise PlainError("The backfill is no longer closed and paused, so its runs are not stranded.")
-        ours = job.backfill.runs.filter(outcome__in=[Outcome.QUEUED, Outcome.MARKED_FAILED]).select_related("dag_run")
+        if not (native.is_closed and controls.holds_runs(native)):
+            raise PlainError("The backfill can start its runs again, so they are not stranded.")
+        ours = job.backfill.runs.filter(outcome__in=repairs.STILL_STRANDED).select_related("dag_run")
         places = [place for place in ours.order_by("ordinal") if place.ordinal in ordinals]
         for place in places:
             run = place.dag_run and job.client.run(job.dag_id, place.dag_run.run_id)
@@ -52,10 +53,12 @@ def _lost_task(job: Job, finding: Finding) -> str:
     if not once.clear_has_landed(job, marker):
         if state not in (FAILED, "upstream_failed"):
             raise PlainError(f"The task is now {state or 'waiting or gone'}, so it was not cleared.")
-        if (holder := repairs.holder_of(finding)) and job.client.backfill(holder.as_record().airflow_id).is_paused:
+        holder = repairs.holder_of(finding)
+        if holder and controls.holds_runs(job.client.backfill(holder.as_record().airflow_id)):
             raise PlainError(f"Backfill {holder.number} is now cancelled or paused, so the task was not cleared.")
         once.clear(job, f"task {facts['task_id']}", marker, partial(job.client.clear_task, *task))
-    return f"Cleared task {facts['task_id']} and its downstream. The finding resolves when it has succeeded."
+    cleared = f"Cleared task {facts['task_id']} and its downstream."
+    return f"{cleared} The finding resolves when it has succeeded.{job.idle_note()}"
 
 
 def _out_of_order(job: Job, finding: Finding) -> str:
@@ -63,13 +66,13 @@ def _out_of_order(job: Job, finding: Finding) -> str:
         _start_ordered_rerun(job, finding)
     rerun = Backfill.objects.get(pk=job.memory["ordered"])
     if rerun.is_active:
-        raise Wait(f"Backfill {rerun.number} is re-running the dates in order.")
+        raise Wait(f"Backfill {rerun.number} is re-running the dates in order.{job.idle_note()}")
     if rerun.status != Status.SUCCESS:
         raise PlainError(f"Backfill {rerun.number} did not succeed, so the finding stays open.")
     if rerun.runs.filter(outcome=Outcome.SUCCESS).exclude(dag_run__state=SUCCESS).exists():
         raise Wait("Waiting for the mirror to see the re-runs.")
     with job.lease.transaction():
-        Finding.objects.unresolved().filter(pk=finding.pk).update(resolved_at=timezone.now())
+        findings.note_repaired(finding, job.deployment.airflow_now())
     return f"Backfill {rerun.number} has re-run {wording.count(rerun.total, 'date')} in order."
 
 
@@ -88,4 +91,16 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> None:
             typed=typed, created_by=job.action.created_by, created_at=now, **Plan.fields_of(draft)
         )
         rerun = launch.store_ordered(job, plan)
+        # A plan has one launch. Without this one on record, anyone could launch it again.
+        job.deployment.actions.create(
+            dag=job.action.dag,
+            backfill=rerun,
+            plan=plan,
+            kind=ActionKind.LAUNCH.value,
+            created_by=job.action.created_by,
+            state=ActionState.DONE.value,
+            message=f"Launched by the repair of finding {finding.pk}.",
+            finished_at=timezone.now(),
+            due_at=None,
+        )
         job.save(f"Started backfill {rerun.number}.", ordered=rerun.pk)

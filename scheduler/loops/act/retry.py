@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from functools import partial
 
-from backfills import actions, wording
+from backfills import actions, admission, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import BackfillRun
@@ -29,19 +29,23 @@ def rerun_what_is_left(job: Job) -> str:
     job.memory.setdefault("asked", len(job.memory["left"]))
     while job.memory["left"]:
         native = controls.current(job)
-        if "clearing" in job.memory or not native.is_paused:
-            _clear_next(job, may_clear=not native.is_paused)
+        may_clear = not controls.holds_runs(native)
+        if may_clear and (rival := admission.open_rival(job.action.dag, is_ordered=False)):
+            raise Wait(rival)
+        if "clearing" in job.memory or may_clear:
+            _clear_next(job, may_clear=may_clear)
         elif native.is_closed:
             _rerun_next_stretch(job)
         else:
             raise Wait("The backfill is paused. Its runs are cleared once it is resumed.")
     done, passed = job.memory["rerun"], job.memory["asked"] - job.memory["rerun"]
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
-    return f"Sent {wording.count(done, 'run')} to run again.{ending}"
+    return f"Sent {wording.count(done, 'run')} to run again.{ending}{job.idle_note() if done else ''}"
 
 
 def _clear_next(job: Job, *, may_clear: bool) -> None:
     place = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
+    date = job.backfill.dates_of([place.ordinal])
     run = job.client.run(job.dag_id, place.dag_run.run_id) if place.dag_run else None
     was_cleared = once.clear_has_landed(job, str(run and run.queued_at))
     if not was_cleared and not may_clear:
@@ -56,9 +60,9 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
         # Cancelled just before our clear, which would leave the run queued for ever.
         if (cleared := job.client.run(job.dag_id, run.run_id)) and cleared.state == QUEUED:
             job.client.mark(job.dag_id, run.run_id, FAILED)
-        job.save(f"The backfill was cancelled while ordinal {place.ordinal} was being cleared.")
+        job.save(f"The backfill was cancelled while {date} was being cleared.")
         return
-    step = f"Cleared ordinal {place.ordinal}." if was_cleared else f"Left ordinal {place.ordinal} alone."
+    step = f"Cleared {date}." if was_cleared else f"Left {date} alone."
     job.save(step, left=job.memory["left"][1:], rerun=job.memory["rerun"] + was_cleared)
 
 
@@ -74,7 +78,7 @@ def _rerun_next_stretch(job: Job) -> None:
     _require_runs(job, native, first, last)
     del job.memory[_name([first, last])]
     job.save(
-        f"Backfill #{native.airflow_id} re-runs {wording.ordinals(range(first, last + 1))}.",
+        f"Backfill #{native.airflow_id} re-runs {job.backfill.dates_of(range(first, last + 1))}.",
         left=[ordinal for ordinal in job.memory["left"] if ordinal > last],
         rerun=job.memory["rerun"] + last - first + 1,
         stretch=None,
@@ -103,7 +107,7 @@ def _wait_for_turn(job: Job) -> None:
             raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
     if blockers := planner.open_backfill(job.deployment, job.client, job.dag_id):
         left = wording.count(len(job.memory["left"]), "more date")
-        raise Wait(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.")
+        raise Wait(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.{job.idle_note()}")
 
 
 def _choose_stretch(job: Job) -> bool:
@@ -116,14 +120,14 @@ def _choose_stretch(job: Job) -> bool:
     failed = {run.logical_date for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
     if changed := {place.ordinal for place in places if place.logical_date not in failed}:
         left = [ordinal for ordinal in job.memory["left"] if ordinal not in changed]
-        job.save(f"Left {wording.ordinals(changed)} alone: no longer failed.", left=left)
+        job.save(f"Left {job.backfill.dates_of(changed)} alone: no longer failed.", left=left)
         return False
 
     bounds = _ticks(job, places)
     listed = [period.date for period in job.client.dry_run(_order(job, *bounds))]
     if listed != sorted(dates):
         raise PlainError(
-            f"A backfill of {wording.ordinals(range(first, last + 1))} would now run other dates than those, "
+            f"A backfill of {job.backfill.dates_of(range(first, last + 1))} would now run other dates than those, "
             "so it was not started. Has the DAG's schedule changed?"
         )
     job.memory.update(stretch=[first, last], range=bounds)

@@ -7,7 +7,7 @@ from datetime import datetime
 from backfills import bulk, findings, outlines
 from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Finding, LogEvent, TaskTry
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, TaskTry
 from backfills.records import RUNNING, EventKind, OrdinalRecord, TryRecord
 from backfills.status import Status
 from scheduler.access import Reader
@@ -156,5 +156,5 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
     )
     if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
         if finding and fault.facts["outcome"] == "recovered" and finding.repairs.exists():
-            Finding.objects.unresolved().filter(pk=finding.pk).update(resolved_at=now)
+            findings.note_repaired(finding, now)
         (backfill or deployment).touch()

@@ -1,13 +1,15 @@
 """Works out, in each cycle, what every unfinished backfill is waiting for."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from django.db.models import F
 
 from backfills import waiting
+from backfills.bulk import Among
 from backfills.models import Backfill, Deployment
 from backfills.outcomes import Outcome
-from backfills.planning.mode_checks import usable_slots
+from backfills.standing import standing_of
 from backfills.status import ACTIVE, MOVING
 from backfills.surroundings import Machinery, RunAtWork, Standing
 from scheduler.access import Reader
@@ -26,17 +28,21 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     with database.snapshot() as airflow:
         now, around = airflow.now(), airflow.surroundings()
         machinery = around.machinery(now) if any(each.status in MOVING for each in active) else Machinery()
-        waits = {each: waiting.why(_standing(each, around, machinery, now), now)._asdict() for each in active}
-    if changed := [backfill for backfill, wait in waits.items() if wait != backfill.stored_wait]:
+        standings = {each: _standing(each, around, machinery, now) for each in active}
+    waits = {each: waiting.why(standing, now)._asdict() for each, standing in standings.items()}
+    # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
+    in_step = (each for each in active if len(standings[each].running) == each.counts.get(Outcome.RUNNING, 0))
+    if changed := [backfill for backfill in in_step if waits[backfill] != backfill.stored_wait]:
         with lease.transaction():
             for backfill in changed:
-                Backfill.objects.filter(pk=backfill.pk).update(stored_wait=waits[backfill], revision=F("revision") + 1)
+                as_seen = Backfill.objects.filter(pk=backfill.pk, status=backfill.status, moved_at=backfill.moved_at)
+                as_seen.update(stored_wait=waits[backfill], revision=F("revision") + 1)
             deployment.touch()
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
 def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machinery, now: datetime) -> Standing:
-    dag, counts = backfill.dag, backfill.counts
+    dag = backfill.dag
     examined = around.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")
     places = [
@@ -62,24 +68,29 @@ def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machi
             before = before._replace(ordinal=place.ordinal if place else None)
         running.append(RunAtWork(ordinal, examined.get(run_id, now), tasks.get(run_id, ()), before))
 
-    cap, others = backfill.max_active_runs, 0
+    others = 0
     if backfill.is_ordered:
-        cap = usable_slots(cap, dag.max_active_runs, use_all_slots=backfill.use_all_slots)
         sharing = dag.runs.filter(state="running", airflow_backfill_id=None, removed_at=None)
         others = sharing.exclude(places__backfill=backfill).count()
-    return Standing(
-        status=backfill.status,
-        cap=cap,
-        not_started=counts.get(Outcome.QUEUED, 0) + counts.get(Outcome.WAITING, 0),
+    ordinals = [run.ordinal for run in running]
+    own = standing_of(backfill, ordinals, now)
+    earlier = [run.predecessor.ordinal for run in running if run.predecessor and run.predecessor.ordinal]
+    return replace(
+        own,
         running=running,
-        is_paused=backfill.is_paused,
-        is_ordered=backfill.is_ordered,
-        halt_reason=backfill.halt_reason,
-        release_error=backfill.release_error,
-        dag_is_paused=dag.is_paused,
-        dag_is_stale=dag.is_stale,
         import_error=around.import_error(dag.name),
         dag_limit_held_by=others if others + len(running) >= (dag.max_active_runs or 1) else 0,
-        quiet_since=backfill.moved_at,
         machinery=machinery,
+        dates=backfill.date_names([*ordinals, *earlier]) if earlier else own.dates,
+        is_behind=_is_behind(backfill, examined.keys() - {run_id for *_, run_id in places}),
     )
+
+
+def _is_behind(backfill: Backfill, other_running_ids: set[str]) -> bool:
+    """Whether a read is due, or Airflow is running a run that we still hold as queued."""
+    if backfill.read_due or backfill.sum_due:
+        return True
+    if not other_running_ids:
+        return False
+    started = backfill.dag.runs.filter(Among("run_id", other_running_ids), removed_at=None)
+    return started.filter(places__backfill=backfill, places__outcome=Outcome.QUEUED).exists()

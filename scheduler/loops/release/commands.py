@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from backfills import actions, wording
+from backfills import actions, admission, wording
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind, ActionState
 from backfills.outcomes import FAILURES, Outcome
@@ -80,7 +80,8 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
     if places:
         backfill.is_cancelled, backfill.completed_at = False, None
     backfill.halt_reason = ""
-    return f"{wording.count(len(places), 'date')} will be released again, in order." if places else "Carrying on."
+    news = f"{wording.count(len(places), 'date')} will be released again, in order." if places else "Carrying on."
+    return f"{news} {admission.idle_note(backfill.dag, backfill)}".rstrip()
 
 
 def _skip(action: Action, backfill: Backfill, now: datetime) -> str:

@@ -126,7 +126,18 @@ class Releaser:
         """Whether it was a later backfill that queued the run again, rather than a person."""
         later = self.backfill.dag.backfills.filter(created_at__gt=self.backfill.created_at)
         theirs = BackfillRun.objects.filter(backfill__in=later, logical_date=place.logical_date)
-        return place.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists()
+        if place.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists():
+            return True
+        if run.run_type != "backfill" or not (place.queued_at and run.queued_at and place.logical_date):
+            return False
+        # The mirror sees a run change before it has read the ordinals of the backfill that took it.
+        tick = self.backfill.dag.tick_of(place.logical_date)
+        return any(
+            each.reprocess != "none"
+            and each.first <= tick <= each.last
+            and place.queued_at < each.created_at <= run.queued_at
+            for each in self.client.backfills(self.dag_id)
+        )
 
     def _settle(self, place: BackfillRun) -> None:
         """A release whose answer was lost: look at Airflow first."""
@@ -147,7 +158,7 @@ class Releaser:
                 self._record(place, Outcome.CANCELLED)
             else:
                 self._halt(
-                    f"Stopped: it is not known whether ordinal {place.ordinal} was cleared\n"
+                    f"Stopped: it is not known whether {self._date(place)} was cleared\n"
                     f"The answer to the clear of {place.run_id} was lost, and the run has not moved since."
                 )
 
@@ -160,7 +171,7 @@ class Releaser:
         if len(failed) >= backfill.failure_limit and backfill.runs.filter(outcome=Outcome.WAITING).exists():
             self._halt(
                 f"Stopped after {wording.count(len(failed), 'failure')}\n"
-                f"{wording.ordinals(failed).capitalize()} did not succeed, and the limit is {backfill.failure_limit}."
+                f"{backfill.dates_of(failed)} did not succeed, and the limit is {backfill.failure_limit}."
             )
 
     def _next_to_release(self) -> BackfillRun | None:
@@ -188,7 +199,7 @@ class Releaser:
                 return
             elif self._is_held(place):
                 self._halt(
-                    f"Stopped: a cancelled native backfill holds the run of ordinal {place.ordinal}\n"
+                    f"Stopped: a cancelled native backfill holds the run of {self._date(place)}\n"
                     "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill."
                 )
                 self._record(place, Outcome.CANCELLED)
@@ -205,7 +216,7 @@ class Releaser:
             self._record(place, Outcome.SKIPPED)
 
     def _is_held(self, place: BackfillRun) -> bool:
-        paused = self.backfill.dag.backfills.filter(is_ordered=False, is_paused=True, removed_at=None)
+        paused = self.backfill.dag.backfills.holding_runs()
         runs = self.backfill.dag.runs.filter(run_id=place.run_id, removed_at=None)
         return runs.filter(airflow_backfill_id__in=paused.values("airflow_id")).exists()
 
@@ -224,7 +235,7 @@ class Releaser:
                 self._record(place, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
             if error.is_transient or error.status == 401:
                 raise
-            self._halt(f"Stopped: Airflow refused to release ordinal {place.ordinal}\n{error}")
+            self._halt(f"Stopped: Airflow refused to release {self._date(place)}\n{error}")
         else:
             self._record(place, outcome_of_own(run) if run else Outcome.SKIPPED, run)
 
@@ -271,6 +282,9 @@ class Releaser:
 
     def _note_change(self) -> None:
         self._has_news, self._changed_at = True, timezone.now()
+
+    def _date(self, place: BackfillRun) -> str:
+        return self.backfill.dates_of([place.ordinal])
 
     def _now(self) -> datetime:
         return self.backfill.deployment.airflow_now()

@@ -11,8 +11,10 @@ NOW = at(1000)
 def test_evidence_names_the_jumper_the_time_and_the_wait():
     fault = detect(whole(*[run(queued=298)] * 20, run(start=478)), NOW)
 
-    assert fault.summary == "Ordinal 21 started ahead of ordinals 1-20"
-    assert fault.evidence == ["Ordinal 21 started at 2026-05-13 14:07:58 UTC while 1-20 had been queued for 3 min."]
+    assert fault.summary == "21 January started ahead of 1-20 January"
+    assert fault.evidence == [
+        "21 January 2025 started at 2026-05-13 14:07:58 UTC while 1-20 January 2025 had been queued for 3 min."
+    ]
     assert fault.facts == {"ordinals": [21], "bypassed_ordinals": list(range(1, 21))}
 
 
