@@ -2,7 +2,7 @@ from typing import Any
 
 from celery.signals import task_postrun
 from django.apps import AppConfig
-from django.db.models.signals import post_migrate
+from django.db.models.signals import post_migrate, post_save
 
 
 class DashboardConfig(AppConfig):
@@ -10,10 +10,11 @@ class DashboardConfig(AppConfig):
     verbose_name = "API"
 
     def ready(self) -> None:
-        from dashboard import pulse
+        from dashboard import pulse, throttling
 
         task_postrun.connect(pulse.after_task)
         post_migrate.connect(_create_groups, sender=self)
+        post_save.connect(throttling.unlock_on_new_password, sender="auth.User")
 
 
 def _create_groups(using: str, **details: Any) -> None:

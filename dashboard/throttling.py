@@ -1,8 +1,9 @@
-"""Tells django-axes who is trying to sign in."""
+"""Tells django-axes who is trying to sign in, and when to forget their failures."""
 
 from ipaddress import ip_address
 from typing import Any
 
+from axes.utils import reset
 from django.conf import settings
 from django.http import HttpRequest
 
@@ -21,3 +22,9 @@ def client_address(request: HttpRequest) -> str | None:
 def username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
     """Cut to fit its column. No real name is that long."""
     return str((credentials or {}).get("username") or request.POST.get("username", ""))[:200]
+
+
+def unlock_on_new_password(instance: Any, created: bool, **signal: Any) -> None:
+    """Receives a user's post_save. Django keeps a password that was just set in `_password` until the save is over."""
+    if created or instance._password is not None:
+        reset(username=instance.get_username())
