@@ -5,8 +5,10 @@ from django.contrib import admin
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
+from dashboard.admin.search import SearchAdmin
 
-class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+
+class ReadOnlyAdmin(SearchAdmin):
     # Each of these would count a large table once more.
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER

@@ -1,7 +1,9 @@
 """Read-only: the next cycle would undo an edit to the mirror, and actions are the audit log."""
 
+from datetime import datetime
+
 from django.contrib import admin
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
 
@@ -15,12 +17,17 @@ from backfills.status import Status
 from dashboard.admin.base import ReadOnlyAdmin, choice_filter
 
 
+def _covering(start: datetime, end: datetime) -> QuerySet[Backfill]:
+    return Backfill.objects.filter(from_date__lt=end, to_date__gte=start)
+
+
 @admin.register(Dag)
 class DagAdmin(ReadOnlyAdmin):
     list_display = ["name", "deployment", "schedule", "is_paused", "is_stale"]
     list_filter = ["deployment", "is_paused", "is_stale"]
     list_select_related = ["deployment"]
-    search_fields = ["name"]
+    search_fields = ["name", "deployment__name", "schedule"]
+    backfill_path = "backfills"
 
     def view_on_site(self, dag: Dag) -> str:
         return reverse("dag", args=[dag.pk])
@@ -31,7 +38,14 @@ class BackfillAdmin(ReadOnlyAdmin):
     list_display = ["number", "dag", "deployment", "status", "from_date", "to_date", "created_by", "created_at"]
     list_filter = ["deployment", choice_filter("status", Status), "is_ordered"]
     list_select_related = ["dag", "deployment"]
-    search_fields = ["dag__name", "created_by"]
+    search_fields = ["dag__name", "deployment__name", "created_by"]
+    run_fields = ["runs__dag_run__run_id"]
+    date_fields = ["created_at"]
+    label_fields = {"status": Status}
+    backfill_path = ""
+
+    def between(self, start: datetime, end: datetime) -> Q:
+        return super().between(start, end) | self.of_backfills(_covering(start, end))
 
     def view_on_site(self, backfill: Backfill) -> str:
         return reverse("backfill", args=[backfill.pk])
@@ -42,7 +56,12 @@ class BackfillRunAdmin(ReadOnlyAdmin):
     list_display = ["ordinal", "backfill", "logical_date", "outcome", "start_date", "end_date"]
     list_filter = ["backfill__deployment", choice_filter("outcome", Outcome)]
     list_select_related = ["backfill__dag"]
-    search_fields = ["backfill__dag__name"]
+    search_fields = ["backfill__dag__name", "backfill__deployment__name"]
+    run_fields = ["dag_run__run_id", "partition_key"]
+    date_fields = ["logical_date"]
+    label_fields = {"outcome": Outcome}
+    numbered = ("ordinal", "ordinal")
+    backfill_path = "backfill"
 
     def view_on_site(self, run: BackfillRun) -> str:
         return reverse("backfill", args=[run.backfill_id], query={"run": run.ordinal})
@@ -53,7 +72,10 @@ class DagRunAdmin(ReadOnlyAdmin):
     list_display = ["run_id", "dag", "run_type", "state", "start_date", "end_date", "removed_at"]
     list_filter = ["dag__deployment", choice_filter("state", (QUEUED, RUNNING, SUCCESS, FAILED))]
     list_select_related = ["dag"]
-    search_fields = ["dag__name", "run_id"]
+    search_fields = ["dag__name", "dag__deployment__name"]
+    run_fields = ["run_id", "partition_key", "state"]
+    date_fields = ["logical_date"]
+    backfill_path = "places__backfill"
 
 
 @admin.register(TaskTry)
@@ -61,7 +83,11 @@ class TaskTryAdmin(ReadOnlyAdmin):
     list_display = ["task_id", "map_index", "try_number", "dag_run", "state"]
     list_filter = ["dag_run__dag__deployment", "is_current"]
     list_select_related = ["dag_run"]
-    search_fields = ["task_id", "dag_run__run_id"]
+    search_fields = ["task_id", "dag_run__dag__name", "dag_run__dag__deployment__name"]
+    run_fields = ["dag_run__run_id", "state"]
+    date_fields = ["dag_run__logical_date"]
+    numbered = ("try", "try_number")
+    backfill_path = "dag_run__places__backfill"
 
 
 @admin.register(LogEvent)
@@ -69,7 +95,19 @@ class LogEventAdmin(ReadOnlyAdmin):
     list_display = ["at", "kind", "deployment", "dag_id", "run_id", "user"]
     list_filter = ["deployment", choice_filter("kind", EventKind)]
     list_select_related = ["deployment"]
-    search_fields = ["dag_id", "run_id"]
+    search_fields = ["dag_id", "deployment__name", "user"]
+    run_fields = ["run_id"]
+    date_fields = ["at"]
+    label_fields = {"kind": EventKind}
+    backfill_path = ""
+
+    def of_backfills(self, backfills: QuerySet[Backfill]) -> Q:
+        """The events of their runs, which an event names by Airflow's ids."""
+        found = Q(pk__in=[])
+        for backfill in backfills.select_related("dag"):
+            run_ids = backfill.runs.values("dag_run__run_id")
+            found |= Q(deployment=backfill.deployment_id, dag_id=backfill.dag.name, run_id__in=run_ids)
+        return found
 
 
 @admin.register(Finding)
@@ -77,7 +115,14 @@ class FindingAdmin(ReadOnlyAdmin):
     list_display = ["summary", "kind", "severity", "dag", "opened_at", "acknowledged_at", "resolved_at"]
     list_filter = ["deployment", choice_filter("kind", Kind), choice_filter("severity", Severity)]
     list_select_related = ["dag"]
-    search_fields = ["dag__name", "summary"]
+    search_fields = ["dag__name", "deployment__name", "summary", "facts__run_id", "facts__task_id"]
+    date_fields = ["opened_at"]
+    label_fields = {"kind": Kind, "severity": Severity}
+    numbered = ("finding", "pk")
+    backfill_path = "backfill"
+
+    def between(self, start: datetime, end: datetime) -> Q:
+        return super().between(start, end) | self.of_backfills(_covering(start, end))
 
     def view_on_site(self, finding: Finding) -> str:
         return reverse("findings", query={"show": "all", "id": finding.pk})
@@ -88,7 +133,18 @@ class PlanAdmin(ReadOnlyAdmin):
     list_display = ["__str__", "deployment", "state", "created_by", "created_at"]
     list_filter = ["deployment", choice_filter("state", PlanState)]
     list_select_related = ["deployment"]
-    search_fields = ["typed__dag", "created_by"]
+    search_fields = [
+        "typed__dag",
+        "deployment__name",
+        "created_by",
+        "typed__from_date",
+        "typed__to_date",
+        "typed__dates",
+    ]
+    date_fields = ["created_at"]
+    label_fields = {"state": PlanState}
+    numbered = ("plan", "pk")
+    backfill_path = "action__backfill"
     exclude = ["rows"]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
@@ -103,7 +159,11 @@ class ActionAdmin(ReadOnlyAdmin):
     list_display = ["created_at", "kind", "dag", "state", "created_by", "message"]
     list_filter = ["deployment", choice_filter("kind", ActionKind), choice_filter("state", ActionState)]
     list_select_related = ["dag"]
-    search_fields = ["dag__name", "created_by"]
+    search_fields = ["dag__name", "deployment__name", "created_by", "message"]
+    date_fields = ["created_at"]
+    label_fields = {"kind": ActionKind, "state": ActionState}
+    numbered = ("action", "pk")
+    backfill_path = "backfill"
 
     def view_on_site(self, action: Action) -> str:
         return reverse("action", args=[action.pk])
