@@ -1,22 +1,25 @@
 """The admin pages of alerts."""
 
+from collections import Counter
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.validators import URLValidator
 from django.db.models import DateTimeField, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 
 from backfills import wording
-from backfills.alerts import outbox
-from backfills.alerts.recipients import Recipient, allow_again
+from backfills.alerts import outbox, patterns, silences
+from backfills.alerts.recipients import Recipient, allow_again, has_unsubscribed, subscribe
+from backfills.batches import batched
 from backfills.models import Mail, Silence, Subscription, Webhook
-from dashboard.views.alerts import ScopeForm
+from backfills.models.mail import MailState
+from dashboard.views.alerts import ScopeForm, one_at_a_time
 
 SCOPE = ["deployment", "dag_pattern", "kinds"]
 
@@ -29,13 +32,27 @@ class ScopeAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def scope(self, row: Subscription | Webhook | Silence) -> str:
         return row.scope_text
 
+    def changeform_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
+        with one_at_a_time(request):
+            return super().changeform_view(request, *args, **options)
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+            self.message_user(request, mismatch, messages.WARNING)
+
 
 @admin.action(description="Send a test", permissions=["change"])
 def send_test(page: ScopeAdmin, request: HttpRequest, rows: QuerySet[Subscription] | QuerySet[Webhook]) -> None:
     chosen = {row.recipient: row if isinstance(row, Webhook) else None for row in rows if row.recipient}
-    for key, webhook in chosen.items():
-        outbox.queue_test(Recipient(key, webhook), user=request.user.get_username(), now=timezone.now())
-    page.message_user(request, f"Put {wording.count(len(chosen), 'test')} in the outbox.")
+    for address in list(filter(has_unsubscribed, chosen)):
+        del chosen[address]
+        page.message_user(request, f"{address} has unsubscribed, so it gets no test mail.", messages.WARNING)
+    with one_at_a_time(request):
+        for key, webhook in chosen.items():
+            outbox.queue_test(Recipient(key, webhook), user=request.user.get_username(), now=timezone.now())
+    if chosen:
+        page.message_user(request, f"Put {wording.count(len(chosen), 'test')} in the outbox.")
 
 
 @admin.register(Subscription)
@@ -48,9 +65,12 @@ class SubscriptionAdmin(ScopeAdmin):
     actions = [send_test]
 
     def save_model(self, request: HttpRequest, obj: Subscription, form: Any, change: bool) -> None:
-        obj.address = obj.address.lower()
-        obj.save()
-        allow_again(obj.recipient)
+        if change:
+            obj.address = obj.address.lower()
+            obj.save()
+            allow_again(obj.recipient)
+        else:
+            subscribe(obj)
 
 
 class LabelledDateTime(AdminSplitDateTime):
@@ -76,7 +96,10 @@ class SilenceAdmin(ScopeAdmin):
 
     def save_model(self, request: HttpRequest, obj: Silence, form: Any, change: bool) -> None:
         obj.created_by = obj.created_by or request.user.get_username()
-        obj.save()
+        if change:
+            obj.save()
+        else:
+            silences.add(obj, timezone.now())
 
 
 class WebhookForm(ScopeForm):
@@ -104,6 +127,9 @@ class WebhookAdmin(ScopeAdmin):
         if url := form.cleaned_data["new_url"]:
             obj.url = url
         obj.save()
+        if url:
+            outbox.note_mended(obj.recipient)
+            obj.mails.filter(state=MailState.PENDING).update(due_at=timezone.now(), deferred_since=None)
 
 
 @admin.register(Mail)
@@ -133,5 +159,10 @@ class MailAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     @admin.action(description="Send again", permissions=["resend"])
     def resend(self, request: HttpRequest, mails: QuerySet[Mail]) -> None:
-        count = outbox.resend(mails, timezone.now())
-        self.message_user(request, f"Put {wording.count(count, 'mail')} back in the queue.")
+        now = timezone.now()
+        reasons = {mail.pk: outbox.reason_not_to_resend(mail, now) for mail in mails.defer("content")}
+        for reason, count in Counter(filter(None, reasons.values())).items():
+            self.message_user(request, f"Did not send {wording.count(count, 'mail')} again. {reason}", messages.WARNING)
+        allowed = (pk for pk, reason in reasons.items() if not reason)
+        if count := sum(outbox.resend(Mail.objects.filter(pk__in=batch), now) for batch in batched(allowed)):
+            self.message_user(request, f"Put {wording.count(count, 'mail')} back in the queue.")

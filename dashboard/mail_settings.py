@@ -43,8 +43,8 @@ if _server.query:
 # Empty: mail is kept, and not sent.
 EMAIL_HOST = _server.hostname or ""
 EMAIL_PORT = _server.port or _PORTS.get(_server.scheme, 25)
-EMAIL_HOST_USER = unquote(_server.username or "")
-EMAIL_HOST_PASSWORD = unquote(_server.password or "")
+EMAIL_HOST_USER = unquote(_server.username or "", errors="surrogateescape")
+EMAIL_HOST_PASSWORD = unquote(_server.password or "", errors="surrogateescape")
 EMAIL_USE_SSL = _server.scheme == "smtps"
 EMAIL_USE_TLS = _server.scheme == "smtp+tls"
 EMAIL_TIMEOUT = 15

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from django.contrib.auth.models import User
 from django.urls import reverse
 
 from backfills import wording
@@ -13,6 +14,15 @@ from backfills.status import Status
 
 MOST_ITEMS = 20
 TRIAL_SUBJECT = "Test from backfillwatch"
+_ACTION_NAMES: dict[str, str] = {
+    ActionKind.LAUNCH: "the launch",
+    ActionKind.MARK_SUCCESS: "marking runs successful",
+    ActionKind.PAUSE: "pausing",
+    ActionKind.RESUME: "resuming",
+    ActionKind.CANCEL: "cancelling",
+    ActionKind.RETRY: "the retry",
+    ActionKind.REPAIR: "the repair",
+}
 
 
 @dataclass(frozen=True)
@@ -80,20 +90,34 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
 
 
 def launch_stopped(action: Action) -> Letter:
-    if action.state == ActionState.ASKING:
-        news, advice = "needs an answer", "Answer on the launch's page. Until then, this DAG takes no other launch."
+    """Say that an action of any kind has failed, or needs an answer."""
+    if action.plan_id:
+        noun, place, verb, meanwhile = "launch", str(action.dag), "launched", "this DAG takes no other launch"
     else:
-        news, advice = "failed", "The launch's page lists the steps that were done."
+        noun, place, verb, meanwhile = "action", str(action.backfill or action.dag), "asked for", "it goes no further"
+    if action.state == ActionState.ASKING:
+        news, advice = "needs an answer", f"Answer on the {noun}'s page. Until then, {meanwhile}."
+    else:
+        news, advice = "failed", f"The {noun}'s page lists the steps that were done."
     item = Item(action.state_label, "warning", action.message, advice=advice)
-    what = "marking runs successful" if action.kind == ActionKind.MARK_SUCCESS else "the launch"
-    subject = _tagged(f"{action.dag}: {what} {news}", action.deployment)
-    lead = f"{action.created_by} launched it at {wording.moment(action.created_at)}."
-    return Letter(subject, lead, [item], reverse("action", args=[action.pk]), "Open the launch")
+    what = _ACTION_NAMES.get(action.kind, f"“{action.kind_label}”")
+    subject = _tagged(f"{place}: {what} {news}", action.deployment)
+    lead = f"{action.created_by} {verb} it at {wording.moment(action.created_at)}."
+    return Letter(subject, lead, [item], reverse("action", args=[action.pk]), f"Open the {noun}")
 
 
 def trial(sender: str) -> Letter:
     lead = f"{sender} asked for this test. Alerts reach you the same way."
     return Letter(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
+
+
+def failed_reset(user: User) -> Letter:
+    lead = (
+        f"Someone asked to reset the password of {user.username}, and the link could not be mailed. It is not stored. "
+        "They can ask again once mail works, or you can set their password."
+    )
+    path = reverse("admin:auth_user_change", args=[user.pk])
+    return Letter(f"Password reset for {user.username}", lead, [], path, "Open the user", f"user {user.pk}")
 
 
 def _unreadable(alert: Alert) -> Letter:

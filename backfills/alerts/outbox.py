@@ -1,25 +1,39 @@
-"""Puts letters in the outbox."""
+"""Puts letters in the outbox, and says which of them must not leave it."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from email.utils import parseaddr
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from backfills.alerts import letters
 from backfills.alerts.letters import Letter
-from backfills.alerts.recipients import Recipient, subscriptions_by_address
-from backfills.models import Mail, Telling
-from backfills.models.mail import MailState
+from backfills.alerts.recipients import Recipient, has_unsubscribed, subscriptions_by_address
+from backfills.batches import batched
+from backfills.models import Alert, Mail, Silence, Telling
+from backfills.models.mail import MailState, Purpose
 
 LONGEST_SUBJECT = 250
 MOST_TESTS_AN_HOUR = 3
+# A mail can go out between the two requests of a double click.
+SAME_REQUEST_WITHIN = timedelta(seconds=10)
 
 
-def queue(letter: Letter, recipient: Recipient, now: datetime, *, needs_subscription: bool) -> Mail:
+def queue(
+    letter: Letter,
+    recipient: Recipient,
+    now: datetime,
+    *,
+    needs_subscription: bool,
+    purpose: Purpose = Purpose.ALERT,
+    alerts: Sequence[Alert] = (),
+) -> Mail:
+    """Add a letter to the outbox. A silence of any of `alerts` withholds it."""
     thread = Mail.objects.filter(recipient=recipient.key, thread=letter.thread).exclude(thread="")
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
     return Mail.objects.create(
@@ -28,6 +42,8 @@ def queue(letter: Letter, recipient: Recipient, now: datetime, *, needs_subscrip
         webhook=recipient.webhook,
         subject=_one_line(letter.subject),
         content=asdict(letter),
+        purpose=purpose,
+        alert_ids=[alert.pk for alert in alerts],
         thread=letter.thread,
         # Fixed now, so that a mail sent twice around a crash is known as one.
         message_id=f"<{uuid.uuid4().hex}@{domain if domain.isascii() else 'backfillwatch'}>",
@@ -46,14 +62,72 @@ def _one_line(text: str) -> str:
 
 @transaction.atomic
 def queue_test(recipient: Recipient, *, user: str, now: datetime, needs_subscription: bool = True) -> Mail:
-    """Earlier mail goes first, so that is tried again at once."""
+    """Queue a test, unless one is under way. Earlier mail goes first, so that is tried again at once."""
     Mail.objects.pending().filter(recipient=recipient.key).update(due_at=now)
-    return queue(letters.trial(user), recipient, now, needs_subscription=needs_subscription)
+    return _test_under_way(recipient.key, now) or queue(
+        letters.trial(user), recipient, now, needs_subscription=needs_subscription, purpose=Purpose.TEST
+    )
+
+
+def _test_under_way(recipient: str, now: datetime) -> Mail | None:
+    tests = Mail.objects.filter(recipient=recipient, purpose=Purpose.TEST).exclude(state=MailState.FAILED)
+    return tests.filter(Q(state=MailState.PENDING) | Q(created_at__gt=now - SAME_REQUEST_WITHIN)).first()
 
 
 def has_had_enough_tests(address: str, now: datetime) -> bool:
-    tests = Mail.objects.filter(recipient=address, thread="", subject=letters.TRIAL_SUBJECT)
-    return tests.filter(created_at__gt=now - timedelta(hours=1)).count() >= MOST_TESTS_AN_HOUR
+    tests = Mail.objects.filter(recipient=address, purpose=Purpose.TEST, created_at__gt=now - timedelta(hours=1))
+    return tests.count() >= MOST_TESTS_AN_HOUR and not _test_under_way(address, now)
+
+
+@transaction.atomic
+def record_failed_reset(user: User, error: str, now: datetime) -> None:
+    """Show admins that a password reset was not mailed. Anyone can ask for one, so a user's tries share a row."""
+    letter, recipient = letters.failed_reset(user), Recipient(user.email.lower())
+    earlier = Mail.objects.filter(purpose=Purpose.PASSWORD_RESET, recipient=recipient.key, thread=letter.thread)
+    mail = earlier.first() or queue(letter, recipient, now, needs_subscription=False, purpose=Purpose.PASSWORD_RESET)
+    mail.state, mail.error, mail.is_mended = MailState.FAILED, error, False
+    mail.attempts, mail.created_at, mail.due_at = mail.attempts + 1, now, None
+    mail.save()
+
+
+def reason_to_withhold(mail: Mail, now: datetime) -> str:
+    """Why this mail must not be sent now, if that is so. The send loop asks before every try."""
+    if mail.purpose == Purpose.PASSWORD_RESET:
+        return "A reset link is never stored, so its user must ask for a new one."
+    if has_unsubscribed(mail.recipient):
+        return f"{mail.recipient} has unsubscribed."
+    if silences := list(Silence.objects.in_force(now)):
+        alerts = _alerts_of(mail)
+        for silence in silences:
+            if any(map(silence.covers, alerts)):
+                return f"The silence “{silence.reason}” covers it."
+    return ""
+
+
+def _alerts_of(mail: Mail) -> list[Alert]:
+    """Mail that an older release queued has no `alert_ids`, and is known by its tellings alone."""
+    ids = mail.alert_ids or Telling.objects.filter(mail=mail).values_list("alert", flat=True)
+    alerts = Alert.objects.select_related("dag").defer("dag__stored_definition")
+    return [alert for batch in batched(ids) for alert in alerts.filter(pk__in=batch)]
+
+
+def take_back(mail: Mail) -> None:
+    """Count a mail that did not go out as untold, so that a later round writes afresh what is still so."""
+    Telling.objects.filter(mail=mail).update(round=Telling.UNTOLD)
+    if mail.purpose == Purpose.RECOVERY:
+        for alert in _alerts_of(mail):
+            heard = {"was_heard": True}
+            new = {**heard, "round": Telling.UNTOLD, "severity": alert.severity.value, "told_at": mail.created_at}
+            alert.tellings.update_or_create(recipient=mail.recipient, defaults=heard, create_defaults=new)
+
+
+@transaction.atomic
+def note_mended(recipient: str) -> None:
+    """An address or webhook takes mail again, or has a new URL: it hears of the open findings that it missed."""
+    missed = Mail.objects.filter(recipient=recipient, state=MailState.FAILED, is_mended=False)
+    for mail in missed.defer("content"):
+        take_back(mail)
+    missed.update(is_mended=True)
 
 
 def drop_unwanted(mails: QuerySet[Mail]) -> None:
@@ -66,6 +140,12 @@ def drop_unwanted(mails: QuerySet[Mail]) -> None:
                 waiting.filter(recipient=address).delete()
 
 
+def reason_not_to_resend(mail: Mail, now: datetime) -> str:
+    if mail.state == MailState.SENT and mail.resent_at and now - mail.resent_at < SAME_REQUEST_WITHIN:
+        return "That was done a moment ago."
+    return reason_to_withhold(mail, now)
+
+
 def resend(mails: QuerySet[Mail], now: datetime) -> int:
-    afresh = {"attempts": 0, "error": "", "deferred_since": None, "needs_subscription": False}
-    return mails.update(state=MailState.PENDING, due_at=now, **afresh)
+    afresh = {"attempts": 0, "error": "", "deferred_since": None, "needs_subscription": False, "is_mended": False}
+    return mails.update(state=MailState.PENDING, due_at=now, resent_at=now, **afresh)

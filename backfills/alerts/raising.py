@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from backfills.detectors.fault import Severity
@@ -62,9 +62,15 @@ def _ended(backfill: Backfill, status: Status) -> None:
 
 
 def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
-    """A launch can fail or ask minutes after its launcher has left. The stored action is the record until this runs."""
-    launches = deployment.actions.filter(state__in=[ActionState.ASKING, ActionState.FAILED]).exclude(plan=None)
-    for action in launches.exclude(alerts__detail=ActionState.FAILED.value):
+    """Raise an alert for each action, of any kind, that has failed or asks. Its person may have left long ago.
+
+    The stored action is the record until this runs. What failed well before the last round is history.
+    """
+    failed = Q(state=ActionState.FAILED)
+    if last_round := Notifier.objects.filter(deployment=deployment).values_list("ran_at", flat=True).first():
+        failed &= Q(finished_at__gt=last_round - STILL_RECENT)
+    stopped = deployment.actions.filter(failed | Q(state=ActionState.ASKING))
+    for action in stopped.exclude(alerts__detail=ActionState.FAILED.value):
         defaults = {"kind": ENDED, "dag_id": action.dag_id, "raised_at": action.finished_at or now}
         deployment.alerts.get_or_create(launch=action, detail=stop_of(action), defaults=defaults)
 

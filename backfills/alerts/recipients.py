@@ -29,7 +29,7 @@ class Recipient:
     webhook: Webhook | None = None
     interests: list[Interest] = field(default_factory=list)
     awaited: set[int] = field(default_factory=set)
-    """The alerts that say how their own launches ended."""
+    """The alerts that say how their own launches ended, or that an action of theirs has stopped."""
 
     def wants(self, alert: Alert) -> bool:
         return self.awaits(alert) or any(interest.wants(alert) for interest in self.interests)
@@ -130,11 +130,15 @@ def allow_again(address: str) -> None:
 
 @transaction.atomic
 def subscribe(subscription: Subscription) -> bool:
-    """False if the same subscription was there already. It undoes an unsubscribe, so see `allow_again`."""
+    """Store a subscription. False if the same was there already, whose id it then takes.
+
+    It undoes an unsubscribe, so see `allow_again`.
+    """
     subscription.address = subscription.address.lower()
     allow_again(subscription.recipient)
     same = ("user", "address", "deployment", "dag_pattern", "kinds", "least_severity")
-    if Subscription.objects.filter(**{name: getattr(subscription, name) for name in same}).exists():
+    if stored := Subscription.objects.filter(**{name: getattr(subscription, name) for name in same}).first():
+        subscription.pk = stored.pk
         return False
     subscription.save()
     return True

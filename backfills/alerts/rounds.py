@@ -13,6 +13,7 @@ from backfills.batches import batched
 from backfills.detectors.fault import PAST_EVENTS, Severity
 from backfills.models import Alert, Mail, Notifier, Silence, Telling
 from backfills.models.alert import ENDED, UNREADABLE
+from backfills.models.mail import Purpose
 from backfills.status import Status
 
 # A fault that strikes run after run is mailed at most this often, unless it gets worse.
@@ -108,7 +109,7 @@ class Round:
             return untold
         recent = Telling.objects.filter(
             recipient=recipient.key, told_at__gt=self.now - REPEAT_REST, alert__kind__in=PAST_EVENTS
-        )
+        ).exclude(round=Telling.UNTOLD)
         resting = {
             ((dag, backfill), kind, level)
             for dag, backfill, kind, severity in recent.values_list(
@@ -136,7 +137,7 @@ class Round:
         settled = [alert for alert in over if alert.pk in theirs and not theirs[alert.pk].is_on_its_way]
         ripe = [alert for group in _by_place(settled) if any(map(self._stays_over, group)) for alert in group]
         for group in _few(_by_place(alert for alert in ripe if theirs[alert.pk].was_heard)):
-            self._queue(letters.recovered(group), recipient, group)
+            self._queue(letters.recovered(group), recipient, group, Purpose.RECOVERY)
         for batch in batched(theirs[alert.pk].pk for alert in ripe):
             Telling.objects.filter(pk__in=batch).delete()
 
@@ -175,8 +176,15 @@ class Round:
             # Not `was_heard`, which the send loop writes.
             telling.save(update_fields=["round", "severity", "told_at", "mail"] if telling.pk else None)
 
-    def _queue(self, letter: Letter, recipient: Recipient, alerts: list[Alert]) -> Mail:
-        return outbox.queue(letter, recipient, self.now, needs_subscription=not any(map(recipient.awaits, alerts)))
+    def _queue(
+        self, letter: Letter, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
+    ) -> Mail:
+        is_awaited = any(map(recipient.awaits, alerts))
+        # No silence keeps a person from hearing how their own request ended.
+        silenceable = [] if is_awaited and alerts[0].kind == ENDED else alerts
+        return outbox.queue(
+            letter, recipient, self.now, needs_subscription=not is_awaited, purpose=purpose, alerts=silenceable
+        )
 
     def _over_at(self, alert: Alert) -> datetime | None:
         if alert.finding is None:

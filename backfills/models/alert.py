@@ -68,6 +68,9 @@ class Alert(models.Model):
 class Telling(models.Model):
     """A recipient has been told of an alert, and not yet that it is over."""
 
+    # The round of one whose mail never went out, so that the alert is told again.
+    UNTOLD = 0
+
     alert = models.ForeignKey(Alert, models.CASCADE, related_name="tellings")
     recipient = models.CharField(max_length=254)
     round = models.PositiveIntegerField()

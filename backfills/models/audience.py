@@ -110,7 +110,7 @@ class Webhook(Interest):
 
 
 class OptOut(models.Model):
-    """An address that unsubscribed. It gets no mail, whatever its subscriptions and launches."""
+    """An address that unsubscribed. It gets no alert or test, whatever its subscriptions and launches."""
 
     address = models.EmailField(unique=True)
 

@@ -15,14 +15,23 @@ class MailState(models.TextChoices):
     FAILED = "failed", "Failed"
 
 
+class Purpose(models.TextChoices):
+    ALERT = "alert"
+    RECOVERY = "recovery"
+    TEST = "test"
+    # The record of one that failed, for admins. It has no link, and is never sent.
+    PASSWORD_RESET = "password_reset"
+
+
 class MailQuerySet(models.QuerySet["Mail"]):
     def pending(self) -> Self:
         return self.filter(state=MailState.PENDING)
 
     def in_trouble(self, now: datetime) -> Self:
-        """An old failure stays in the outbox, but is no longer news."""
-        failed = models.Q(state=MailState.FAILED, created_at__gt=now - timedelta(days=7))
-        return self.filter(failed | models.Q(state=MailState.PENDING)).exclude(error="")
+        """A failure stays in the outbox, but is no news once it is old, or its recipient is mended or removed."""
+        failed = models.Q(state=MailState.FAILED, is_mended=False, created_at__gt=now - timedelta(days=7))
+        troubled = self.filter(failed | models.Q(state=MailState.PENDING)).exclude(error="")
+        return troubled.exclude(is_for_webhook=True, webhook=None)
 
 
 class Mail(Leased):
@@ -33,6 +42,8 @@ class Mail(Leased):
     webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="mails")
     subject = models.CharField(max_length=250)
     content = models.JSONField(help_text="A Letter. Text, HTML and the webhook's payload are made from it.")
+    purpose = models.CharField(max_length=20, choices=Purpose, default=Purpose.ALERT)
+    alert_ids = models.JSONField(default=list, help_text="A silence of any of these alerts withholds it.")
     thread = models.CharField(max_length=60, blank=True)
     message_id = models.CharField(max_length=320)
     in_reply_to = models.CharField(max_length=320, blank=True)
@@ -41,9 +52,11 @@ class Mail(Leased):
 
     state = models.CharField(max_length=10, choices=MailState, default=MailState.PENDING, db_index=True)
     attempts = models.PositiveIntegerField(default=0)
-    error = models.TextField(blank=True)
+    error = models.TextField(blank=True, help_text="Why it was not sent.")
+    is_mended = models.BooleanField(default=False, help_text="It failed, and its recipient has been mended since.")
     deferred_since = models.DateTimeField(null=True, help_text="Set while the trouble is this recipient's alone.")
     sent_at = models.DateTimeField(null=True)
+    resent_at = models.DateTimeField(null=True, help_text="When an admin last put it back in the queue.")
 
     objects = MailQuerySet.as_manager()
 

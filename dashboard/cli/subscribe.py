@@ -1,6 +1,7 @@
 """Mail an address every alert from warning up."""
 
 import argparse
+import sys
 
 from backfills.detectors.fault import Severity
 from backfills.errors import PlainError
@@ -21,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     from django.conf import settings
     from django.core.exceptions import ValidationError
 
-    from backfills.alerts import recipients
+    from backfills.alerts import patterns, recipients
     from backfills.models import Subscription
 
     address = arguments.email.strip().lower()
@@ -41,6 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     state = "now" if recipients.subscribe(subscription) else "already"
     print(f"{address} is {state} subscribed, from {arguments.severity} up.")
+    if mismatch := patterns.mismatch(subscription.dag_pattern, subscription.deployment):
+        print(f"Warning: {mismatch}", file=sys.stderr)
     if not settings.EMAIL_HOST:
         print("EMAIL_URL is not set here. Unless the worker has it, mail is kept in the dashboard and not sent.")
     return 0

@@ -1,24 +1,30 @@
 """My alerts: subscriptions, silences, the mail itself, and unsubscribing."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.auth.models import User
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
+from django.utils.html import format_html
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from backfills import wording
-from backfills.alerts import outbox, recipients
+from backfills.alerts import outbox, patterns, recipients, silences
 from backfills.models import Heartbeat, Mail, Silence, Subscription
-from backfills.models.audience import kind_labels
-from backfills.models.mail import MailQuerySet, MailState
+from backfills.models.audience import Scope, kind_labels
+from backfills.models.mail import MailQuerySet, MailState, Purpose
 from dashboard.roles import Role, role_of, user_of
+from dashboard.templatetags.dashboard import clock
 from dashboard.views.live import live_page
 
 PAGE_SIZE = 30
@@ -38,6 +44,14 @@ class ScopeForm(forms.ModelForm):  # type: ignore[type-arg]
         super().__init__(*args, **options)
         if isinstance(field := self.fields.get("deployment"), forms.ModelChoiceField):
             field.empty_label = "Every deployment"
+
+    def clean(self) -> None:
+        """Refuse a silence that would hold nothing. A subscription or webhook may be meant for a DAG to come."""
+        super().clean()
+        typed = self.cleaned_data
+        is_judged = isinstance(self.instance, Silence) and {"dag_pattern", "deployment"} & set(self.changed_data)
+        if is_judged and (mismatch := patterns.mismatch(typed.get("dag_pattern", ""), typed.get("deployment"))):
+            self.add_error("dag_pattern", mismatch)
 
 
 class SubscriptionForm(ScopeForm):
@@ -66,12 +80,26 @@ class SilenceForm(ScopeForm):
         fields = ["reason", "deployment", "dag_pattern", "kinds"]
 
 
-def _mails() -> MailQuerySet:
-    return Mail.objects.select_related("webhook").defer("content").order_by("-pk")
+@contextmanager
+def one_at_a_time(request: HttpRequest) -> Iterator[None]:
+    """A transaction that waits for the user's others, so that a double click's second request sees the first's work."""
+    with transaction.atomic():
+        User.objects.select_for_update(no_key=True).get(pk=user_of(request).pk)
+        yield
 
 
-def _delivery() -> dict[str, Any]:
-    trouble = _mails().in_trouble(timezone.now())
+def _mails(request: HttpRequest) -> MailQuerySet:
+    """Those that the user may see. A failed password reset would tell others which addresses have users."""
+    mails = Mail.objects.select_related("webhook").defer("content", "alert_ids").order_by("-pk")
+    return mails if role_of(request.user) == Role.ADMIN else mails.exclude(purpose=Purpose.PASSWORD_RESET)
+
+
+def _with_mismatches(scopes: Iterable[Scope]) -> list[tuple[Scope, str]]:
+    return [(scope, patterns.mismatch(scope.dag_pattern, scope.deployment)) for scope in scopes]
+
+
+def _delivery(request: HttpRequest) -> dict[str, Any]:
+    trouble = _mails(request).in_trouble(timezone.now())
     return {"is_sending": bool(settings.EMAIL_HOST), "trouble": trouble.first(), "trouble_count": trouble.count()}
 
 
@@ -80,20 +108,27 @@ def my_alerts(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     form = SubscriptionForm(request.POST or None, instance=Subscription(user=user))
     if form.is_valid():
-        is_new = recipients.subscribe(form.instance)
-        messages.success(request, f"Subscribed {form.instance}." if is_new else "You have that subscription already.")
+        with one_at_a_time(request):
+            is_new = recipients.subscribe(form.instance)
+        said = f"Subscribed {form.instance}." if is_new else "You have that subscription already."
+        if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+            messages.warning(request, f"{said} But {mismatch}")
+        else:
+            messages.success(request, said)
         return redirect("alerts")
     addresses = recipients.addresses_of(user)
+    unowned = Subscription.objects.filter(user=None, address__in=addresses)
+    in_force = Silence.objects.in_force(timezone.now())
     context = {
-        **_delivery(),
+        **_delivery(request),
         "form": form,
-        "subscriptions": user.subscriptions.select_related("deployment").order_by("pk"),
-        "unowned": Subscription.objects.filter(user=None, address__in=addresses).select_related("deployment"),
+        "subscriptions": _with_mismatches(user.subscriptions.select_related("deployment").order_by("pk")),
+        "unowned": _with_mismatches(unowned.select_related("deployment")),
         "addresses": addresses,
         "unsubscribed": [_unsubscribed(address) for address in addresses if recipients.has_unsubscribed(address)],
         "launch_address": recipients.launch_address(user),
-        "silences": Silence.objects.in_force(timezone.now()).select_related("deployment").order_by("expires_at"),
-        "mails": _mails().filter(recipient__in=addresses)[:LATEST],
+        "silences": _with_mismatches(in_force.select_related("deployment").order_by("expires_at")),
+        "mails": _mails(request).filter(recipient__in=addresses)[:LATEST],
         "heartbeat": Heartbeat.objects.first() if settings.BACKFILLWATCH_HEARTBEAT_URL else None,
     }
     return render(request, "alerts/my_alerts.html", context)
@@ -101,8 +136,10 @@ def my_alerts(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def remove_subscription(request: HttpRequest, pk: int) -> HttpResponse:
-    get_object_or_404(user_of(request).subscriptions, pk=pk).delete()
-    messages.success(request, "Removed the subscription.")
+    removed, _ = user_of(request).subscriptions.filter(pk=pk).delete()
+    if not removed and Subscription.objects.filter(pk=pk).exclude(user=user_of(request)).exists():
+        raise Http404
+    messages.success(request, "Removed the subscription." if removed else "That subscription is gone already.")
     return redirect("alerts")
 
 
@@ -122,7 +159,9 @@ def send_test(request: HttpRequest) -> HttpResponse:
             messages.error(request, f"{address} has had {most} test mails in the last hour. Try again later.")
         else:
             is_own = address == user.email.lower()
-            outbox.queue_test(recipients.Recipient(address), user=user.username, now=now, needs_subscription=not is_own)
+            with one_at_a_time(request):
+                recipient = recipients.Recipient(address)
+                outbox.queue_test(recipient, user=user.username, now=now, needs_subscription=not is_own)
             tested.append(address)
     if tested:
         messages.success(request, f"A test mail for {wording.names(tested)} is in the outbox.")
@@ -131,18 +170,18 @@ def send_test(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def mail_list(request: HttpRequest) -> HttpResponse:
-    mails = _mails()
+    mails = _mails(request)
     if (state := request.GET.get("state")) in MailState.values:
         mails = mails.filter(state=state)
     page = Paginator(mails, PAGE_SIZE).get_page(request.GET.get("page"))
-    context = {**_delivery(), "page": page, "states": MailState.choices}
+    context = {**_delivery(request), "page": page, "states": MailState.choices}
     revision = (page.paginator.count, context["trouble_count"], [(m.pk, m.state, m.attempts) for m in page])
     return live_page(request, "alerts/mails.html", [], lambda: context, revision)
 
 
 @require_safe
 def mail_page(request: HttpRequest, pk: int) -> HttpResponse:
-    mail = get_object_or_404(Mail, pk=pk)
+    mail = get_object_or_404(_mails(request), pk=pk)
     return render(request, "alerts/mail.html", {"mail": mail, "letter": mail.content})
 
 
@@ -153,8 +192,13 @@ def new_silence(request: HttpRequest) -> HttpResponse:
         return render(request, "alerts/silence.html", {"form": form})
     form.instance.created_by = request.user.get_username()
     form.instance.expires_at = timezone.now() + timedelta(hours=form.cleaned_data["hours"])
-    form.save()
-    messages.success(request, f"Silenced for {HOURS[form.cleaned_data['hours']]}.")
+    with one_at_a_time(request):
+        is_new = silences.add(form.instance, timezone.now())
+    if is_new:
+        messages.success(request, f"Silenced for {HOURS[form.cleaned_data['hours']]}.")
+    else:
+        until = clock(form.instance.expires_at)
+        messages.success(request, format_html("You have that silence already. It lasts until {}.", until))
     return redirect("alerts")
 
 

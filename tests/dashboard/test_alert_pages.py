@@ -106,6 +106,7 @@ def test_unsubscribing_needs_the_signature_and_a_post_but_no_login(admin_client,
     other = subscribe("other@example.com")
     admin_client.post("/alerts/test/")
     (message,) = post.run()
+    Mail.objects.update(created_at=timezone.now() - timedelta(minutes=1))
     link = message["List-Unsubscribe"].strip().strip("<>")
     assert link in body(message) and message["List-Unsubscribe-Post"] == "List-Unsubscribe=One-Click"
     path, stranger = link.removeprefix(SITE), Client(enforce_csrf_checks=True)
@@ -140,10 +141,12 @@ def test_only_its_owner_or_an_admin_undoes_an_unsubscribe(client_as, client, pos
 
 
 def test_an_address_gets_only_a_few_test_mails_an_hour(client_as, post):
-    viewer = client_as("viewer")
+    viewer, received = client_as("viewer"), []
     for _ in range(5):
         answer = viewer.post("/alerts/test/", follow=True)
-    assert len(post.run()) == 3 and "3 test mails in the last hour" in answer.text
+        received += post.run()
+        Mail.objects.update(created_at=timezone.now() - timedelta(minutes=1))
+    assert len(received) == 3 and "3 test mails in the last hour" in answer.text
 
     Mail.objects.update(created_at=timezone.now() - timedelta(minutes=61))
     viewer.post("/alerts/test/")

@@ -3,11 +3,18 @@
 import asyncio
 import json
 import socket
+import ssl
 import threading
+from datetime import UTC, datetime, timedelta
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from ipaddress import ip_address
 
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 
 class MailServer:
@@ -56,6 +63,43 @@ class MailServer:
     def take(self):
         taken, self.received = self.received, []
         return taken
+
+
+def only_login(user, password):
+    """An authenticator for a MailServer, of bytes."""
+    return lambda server, session, envelope, mechanism, given: AuthResult(
+        success=(given.login, given.password) == (user, password), handled=False
+    )
+
+
+class PrivateCa:
+    def __init__(self, folder):
+        self.folder, self.file, self._key = folder, folder / "ca.pem", ec.generate_private_key(ec.SECP256R1())
+        signs_certificates = x509.KeyUsage(*[False] * 5, True, *[False] * 3)
+        self.file.write_bytes(self._issue("CA", self._key, x509.BasicConstraints(True, None), signs_certificates))
+
+    def server_context(self, address="127.0.0.1"):
+        key, chain = ec.generate_private_key(ec.SECP256R1()), self.folder / "server.pem"
+        secret = key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))])
+        chain.write_bytes(secret + self._issue("server", key, names))
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(chain)
+        return context
+
+    def _issue(self, name, key, *extensions):
+        issuer, subject = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("CA", name))
+        now, day = datetime.now(UTC), timedelta(days=1)
+        serial = x509.random_serial_number()
+        builder = x509.CertificateBuilder(issuer, subject, key.public_key(), serial, now - day, now + day)
+        for extension in extensions:
+            builder = builder.add_extension(extension, critical=True)
+        builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        authority = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        certificate = builder.add_extension(authority, critical=False).sign(self._key, hashes.SHA256())
+        return certificate.public_bytes(serialization.Encoding.PEM)
 
 
 def body(message, kind="plain"):

@@ -3,13 +3,17 @@
 import html
 import re
 import smtplib
-from contextlib import suppress
+import ssl
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from email.utils import format_datetime
 from typing import Any
 
 import httpx
 from django.conf import settings
-from django.core.mail import EmailMultiAlternatives, get_connection
+from django.core.mail import EmailMessage, EmailMultiAlternatives, get_connection
+from django.core.mail.backends.base import BaseEmailBackend
 from django.template.loader import render_to_string
 from django.urls import reverse
 
@@ -41,7 +45,8 @@ class Barred(PlainError):
 
 def deliver(mail: Mail) -> None:
     if not mail.is_for_webhook:
-        _send(message_of(mail))
+        with mail_server() as connection:
+            send(connection, message_of(mail))
     elif mail.webhook:
         call("The webhook", mail.webhook.url, payload_of(mail))
     else:
@@ -77,11 +82,49 @@ def payload_of(mail: Mail) -> dict[str, Any]:
     return {"text": text[:LONGEST_WEBHOOK_TEXT], "mrkdwn": False, "unfurl_links": False}
 
 
-def _send(message: EmailMultiAlternatives) -> None:
-    connection = get_connection()
+@contextmanager
+def mail_server() -> Iterator[BaseEmailBackend]:
+    """Connect to the mail server and log in, for `send`."""
+    user, password = settings.EMAIL_HOST_USER, settings.EMAIL_HOST_PASSWORD
+    needs_utf8 = bool(user and password) and not (user + password).isascii()
+    connection = get_connection(password="" if needs_utf8 else password)
     try:
-        connection.open()
+        with _in_plain_words():
+            connection.open()
+            if needs_utf8:
+                _log_in(connection.connection, user, password)  # type: ignore[attr-defined]
+        yield connection
+    finally:
+        # A server that hangs up badly has accepted the mail all the same.
+        with suppress(OSError):
+            connection.close()
+
+
+def send(connection: BaseEmailBackend, message: EmailMessage) -> None:
+    with _in_plain_words():
         connection.send_messages([message])
+
+
+def _log_in(server: smtplib.SMTP, user: str, password: str) -> None:
+    """Log in with UTF-8, as RFC 4616 asks. smtplib's own login takes only ASCII."""
+    server.ehlo_or_helo_if_needed()
+    offered = server.esmtp_features.get("auth", "").upper().split()
+    answers = {"PLAIN": [f"\0{user}\0{password}"], "LOGIN": [user, password]}
+    mechanism = next((name for name in answers if name in offered), None)
+    if mechanism is None:
+        raise smtplib.SMTPNotSupportedError("it offers neither AUTH PLAIN nor LOGIN, which a non-ASCII login needs")
+    code, words = server.docmd("AUTH", mechanism)
+    for answer in answers[mechanism]:
+        if code == 334:
+            code, words = server.docmd(b64encode(answer.encode(errors="surrogateescape")).decode())
+    if code != 235:
+        raise smtplib.SMTPAuthenticationError(code, words)
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
     except smtplib.SMTPRecipientsRefused as error:
         code, words = next(iter(error.recipients.values()))
         raise _verdict(code, _text(words), is_on_address=True) from None
@@ -90,12 +133,13 @@ def _send(message: EmailMultiAlternatives) -> None:
     except smtplib.SMTPResponseException as error:
         # A refused login or sender is our set-up's fault: the mail waits until that is put right.
         raise PlainError(f"The mail server answered {error.smtp_code}: {_text(error.smtp_error)}") from None
+    except ssl.SSLCertVerificationError as error:
+        raise PlainError(
+            f"The mail server's certificate is not trusted: {error.verify_message.rstrip('.')}. "
+            "It must name the host in EMAIL_URL, and a private CA must be in SSL_CERT_FILE."
+        ) from None
     except OSError as error:
         raise PlainError(f"Cannot use the mail server: {str(error.strerror or error).rstrip('.')}.") from None
-    finally:
-        # A server that hangs up badly has accepted the mail all the same.
-        with suppress(OSError):
-            connection.close()
 
 
 def _verdict(code: int, text: str, *, is_on_address: bool) -> PlainError:

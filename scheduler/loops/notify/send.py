@@ -46,6 +46,11 @@ def step(mail_id: int, now: datetime | None = None) -> None:
         if lease is None:
             return
         mail = Mail.objects.select_related("webhook").get(pk=mail_id)
+        if reason := outbox.reason_to_withhold(mail, now or timezone.now()):
+            with lease.transaction():
+                lease.update(state=MailState.KEPT, due_at=None, error=reason)
+                outbox.take_back(mail)
+            return
         outcome = _attempt(mail, now)
         lease.update()  # This waits out a restart of our database, which a transaction cannot.
         with lease.transaction():
@@ -56,6 +61,9 @@ def step(mail_id: int, now: datetime | None = None) -> None:
             elif outcome.get("deferred_since"):
                 behind = Mail.objects.pending().filter(recipient=mail.recipient, deferred_since=None)
                 behind.update(deferred_since=now or timezone.now())
+        # Apart from that transaction: if this fails, the mail must not be sent again.
+        if outcome.get("state") == MailState.SENT:
+            outbox.note_mended(mail.recipient)
 
 
 def _attempt(mail: Mail, now: datetime | None) -> dict[str, object]:
