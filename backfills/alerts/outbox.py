@@ -100,7 +100,7 @@ def reason_to_withhold(mail: Mail, now: datetime) -> str:
         alerts = _alerts_of(mail)
         for silence in silences:
             if any(map(silence.covers, alerts)):
-                return f"The silence “{silence.reason}” covers it."
+                return f"The silence “{silence.reason}” covered it."
     return ""
 
 

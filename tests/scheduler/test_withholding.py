@@ -151,14 +151,14 @@ def test_a_waiting_summary_reaches_only_the_launcher(post, fake):
     fail_a_try(post, minutes=1)
     silence()
     assert [message["To"] for message in post.run(minutes=2)] == ["launcher@example.com"]
-    assert Mail.objects.get(recipient="ada@example.com").error == "The silence “Known” covers it."
+    assert Mail.objects.get(recipient="ada@example.com").error == "The silence “Known” covered it."
 
 
 def test_send_again_says_that_a_silence_is_in_the_way(post, backfill, admin_client):
     find(backfill)
     post.run(minutes=1)
     silence()
-    assert "The silence “Known” covers it." in send_again(admin_client) and post.run(minutes=2) == []
+    assert "The silence “Known” covered it." in send_again(admin_client) and post.run(minutes=2) == []
 
 
 def test_mail_of_an_older_release_is_silenced_by_its_tellings_or_else_sent(post, backfill):
