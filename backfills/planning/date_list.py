@@ -1,34 +1,31 @@
 """A list of dates, as people paste it or save it from a spreadsheet."""
 
-import codecs
-import csv
 import re
 from datetime import tzinfo
 from functools import cache
 from typing import NamedTuple
 
+import webencodings
+
 from backfills.errors import PlainError
-from backfills.planning.dates import Span, parse_span
+from backfills.planning.date_columns import entries_of
+from backfills.planning.date_notation import Dash, dash_of, hours_in, order_of
+from backfills.planning.date_rows import MENTIONS_DATE, STARTS_WITH_DATE, LeftOut, quoted, read_sheet
+from backfills.planning.date_rows import MOST_HEADER_LINES as MOST_HEADER_LINES
+from backfills.planning.dates import Order, Span, parse_span, parse_zone
 
 MOST_DATES = 20_000
-MOST_HEADER_LINES = 1000
-# Commas separate dates, but for the one in "May 13, 2026" and the one before a time.
-_SEPARATOR = re.compile(r"[;\t|]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|(?<=\d\d) +(?=\d{4}[-/]\d)")
-_WRAPPING = " \u00a0'\"[]="
-_DATE_COLUMNS = ("logical_date", "execution_date", "ds", "date", "day")
-_WEEKDAY_ALONE = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?", re.IGNORECASE)
-_DATE_LIKE = re.compile(r"\d\D+\d|\d{6}")
-
-
-def decode(content: bytes) -> str:
-    if content.startswith(b"PK\x03\x04"):
-        raise PlainError("That is a spreadsheet file. Save it as CSV first.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+MOST_BAD_LINES = 20
+_RUN_ID = re.compile(r"[a-z_]+__\d{4}-")
+_BEFORE_REMARK = re.compile(
+    r"(?:(?<=[\dz])|(?<=[ap]m)|(?<=utc|gmt))(?:[:,]? (?:-+ )?|,)(?!(?:[ap]m|utc|gmt)\b|at \d)(?=[(#]|[^\W\d_])",
+    re.IGNORECASE,
+)
+# A remark that may change which dates are meant: a time, a zone, or the rest of a range.
+_QUALIFIER = re.compile(
+    r"\d:\d\d|\d ?(?i:[ap]\.?m|h)\b|^\W*(?:\d+(?:st|nd|rd|th)?\W*$|(?:[A-Z]{1,3}T|Z|MSK|[A-Z][a-z]+/[A-Z]\w+)\b"
+    r"|(?i:[ap]\.?m|utc|gmt|noon|midnight|hours?|to|through|thru|until|till|onwards?|and|or|eastern|central|pacific)\b)"
+)
 
 
 class DateList(NamedTuple):
@@ -38,68 +35,86 @@ class DateList(NamedTuple):
     """Sentences that say which lines and columns were not read as dates."""
 
 
+def decode(content: bytes) -> str:
+    """A file's text: UTF-8, or what its byte order mark says."""
+    return str(webencodings.decode(content, webencodings.UTF8)[0])
+
+
 def parse_list(text: str, zone: tzinfo) -> list[Span]:
     return read_list(text, zone).spans
 
 
 def read_list(text: str, zone: tzinfo) -> DateList:
-    """Lines above the first date that hold no date are headers."""
+    """The dates of a list or a table. Raises PlainError with each line that cannot be read, up to a limit."""
+    left_out = LeftOut()
+    sheet = read_sheet(text, left_out)
+    entries = entries_of(sheet, left_out)
+    order, faults = order_of(entries, sheet.header.text if sheet.header else "")
+    read = cache(_Reader(zone, order, dash_of(entries)).read)
     spans: set[Span] = set()
-    parse = cache(lambda cell: parse_span(cell, zone))
-    heading, headers = _Heading(""), []
-    for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), start=1):
-        cells = [cell.strip(_WRAPPING) for cell in _SEPARATOR.split(line)]
-        cells = [cell for cell in dict.fromkeys(cells) if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
-        if not cells or line.lstrip().startswith(("#", "```")):
-            continue
-        if not spans and number <= MOST_HEADER_LINES and all(_is_heading(cell, zone) for cell in cells):
-            heading = _Heading(line)
-            headers.append(f"Line {number} ({line.strip()[:40]!r}) was left out: it holds no date.")
-            continue
+    for entry in entries:
         try:
-            for cell in heading.date_column(line) or cells:
-                spans.add(parse(cell))
-                if len(spans) > MOST_DATES:
-                    break
+            if entry.fault:
+                raise PlainError(entry.fault)
+            span, remark = read(entry.text, entry.zone_name)
         except PlainError as error:
-            raise PlainError(f"Line {number}: {error}") from None
+            if len(faults) == MOST_BAD_LINES:
+                faults.append(f"Line {entry.line} cannot be read either, and the rest were not checked.")
+                break
+            faults.append(f"Line {entry.line}: {error}")
+            continue
+        spans.add(span)
+        if remark:
+            left_out.add("a remark beside a date", entry.line, remark)
         if len(spans) > MOST_DATES:
             raise PlainError(f"The list has more than {MOST_DATES:,} dates. Use a range instead.")
+    if faults:
+        raise PlainError("\n".join(faults))
     if not spans:
         raise PlainError("The list holds no date. Write one per line, like 2026-05-13.")
-    return DateList(sorted(spans), headers[:-1][:10])
+    return DateList(sorted(spans), left_out.sentences())
 
 
-class _Heading:
-    def __init__(self, line: str) -> None:
-        self._delimiter = max(",;\t|", key=line.count)
-        names = [name.lower().replace(" ", "_") for name in self._cells(line)]
-        self._is_table = sum(map(bool, names)) > 1
-        self._column = next((names.index(name) for name in _DATE_COLUMNS if name in names), None)
+class _Reader:
+    """Reads one entry, in the notation of its list."""
 
-    def date_column(self, line: str) -> list[str]:
-        """The one cell that counts in a row of a table. Empty if the list is no table."""
-        if not self._is_table or len(row := self._cells(line)) < 2:
-            return []
-        if self._column is not None:
-            return [row[self._column] if self._column < len(row) else ""]
-        dates = [cell for cell in row if _DATE_LIKE.search(cell)]
-        if len(dates) > 1:
-            raise PlainError("More than one column holds dates. Name the one to use logical_date.")
-        return dates
+    def __init__(self, zone: tzinfo, order: Order | None, dash: Dash | None) -> None:
+        self._zone_named = cache(lambda name: parse_zone(name) if name else zone)
+        self._order, self._dash = order, dash
 
-    def _cells(self, line: str) -> list[str]:
-        try:
-            return [cell.strip(_WRAPPING) for cell in next(csv.reader([line], delimiter=self._delimiter), [])]
-        except csv.Error:
-            raise PlainError(f"A cell of the list is longer than {csv.field_size_limit():,} characters.") from None
+    def read(self, text: str, zone_name: str) -> tuple[Span, str]:
+        """The entry's span, and the remark that follows it."""
+        if _RUN_ID.match(text):
+            raise PlainError(
+                f"{quoted(text)} is a run id. Its time is when the run was due, which need not be its logical date. "
+                "List the logical dates."
+            )
+        text, remark = _split_remark(" ".join(text.split()))
+        return self._span(text, self._zone_named(zone_name)), remark
+
+    def _span(self, text: str, zone: tzinfo) -> Span:
+        hours = hours_in(text)
+        if hours is None or (dash := hours.dash or self._dash) == Dash.OFFSET:
+            return parse_span(text, zone, self._order)
+        if dash is None:
+            # This is how plans and messages write a time in the request's own zone.
+            span = parse_span(text, zone, self._order)
+            if span.first.astimezone(zone).utcoffset() == -hours.behind:
+                return span
+            end = text[-5:]
+            raise PlainError(
+                f"{text!r} is ambiguous. Write '{hours.first} to {end}' for those hours, "
+                f"or '{hours.first} UTC-{end}' for an offset."
+            )
+        first, last = (parse_span(end, zone, self._order).first for end in (hours.first, hours.last))
+        if last < first:
+            raise PlainError(f"{text!r} ends before it starts. Give each day's hours a line of their own.")
+        return Span(first, last)
 
 
-def _is_heading(cell: str, zone: tzinfo) -> bool:
-    """A mistyped first date must not pass for a heading, or it would be dropped unseen."""
-    try:
-        parse_span(cell, zone)
-    except PlainError:
-        words = re.findall(r"[^\W\d_]{2,}", cell)
-        return not cell[0].isdigit() and (len(words) > 1 or not _DATE_LIKE.search(cell))
-    return False
+def _split_remark(text: str) -> tuple[str, str]:
+    if (date := STARTS_WITH_DATE.match(text)) and (gap := _BEFORE_REMARK.search(text, date.end())):
+        remark = text[gap.end() :]
+        if not (MENTIONS_DATE.search(remark) or _QUALIFIER.search(remark)):
+            return text[: gap.start()], remark
+    return text, ""

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backfills.errors import PlainError
-from backfills.planning.date_list import decode, parse_list, read_list
+from backfills.planning.date_list import decode, parse_list
 from backfills.planning.dates import parse_span, parse_zone
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -21,7 +21,7 @@ def utc(text):
     [
         *("2026-05-13", "2026/05/13", "2026-5-13", "2026.05.13", "20260513", " 2026 - 05 - 13\u00a0", "2026–05–13"),
         *("13 May 2026", "13  may  2026", "13-May-2026", "May 13, 2026", "Wednesday, 13th May 2026"),
-        *("13/05/2026", "05/13/2026", "'2026-05-13'"),
+        *("13/05/2026", "05/13/2026", "'2026-05-13'", "13-May-26", "2026-05-13 UTC-4"),
     ],
 )
 def test_a_bare_date_is_its_whole_day(typed):
@@ -39,6 +39,10 @@ def test_a_time_is_an_instant(typed):
     assert parse_span(typed, NEW_YORK) == (utc("2026-05-13T18:30"),) * 2
 
 
+def test_an_hourly_partitions_name_is_that_hour():
+    assert parse_span("2026-05-13-10", NEW_YORK) == (utc("2026-05-13T14:00"),) * 2
+
+
 def test_the_day_of_a_clock_change_has_its_true_length():
     assert parse_span("2026-11-01", NEW_YORK) == (utc("2026-11-01T04:00"), utc("2026-11-02T04:59:59.999999"))
 
@@ -49,6 +53,10 @@ def test_the_day_of_a_clock_change_has_its_true_length():
         ("05/06/2026", "ambiguous. Write 2026-06-05 for 5 June, or 2026-05-06 for 6 May"),
         ("2026-03-08 02:30", "does not exist in America/New_York.*2026-03-08 03:30"),
         ("2026-11-01 01:30", "happens twice.*01:30-04:00 or 2026-11-01 01:30-05:00"),
+        ("2026-05-13 10:00-12:00", "ends in a time or an offset"),
+        ("2026-05-13 -10", "ends in a time or an offset"),
+        ("Mon 13 May 2026", "2026-05-13 is a Wednesday"),
+        ("13/05/26", "year in full"),
         ("2026-02-30", "not a real date"),
         ("2026-05-13 25:00", "not a real date"),
         ("0026-05-13", "year must be"),
@@ -83,11 +91,6 @@ def test_zones():
 @pytest.mark.parametrize(("typed", "minutes"), [("UTC+05:30", 330), ("utc -3", -180), ("+0545", 345), ("GMT+1", 60)])
 def test_a_fixed_offset_is_a_zone_and_its_name_can_be_typed_back(typed, minutes):
     assert parse_zone(typed) == parse_zone(str(parse_zone(typed))) == timezone(timedelta(minutes=minutes))
-
-
-def test_a_title_is_said_to_be_left_out():
-    (sentence,) = read_list("Missing days\ndate\n2025-01-01", UTC).left_out
-    assert "Line 1 ('Missing days')" in sentence
 
 
 @pytest.mark.parametrize(
