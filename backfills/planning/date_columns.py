@@ -9,6 +9,7 @@ from typing import NamedTuple
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning.date_rows import (
+    BETWEEN_DATES,
     DATE_NAMES,
     LOGICAL_DATE_NAMES,
     MENTIONS_DATE,
@@ -23,8 +24,9 @@ from backfills.planning.date_rows import (
     unwrapped,
 )
 
+MOST_COLUMNS = 1000
 # Commas separate dates, but for the one in "May 13, 2026" and the one before a time.
-_SEPARATOR = re.compile(r"[;\t|\n]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|(?<=\d\d) +(?=\d{4}[-/]\d)")
+_SEPARATOR = re.compile(r"[;\t|\n]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|" + BETWEEN_DATES)
 _CLOCK = re.compile(r"\d\d?(?::\d\d| ?[ap]m\b)", re.IGNORECASE)
 _HOUR = re.compile(r"(\d\d?)(?:\.0)?")
 _MIDNIGHT = re.compile(r"[ T](?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)$")
@@ -65,9 +67,11 @@ def entries_of(sheet: Sheet, left_out: LeftOut) -> list[Entry]:
     is_table = sum(map(bool, headings)) > 1 or (len(headings) > 1 and not headings[0])
     if is_table and any(len(row.cells) > 1 for row in sheet.rows):
         return _table_entries(sheet.rows, headings, left_out)
-    entries = _plain_entries(sheet, _zone_in(" ".join(headings)))
+    rows = sheet.rows
+    has_times = all(len(row.cells) == 2 for row in rows) and any(_CLOCK.match(row.cells[1]) for row in rows)
+    entries = None if has_times else _plain_entries(sheet, _zone_in(" ".join(headings)))
     if entries is None:
-        return _table_entries(sheet.rows, [], left_out)
+        return _table_entries(rows, [], left_out)
     _check_pairs(sheet, left_out)
     return entries
 
@@ -119,6 +123,8 @@ def _columns(rows: Sequence[Row], headings: Sequence[str]) -> list[_Column]:
 
 
 def _table_entries(rows: Sequence[Row], headings: Sequence[str], left_out: LeftOut) -> list[Entry]:
+    if wide := next((row for row in rows if any(row.cells[MOST_COLUMNS:])), None):
+        raise PlainError(f"Line {wide.line} has more than {MOST_COLUMNS:,} columns, and not all of them are dates.")
     columns = _columns(rows, headings)
     dates = _date_column(columns)
     others = [column for column in columns if column is not dates and column.cells]

@@ -16,6 +16,7 @@ from backfills.planning.dates import Order, Span, parse_span, parse_zone
 
 MOST_DATES = 20_000
 MOST_BAD_LINES = 20
+_PLAINLY_A_DATE = re.compile(r"^\d{4}-\d\d-\d\d[ T][\d:+Z-]{5,20}\r?$|\d{4}-\d\d-\d\d", re.MULTILINE)
 _RUN_ID = re.compile(r"[a-z_]+__\d{4}-")
 _BEFORE_REMARK = re.compile(
     r"(?:(?<=[\dz])|(?<=[ap]m)|(?<=utc|gmt))(?:[:,]? (?:-+ )?|,)(?!(?:[ap]m|utc|gmt)\b|at \d)(?=[(#]|[^\W\d_])",
@@ -46,6 +47,9 @@ def parse_list(text: str, zone: tzinfo) -> list[Span]:
 
 def read_list(text: str, zone: tzinfo) -> DateList:
     """The dates of a list or a table. Raises PlainError with each line that cannot be read, up to a limit."""
+    # Far too many are refused at a glance. The margin is for dates in titles and in other columns.
+    if len(set(_PLAINLY_A_DATE.findall(text))) > 2 * MOST_DATES:
+        raise _too_many()
     left_out = LeftOut()
     sheet = read_sheet(text, left_out)
     entries = entries_of(sheet, left_out)
@@ -67,12 +71,16 @@ def read_list(text: str, zone: tzinfo) -> DateList:
         if remark:
             left_out.add("a remark beside a date", entry.line, remark)
         if len(spans) > MOST_DATES:
-            raise PlainError(f"The list has more than {MOST_DATES:,} dates. Use a range instead.")
+            raise _too_many()
     if faults:
         raise PlainError("\n".join(faults))
     if not spans:
         raise PlainError("The list holds no date. Write one per line, like 2026-05-13.")
     return DateList(sorted(spans), left_out.sentences())
+
+
+def _too_many() -> PlainError:
+    return PlainError(f"The list has more than {MOST_DATES:,} dates. Use a range instead.")
 
 
 class _Reader:

@@ -14,6 +14,7 @@ from backfills.errors import PlainError
 
 MOST_LINES = 250_000
 MOST_HEADER_LINES = 1000
+BETWEEN_DATES = r"(?<=\d\d) +(?=\d{4}[-/]\d)"
 LOGICAL_DATE_NAMES = ("logical_date", "execution_date", "ds")
 DATE_NAMES = (*LOGICAL_DATE_NAMES, "date", "dates", "day", "days", "dt", "datetime", "timestamp")
 
@@ -145,6 +146,8 @@ def _rows(lines: Sequence[str], delimiter: str, left_out: LeftOut) -> Iterator[R
             if starts_row and _COMMENT.match(line.lstrip(' "')):
                 left_out.add("a comment", index + 1, line)
                 yield "\n"
+            elif len(line) > csv.field_size_limit() and delimiter not in line:
+                yield re.sub(BETWEEN_DATES, delimiter, line)
             else:
                 yield "\n" if starts_row and _DECORATION.fullmatch(line.strip()) else f"{line}\n"
         if row_start < len(lines):
@@ -195,7 +198,8 @@ def _header(rows: Sequence[Row]) -> tuple[Row | None, int]:
 
 
 def _is_date_name(cell: str) -> bool:
-    return column_name(cell) in DATE_NAMES
+    name = column_name(cell)
+    return name in DATE_NAMES or bool(re.fullmatch(r"partition|[a-z]+_(?:date|day|partition)", name))
 
 
 def _names_dates(row: Row) -> bool:

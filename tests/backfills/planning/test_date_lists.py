@@ -157,12 +157,15 @@ def test_a_doubtful_line_is_refused_wherever_it_stands(first):
         ("2025-12-01, 2025-1203", "'2025-1203' is not a date"),
         ("Date,Start,End\n2025-12-01,05:00,07:00", "More than one column holds times"),
         ("Date,Time\n2025-12-01,05:00\n2025-12-02,", "Line 3: '2025-12-02' has no time"),
+        ("2025-12-01,05:00\n2025-12-02,", "Line 2: '2025-12-02' has no time"),
+        ("Report date,Rows\nTBD,n/a\n2025-12-01,1", "Line 2: 'TBD' is not a date"),
         ("Date,Time\n2025-12-01,05:00\n,07:00", "Line 3: ',07:00' has no date"),
         ("Date,Time\n2025-12-01,0.25", "'0.25' in column 'Time' is not a time"),
         ("Date,Time (PST)\n2025-12-01,05:00", "'PST' is not a time zone"),
         ("Date,Loaded\n45992,2025-12-20", "spreadsheet's day number"),
         ("Date,Rows\nTBD,n/a\n2025-12-01,1", "Line 2: 'TBD' is not a date"),
         ('date,why\n2025-12-01,"late\n2025-12-02,x', "Line 2: a quotation mark is never closed"),
+        ("2025-12-01" + ",1" * 1000, "more than 1,000 columns"),
         ("x\n" * 250_001, "more than 250,000 lines"),
     ],
     ids=lambda value: value[:30],
@@ -177,6 +180,10 @@ def test_bad_lines_are_reported_together_up_to_a_limit():
 
     told = refusal("2025-02-30\n" * 500).splitlines()
     assert (len(told), told[-1]) == (21, "Line 21 cannot be read either, and the rest were not checked.")
+
+
+def test_the_longest_list_fits_on_one_line():
+    assert len(read(" ".join(str(date(1970, 1, 1) + timedelta(days=n)) for n in range(20_000)))) == 20_000
 
 
 def test_what_was_left_out_stays_short():
