@@ -4,8 +4,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import groupby
 from typing import NamedTuple
 
+from backfills import purged
 from backfills.models import BackfillRun, Dag, DagRun
 from backfills.outcomes import Outcome, latest_marks, outcome_of_own
 from backfills.records import EventKind
@@ -31,10 +33,18 @@ class Absence(StrEnum):
     GAP = "gap"
     AHEAD = "ahead"
     UNSEEN = "unseen"
+    PURGED = "purged"
+    MAYBE_PURGED = "maybe_purged"
 
     @property
     def label(self) -> str:
-        return {"gap": "gap", "ahead": "not reached by the scheduler", "unseen": "older than the mirror"}[self.value]
+        return {
+            "gap": "gap",
+            "ahead": "not reached by the scheduler",
+            "unseen": "older than the mirror",
+            "purged": "succeeded, since purged",
+            "maybe_purged": "never run, or purged",
+        }[self.value]
 
 
 class Covered(NamedTuple):
@@ -66,7 +76,9 @@ def coverage(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[C
     ours = BackfillRun.objects.filter(backfill__dag=dag, backfill__is_ordered=True).exclude(queued_at=None)
     released = dict(ours.filter(logical_date__range=(first, last)).order_by("pk").values_list("run_id", "queued_at"))
 
-    found = {date: Covered(date, _absence(dag, date)) for date in expected}
+    results, history_start = purged.last_results(dag, first, last), purged.history_start(dag)
+    found = {date: Covered(date, _absence(dag, date, history_start, was_seen=date in results)) for date in expected}
+    found |= {date: Covered(date, Absence.PURGED) for date, has_succeeded in results.items() if has_succeeded}
     for run in dag.runs.filter(logical_date__range=(first, last), removed_at=None):
         assert run.logical_date is not None
         if run.queued_at and released.get(run.run_id) == run.queued_at:
@@ -78,11 +90,20 @@ def coverage(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[C
     return sorted(found.values())
 
 
-def _absence(dag: Dag, date: datetime) -> Absence:
+def _absence(dag: Dag, date: datetime, history_start: datetime | None, *, was_seen: bool) -> Absence:
     if dag.next_date and date >= dag.next_date:
         return Absence.AHEAD
     horizon = dag.deployment.history_starts_at
-    return Absence.UNSEEN if horizon and date < horizon else Absence.GAP
+    if horizon and date < horizon:
+        return Absence.UNSEEN
+    return Absence.MAYBE_PURGED if history_start and date < history_start and not was_seen else Absence.GAP
+
+
+def first_stretch(periods: Sequence[Covered], absence: Absence) -> list[datetime]:
+    """The first dates with that absence that one range can fill. A range creates a run wherever there is none."""
+    runless = (period for period in periods if isinstance(period.state, Absence))
+    stretches = (group for state, group in groupby(runless, lambda period: period.state) if state == absence)
+    return [period.date for period in next(stretches, ())]
 
 
 def _origin(run: DagRun, has_logged_clear: bool, dates: Sequence[datetime]) -> Origin:
@@ -102,6 +123,8 @@ class Backlog(NamedTuple):
     first: datetime
     runs: int | None
     is_exact: bool = True
+    last: datetime | None = None
+    """The logical date of the last run, if it is exact."""
 
 
 def catchup_backlog(dag: Dag, now: datetime) -> Backlog | None:
@@ -109,9 +132,13 @@ def catchup_backlog(dag: Dag, now: datetime) -> Backlog | None:
     definition = dag.definition
     if not (dag.is_paused and definition.catchup and dag.next_date) or dag.is_stale:
         return None
+    end = min(now, definition.end_date or now)
+    if dag.next_date > end:
+        return None
     dates = expected_dates(dag, dag.next_date, now, now)
     if dates is None:
-        end = min(now, definition.end_date or now)
+        if not _may_be_due(dag, dag.next_date, now):
+            return None
         return Backlog(
             dag.next_date,
             definition.timetable.roughly_count(dag.next_date, end) if definition.timetable else None,
@@ -119,4 +146,13 @@ def catchup_backlog(dag: Dag, now: datetime) -> Backlog | None:
         )
     runs = dag.runs.filter(logical_date__gte=dag.next_date, removed_at=None)
     missing = sorted(set(dates) - set(runs.values_list("logical_date", flat=True)))
-    return Backlog(missing[0], len(missing)) if missing else None
+    return Backlog(missing[0], len(missing), last=missing[-1]) if missing else None
+
+
+def _may_be_due(dag: Dag, next_date: datetime, now: datetime) -> bool:
+    """Without a timetable, the newest run shows how long after its logical date a run is due."""
+    runs = dag.runs.filter(run_type__in=("scheduled", "backfill"), logical_date__isnull=False, removed_at=None)
+    newest = runs.order_by("logical_date").last()
+    if newest is None or newest.logical_date is None:
+        return True
+    return newest.logical_date < next_date <= now - (newest.run_after - newest.logical_date)

@@ -12,7 +12,9 @@ from backfills.outcomes import FAILURES, Outcome
 WORST_FIRST: list[Outcome | Absence] = [
     *FAILURES,
     Absence.GAP,
+    Absence.MAYBE_PURGED,
     *(o for o in Outcome if o not in FAILURES),
+    Absence.PURGED,
     Absence.AHEAD,
     Absence.UNSEEN,
 ]

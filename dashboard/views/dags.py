@@ -1,19 +1,18 @@
 from collections import Counter
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, timedelta
 from typing import Any
-from urllib.parse import urlencode
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from backfills import coverage
+from backfills import coverage, purged
 from backfills.coverage import Absence
 from backfills.models import Dag, Deployment
 from backfills.planning.dates import YEARS, day_start
 from dashboard.presenters.calendar import WORST_FIRST, months_of
+from dashboard.presenters.form_links import FormLinks
 from dashboard.presenters.progress import Progress
 from dashboard.views.live import live_page
 from dashboard.views.requests import whole_number
@@ -54,36 +53,27 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     previous = date(year, months[0], 1) - timedelta(days=1)
     periods = coverage.coverage(dag, first, day_start(following, zone) - timedelta.resolution, now)
 
-    def form_link(**fields: str) -> str:
-        zone_name = timetable.zone_name if timetable and isinstance(timetable.zone_name, str) else "UTC"
-        query = {"deployment": dag.deployment.name, "dag": dag.name, "zone": zone_name, **fields}
-        return f"{reverse('new_backfill')}?{urlencode(query)}"
-
-    def range_from(start: datetime, end: datetime) -> dict[str, str]:
-        ticks = map(dag.tick_of, (start, end))
-        return dict(zip(("from_date", "to_date"), (t.astimezone(zone).isoformat(" ") for t in ticks), strict=True))
-
-    gaps = [period.date for period in periods if period.state == Absence.GAP]
+    links = FormLinks(dag, zone)
     states = Counter(period.state for period in periods)
     backlog = coverage.catchup_backlog(dag, now)
-    skip_range = range_from(backlog.first, now) | {"to_date": f"{latest.date() - timedelta(days=1)}"} if backlog else {}
     backfills = dag.backfills.select_related("dag", "deployment").order_by("-created_at")[:MOST_ROWS]
     return {
         "dag": dag,
         "definition": dag.definition,
-        "zone": str(zone),
+        "zone": zone,
         "shown": f"{date(year, month, 1):%B %Y}" if is_dense else year,
         "previous": previous,
         "following": following,
         "months": months_of(periods, year, months, zone),
         "states": [(state, states[state]) for state in WORST_FIRST if states[state]],
         "origins": sorted(Counter(period.origin for period in periods if period.origin).items()),
-        "gap_count": len(gaps),
-        "fill_link": form_link(**range_from(gaps[0], gaps[-1])) if gaps else "",
-        "new_link": form_link(),
-        "mark_link": form_link(mode="mark_success"),
+        "gaps": links.fill(periods, Absence.GAP),
+        "maybe_purged": links.fill(periods, Absence.MAYBE_PURGED),
+        "history_start": purged.history_start(dag) if states[Absence.MAYBE_PURGED] else None,
+        "new_link": links.form(),
+        "mark_link": links.form(mode="mark_success"),
         "backlog": backlog,
-        "skip_link": form_link(mode="mark_success", **skip_range),
+        "skip_link": links.mark(backlog, now) if backlog else "",
         "findings": dag.findings.unresolved().filter(backfill=None).select_related("dag").worst_first()[:MOST_ROWS],
         "rows": [(backfill, Progress.of(backfill), 0) for backfill in backfills],
     }
