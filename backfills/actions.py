@@ -24,7 +24,8 @@ def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str)
         raise Blocked(Remark("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
     parse_request(typed, now)
-    fields = {name: typed[name] for name in FIELDS if typed.get(name)}
+    # Exports pad their cells with NUL, which PostgreSQL cannot store.
+    fields = {name: typed[name].replace("\0", "") for name in FIELDS if typed.get(name)}
     return Plan.objects.create(deployment=deployment, typed=fields, created_by=user, created_at=now)
 
 

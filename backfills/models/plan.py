@@ -7,7 +7,7 @@ from django.db import models
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.planning.facts import Draft, Period, PlannedRun, Remark, Step
-from backfills.planning.request import Request, parse_request
+from backfills.planning.request import Blocked, Request, parse_request
 
 
 class PlanState(StrEnum):
@@ -41,7 +41,16 @@ class Plan(Leased):
 
     @property
     def request(self) -> Request:
-        return parse_request(self.typed, self.created_at)
+        try:
+            return parse_request(self.typed, self.created_at)
+        except Blocked:
+            # A stored plan may hold dates in a form that is refused today. It opens with the dates that it planned.
+            dates = sorted(run.period.date.isoformat() for run in self.runs)
+            if not dates:
+                raise
+            is_list = self.typed.get("dates", "").strip()
+            planned = {"dates": "\n".join(dates)} if is_list else {"from_date": dates[0], "to_date": dates[-1]}
+            return parse_request(self.typed | planned, self.created_at)
 
     @property
     def runs(self) -> list[PlannedRun]:

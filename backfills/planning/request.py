@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from enum import StrEnum
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
 
 from backfills import wording
 from backfills.errors import PlainError
@@ -46,7 +45,7 @@ class Request:
     last: datetime
     dates: list[Span]
     """If not empty, only these dates between `first` and `last`."""
-    zone: ZoneInfo
+    zone: tzinfo
     is_reversed: bool
     cap: int
     reprocess: str
@@ -102,7 +101,7 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     if not dag_id:
         blockers.append(Remark("bad_dag", "dag", "Choose a DAG."))
     mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
-    zone, unknown = read("zone", parse_zone, ZoneInfo("UTC")), Span(now, now)
+    zone, unknown = read("zone", parse_zone, parse_zone("UTC")), Span(now, now)
     if typed.get("dates", "").strip():
         dates = read("dates", lambda text: parse_list(text, zone), [unknown])
         first, last = dates[0].first, max(span.last for span in dates)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
 
-from backfills import wording
+from backfills import purged, wording
 from backfills.models import DagRun, Deployment
 from backfills.pace import HANDOVER_SECONDS
 from backfills.planning import checks, mode_checks, steps
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
-from backfills.planning.facts import DagFacts, Draft, Remark
+from backfills.planning.facts import DagFacts, Draft, Remark, Step
 from backfills.planning.request import Blocked, Mode, Request
 from scheduler.access import database_of
 from scheduler.airflow.causes import DatabaseUnreadable
@@ -125,6 +125,9 @@ def _draft(
     result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
     if request.mode != Mode.MARK_SUCCESS:
         result.seconds = _estimate(deployment, proposal)
+        if mirrored := deployment.dags.filter(name=dag.dag_id).first():
+            created = [run.period.date for run in runs if run.step == Step.CREATE]
+            result.warnings += purged.warnings(mirrored, created, listing.existing, proposal.range_field, request.show)
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"
