@@ -35,8 +35,19 @@ def client_of(deployment: Deployment, budget: int = 0) -> Iterator[Client]:
         command=tokens.command_for(deployment.name),
         budget=budget,
         before_waiting=pool.give_back,
+        write_refusal=lambda: _write_refusal_now(deployment),
     ) as api:
         yield Client(api)
+
+
+def _write_refusal_now(opened: Deployment) -> str:
+    """A worker may hold a client for minutes, so the row that it was opened with proves nothing."""
+    current = Deployment.objects.filter(pk=opened.pk).first()
+    if current is None:
+        return f"{opened.name} has been removed."
+    if current.write_refusal:
+        return current.write_refusal
+    return "" if current.api_url == opened.api_url else f"The API address of {opened.name} has changed."
 
 
 @contextmanager

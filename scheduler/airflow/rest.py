@@ -46,6 +46,13 @@ class ApiError(PlainError):
         return not self.was_sent or (self.status is not None and 300 <= self.status < 500 and self.status != 408)
 
 
+class WriteRefused(ApiError):
+    """We held the write back ourselves. Like an Airflow that cannot be reached, that had no effect and may pass."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, was_sent=False)
+
+
 @lru_cache(maxsize=32)
 def tls_context(ca: str) -> ssl.SSLContext:
     """The system's authorities, and those in the PEM text `ca`."""
@@ -88,8 +95,13 @@ class Api:
         command: str = "",
         budget: int = 0,
         before_waiting: Callable[[], None] = lambda: None,
+        write_refusal: Callable[[], str] = lambda: "",
     ) -> None:
-        """`command` prints a token. `budget` is the most requests a second, or 0 for no limit."""
+        """`command` prints a token. `budget` is the most requests a second, or 0 for no limit.
+
+        `write_refusal` is asked just before each write, and any reason that it gives holds the write back.
+        """
+        self._write_refusal = write_refusal
         self.url, self._command, self._budget, self._next_turn = url, command, budget, 0.0
         self._login = (url, "", command) if command else (url, username, password) if username else None
         self._static_token, self._before_waiting, self._deadline = token, before_waiting, Deadline()
@@ -112,14 +124,31 @@ class Api:
             raise ApiError(f"{self.url} answered, but not as Airflow's API does.")
         if self._login:
             _tokens.pop(self._login, None)
-        if self._login or self._static_token:
-            self.call("GET", "/dags", params={"limit": 1})
+        if self.has_credentials:
+            self.lets_us_in()
         return str(answer["version"])
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self._login or self._static_token)
+
+    def lets_us_in(self) -> bool:
+        """False if it wants credentials and we have none. Credentials that it refuses are an error."""
+        try:
+            self.call("GET", "/dags", params={"limit": 1})
+        except ApiError as error:
+            # A proxy may answer a stranger with its login page, or with a redirect to it.
+            is_turned_away = error.status is not None and error.status <= 403
+            if self.has_credentials or not is_turned_away:
+                raise
+            return False
+        return True
 
     def call(self, method: str, path: str, *, is_read: bool = False, **options: Any) -> Any:
         """Reads are tried again on 429 and 5xx. A write never is: it may have happened."""
-        for pause in BACK_OFF_SECONDS if is_read or method == "GET" else ():
-            response = self._authorized(method, path, options)
+        is_read = is_read or method == "GET"
+        for pause in BACK_OFF_SECONDS if is_read else ():
+            response = self._authorized(method, path, options, is_read=is_read)
             if response.status_code != 429 and response.status_code < 500:
                 return self._json(response)
             with suppress(ValueError):
@@ -127,7 +156,7 @@ class Api:
             if not pause <= LONGEST_BACK_OFF_SECONDS:
                 return self._json(response)
             sleep(pause)
-        return self._json(self._authorized(method, path, options))
+        return self._json(self._authorized(method, path, options, is_read=is_read))
 
     def pages(self, path: str, key: str, identity: str | tuple[str, ...] = (), **params: Any) -> Iterator[Any]:
         """Every row. Airflow silently cuts a page short, so only the total says when to stop.
@@ -184,12 +213,18 @@ class Api:
             raise ApiError(f"Cannot read from Airflow's API at {self.url}: {error}") from None
         return tail.decode(errors="replace").split("\n")
 
-    def _authorized(self, method: str, path: str, options: dict[str, Any]) -> httpx.Response:
-        response = self._send(method, f"/api/v2{path}", headers=self._authorization(), **options)
+    def _authorized(self, method: str, path: str, options: dict[str, Any], *, is_read: bool) -> httpx.Response:
+        def send() -> httpx.Response:
+            headers = self._authorization()  # First, since a login can take long.
+            if not is_read and (reason := self._write_refusal()):
+                raise WriteRefused(reason)
+            return self._send(method, f"/api/v2{path}", headers=headers, **options)
+
+        response = send()
         # Airflow did nothing with a request whose token it refused, so even a write may be sent again.
         if self._login and _refuses_token(response):
             _tokens.pop(self._login, None)
-            response = self._send(method, f"/api/v2{path}", headers=self._authorization(), **options)
+            response = send()
         return response
 
     def _authorization(self) -> dict[str, str]:

@@ -82,6 +82,32 @@ def test_reads_back_off_and_writes_are_sent_once(server):
     assert len(server.seen) == 4 and not raised.value.had_no_effect
 
 
+def test_the_guard_is_asked_before_each_write_and_no_read(server):
+    reasons = ["", "It is watch-only."]
+    server.answers = [(200, {})] * 3
+    api = Api(server.url, token="static", write_refusal=lambda: reasons.pop(0))
+
+    api.call("POST", "/backfills")
+    api.call("POST", "/backfills/dry_run", is_read=True)
+    api.call("GET", "/version")
+    with pytest.raises(ApiError, match="watch-only") as raised:
+        api.call("POST", "/backfills")
+
+    assert len(server.seen) == 3 and raised.value.had_no_effect and raised.value.is_transient
+
+
+@pytest.mark.parametrize(
+    "answer", [(401, {"detail": "Not authenticated"}), (302, "", ("Location", "/login")), (200, "<html>Sign in")]
+)
+def test_being_turned_away_is_an_error_only_with_credentials(server, answer):
+    server.answers = [answer, answer, (200, {"dags": []})]
+
+    assert not Api(server.url).lets_us_in()
+    with pytest.raises(ApiError):
+        Api(server.url, token="static").lets_us_in()
+    assert Api(server.url).lets_us_in()
+
+
 def test_paging_goes_on_when_pages_are_cut_short(server):
     server.answers = [(200, {"rows": rows, "total_entries": 3}) for rows in ([1, 2], [3])]
 
