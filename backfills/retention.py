@@ -78,7 +78,10 @@ class Retention:
         return Finding.objects.filter(~has_repair, backfill=None, resolved_at__lt=self.settled_before)
 
     def _actions(self) -> QuerySet[Action]:
-        """Those of a kept backfill explain it: without a change of cap, it would seem to have broken its cap."""
+        """Those of a kept backfill explain it: without a change of cap, it would seem to have broken its cap.
+
+        Those of a removed deployment have no backfill or finding any more, and go by their age alone.
+        """
         is_untold = Exists(Alert.objects.filter(launch=OuterRef("pk"), closed_at=None))
         return Action.objects.filter(~is_untold, backfill=None, finding=None, finished_at__lt=self.audited_since)
 

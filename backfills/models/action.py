@@ -1,4 +1,5 @@
 from enum import StrEnum
+from typing import Self
 
 from django.db import models
 from django.utils import timezone
@@ -11,6 +12,8 @@ from backfills.models.leased import Leased
 from backfills.models.plan import Plan
 
 MOST_STEPS = 200
+# Not a literal, so that types say what a constraint ensures: an action that is still at work has these links.
+_NULL_ONCE_REMOVED: bool = True
 
 
 class ActionKind(StrEnum):
@@ -47,11 +50,24 @@ class ActionState(StrEnum):
         return "Needs an answer" if self == ActionState.ASKING else self.value.capitalize()
 
 
-class Action(Leased):
-    """A stored intent to change Airflow, with the steps done so far. Actions are the audit log."""
+class ActionQuerySet(models.QuerySet["Action"]):
+    def of_deployment(self, name: str) -> Self:
+        """With those of any removed deployment that had this name."""
+        return self.filter(models.Q(deployment__name=name) | models.Q(deployment=None, former_deployment=name))
 
-    deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="actions")
-    dag = models.ForeignKey(Dag, models.CASCADE, related_name="actions")
+    def with_dag_like(self, text: str) -> Self:
+        return self.filter(models.Q(dag__name__icontains=text) | models.Q(dag=None, former_dag__icontains=text))
+
+
+class Action(Leased):
+    """A stored intent to change Airflow, with the steps done so far. Actions are the audit log.
+
+    One that outlives its deployment has finished, and links to nothing. No loop meets such an action, but whatever
+    lists all actions does, and must use `deployment_name` and `dag_name`.
+    """
+
+    deployment = models.ForeignKey(Deployment, models.CASCADE, null=_NULL_ONCE_REMOVED, related_name="actions")
+    dag = models.ForeignKey(Dag, models.CASCADE, null=_NULL_ONCE_REMOVED, related_name="actions")
     backfill = models.ForeignKey(Backfill, models.CASCADE, null=True, related_name="actions")
     plan = models.OneToOneField(Plan, models.RESTRICT, null=True, related_name="action")
     finding = models.ForeignKey(Finding, models.CASCADE, null=True, related_name="repairs")
@@ -66,8 +82,20 @@ class Action(Leased):
     memory = models.JSONField(default=dict, help_text="What it needs to carry on after a crash.")
     finished_at = models.DateTimeField(null=True)
 
+    # What it was about, once its deployment has been removed.
+    former_deployment = models.CharField(max_length=60, blank=True)
+    former_dag = models.CharField("former DAG", max_length=250, blank=True)
+    former_backfill = models.CharField(max_length=40, blank=True)
+    former_request = models.JSONField(default=dict, help_text="Its plan's fields, as typed.")
+
+    objects = ActionQuerySet.as_manager()
+
     class Meta:
         constraints = [
+            models.CheckConstraint(
+                condition=models.Q(deployment__isnull=False, dag__isnull=False) | models.Q(finished_at__isnull=False),
+                name="unfinished_action_has_its_dag",
+            ),
             models.UniqueConstraint(
                 fields=["backfill", "kind"],
                 condition=models.Q(finished_at=None),
@@ -86,6 +114,22 @@ class Action(Leased):
 
     def __str__(self) -> str:
         return f"{self.kind_label} ({self.pk})"
+
+    @property
+    def is_of_removed_deployment(self) -> bool:
+        return self.deployment_id is None
+
+    @property
+    def deployment_name(self) -> str:
+        return self.former_deployment or self.deployment.name
+
+    @property
+    def dag_name(self) -> str:
+        return self.former_dag or self.dag.name
+
+    @property
+    def backfill_number(self) -> str:
+        return self.backfill.number if self.backfill else self.former_backfill
 
     @property
     def kind_label(self) -> str:

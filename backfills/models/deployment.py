@@ -1,5 +1,6 @@
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 from django.db import models
 from django.utils import timezone
@@ -8,6 +9,14 @@ from backfills import sealing
 from backfills.models.leased import Leased
 
 STALE_AFTER = timedelta(seconds=30)
+API_CHECKED_EVERY = timedelta(minutes=1)
+
+
+class ApiState(StrEnum):
+    WORKS = "works"
+    LINKS_ONLY = "links_only"
+    """It wants credentials, and we have none."""
+    FAILS = "fails"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +47,9 @@ class Deployment(Leased):
     )
     reading_note = models.CharField(max_length=200, blank=True, editable=False)
     error = models.TextField(blank=True, editable=False)
+    api_state = models.CharField("API state", max_length=20, blank=True, editable=False, help_text="Empty if untested.")
+    api_error = models.TextField("API error", blank=True, editable=False)
+    api_check_due_at = models.DateTimeField(default=timezone.now, editable=False)
     cursor = models.JSONField(default=dict, editable=False)
     revision = models.PositiveBigIntegerField(default=0, editable=False)
 
@@ -66,16 +78,25 @@ class Deployment(Leased):
         return bool(self.api_url) and not self.database_label
 
     @property
+    def is_being_removed(self) -> bool:
+        # The note spares every other deployment the query.
+        return bool(self.starting_note) and hasattr(self, "removal")
+
+    @property
     def is_log_forbidden(self) -> bool:
         return bool(self.cursor.get("is_log_forbidden"))
 
     @property
     def write_refusal(self) -> str:
         """Why nothing may be changed in this Airflow, if that is so."""
+        if self.is_being_removed:
+            return "This deployment is being removed, so nothing can be created or changed in it."
         if self.is_watch_only:
             return f"{self.name} is watch-only, so nothing can be created or changed in it."
         if not self.api_url:
             return f"{self.name} has no API address, so nothing can be created or changed in it."
+        if self.api_state == ApiState.LINKS_ONLY:
+            return f"{self.name} has no API credentials, so nothing can be created or changed in it."
         return ""
 
     def airflow_now(self) -> datetime:

@@ -9,7 +9,7 @@ from ninja.pagination import paginate
 from backfills.actions import answer as settle
 from backfills.errors import PlainError
 from backfills.models import Action, Plan
-from backfills.models.action import ActionKind, ActionState
+from backfills.models.action import ActionKind, ActionQuerySet, ActionState
 from dashboard.api.common import Body, Id, Paging, Text, narrowed, one, reads, writes
 
 router = Router(tags=["actions"])
@@ -25,8 +25,9 @@ class ActionOut(Schema):
     kind: ActionKind
     state: ActionState
     message: str = Field(description="What it is waiting for, what it asks, or how it ended.")
-    deployment: str = Field(validation_alias="deployment.name")
-    dag_id: str = Field(validation_alias="dag.name")
+    deployment: str = Field(validation_alias="deployment_name")
+    is_of_removed_deployment: bool = Field(description="Its backfill, plan and finding are then gone, and null here.")
+    dag_id: str = Field(validation_alias="dag_name")
     backfill: int | None = Field(validation_alias="backfill_id")
     plan: int | None = Field(validation_alias="plan_id")
     finding: int | None = Field(validation_alias="finding_id")
@@ -52,7 +53,7 @@ class Answer(Body):
     go_on: bool
 
 
-def _actions() -> QuerySet[Action]:
+def _actions() -> ActionQuerySet:
     return Action.objects.select_related("dag", "deployment").order_by("-pk")
 
 
@@ -64,7 +65,8 @@ def actions(
     backfill: Id | None = None,
     state: ActionState | None = None,
 ) -> QuerySet[Action]:
-    return narrowed(_actions(), deployment__name=deployment, backfill=backfill, state=state)
+    rows = _actions() if deployment is None else _actions().of_deployment(deployment)
+    return narrowed(rows, backfill=backfill, state=state)
 
 
 @router.get("/actions/{int:id}", response=reads(ActionDetail), summary="Get an action")

@@ -19,9 +19,9 @@ PAGE_SIZE = 30
 @require_safe
 def activity(request: HttpRequest) -> HttpResponse:
     def context() -> dict[str, Any]:
-        rows = Action.objects.filter(dag__name__icontains=request.GET.get("q", "").strip())
+        rows = Action.objects.with_dag_like(request.GET.get("q", "").strip())
         if deployment := request.GET.get("deployment"):
-            rows = rows.filter(deployment__name=deployment)
+            rows = rows.of_deployment(deployment)
         rows = rows.select_related("dag", "backfill", "deployment").order_by("-pk")
         return {"page": Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))}
 
@@ -32,7 +32,7 @@ def activity(request: HttpRequest) -> HttpResponse:
 def action_page(request: HttpRequest, pk: int) -> HttpResponse:
     action = get_object_or_404(Action.objects.select_related("dag", "backfill", "deployment"), pk=pk)
     has_launched = action.kind == ActionKind.LAUNCH and action.state == ActionState.DONE
-    if has_launched and "launching" in request.GET:
+    if has_launched and action.backfill_id and "launching" in request.GET:
         return go_to(request, reverse("backfill", args=[action.backfill_id]))
 
     def context() -> dict[str, Any]:
@@ -40,11 +40,12 @@ def action_page(request: HttpRequest, pk: int) -> HttpResponse:
         steps = [(datetime.fromisoformat(step["at"]), step["text"]) for step in action.steps]
         return {"action": action, "steps": steps, "replacement": replacement}
 
-    return live_page(request, "action.html", [action.deployment], context)
+    return live_page(request, "action.html", [] if action.is_of_removed_deployment else [action.deployment], context)
 
 
 @require_POST
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
     action = get_object_or_404(Action, pk=pk)
-    actions.answer(action.pk, user=request.user.get_username(), go_on="go_on" in request.POST)
+    if not action.is_of_removed_deployment:
+        actions.answer(action.pk, user=request.user.get_username(), go_on="go_on" in request.POST)
     return go_back(request)

@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import Exists, F, Max, OuterRef, QuerySet
 from django.utils import timezone
 
+from backfills import removal
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
 from backfills.retention import Retention
@@ -73,28 +74,37 @@ def _prune(lease: leases.Lease, now: datetime) -> Counter[str]:
 
 
 @transaction.atomic
-def remove(deployment: Deployment) -> bool:
-    """True if it is gone. Otherwise its credentials are, its name is free, and the loop deletes the rest."""
+def remove(deployment: Deployment, *, user: str = "", successor: Deployment | None = None) -> bool:
+    """True if it is gone. Otherwise its credentials are, its name is free, and the loop deletes the rest.
+
+    Its actions stay, as the audit log. A `successor` is saved in its place, and keeps its audience.
+    """
     this = Deployment.objects.filter(pk=deployment.pk)
+    if not this.update(revision=F("revision") + 1):  # This locks it, so of two removals one waits.
+        return True
     if Pruning.objects.filter(deployment=deployment).exists():
         return False
     # Whoever is at work on it loses their lease, and so cannot commit.
     halt = {"due_at": None, "lease_token": None, "leased_until": None}
     this.update(
-        name=f"removing-{deployment.pk}-{deployment.name}"[:60],
+        name=f"{_prefix(deployment)}{deployment.name}"[:60],
         starting_note="its history is being deleted",
         sealed_credentials="",
         api_url="",
-        revision=F("revision") + 1,
         **halt,
     )
+    if successor:
+        successor.save()
+    removal.pass_on_audience(deployment, successor)
+    what = "pointed at another Airflow" if successor else "removed"
+    removal.keep_audit_log(deployment, deployment.name, f"{deployment.name} was {what}{user and f' by {user}'}")
     ordinals = BackfillRun.objects.filter(backfill__deployment=deployment)
     large = (ordinals, DagRun.objects.filter(dag__deployment=deployment), deployment.events.all())
     if not any(rows[FEW_ROWS:].exists() for rows in large):
         this.delete()
         return True
-    deployment.actions.filter(finished_at=None).delete()
-    Backfill.objects.filter(deployment=deployment).update(**halt)
+    deployment.backfills.update(**halt)
+    deployment.backfills.filter(is_ordered=True, completed_at=None).update(is_cancelled=True)  # It takes no control.
     ordinals.filter(recheck_due=True).update(recheck_due=False)
     deployment.plans.exclude(due_at=None).update(**halt)
     Notifier.objects.filter(deployment=deployment).update(**halt)
@@ -102,12 +112,20 @@ def remove(deployment: Deployment) -> bool:
     return False
 
 
+def _prefix(deployment: Deployment) -> str:
+    return f"removing-{deployment.pk}-"
+
+
 def _empty(deployment: Deployment, deleter: "Deleter") -> None:
+    with deleter.lease.transaction():  # For any action that was being stored while it was removed.
+        name = deployment.name.removeprefix(_prefix(deployment))
+        removal.keep_audit_log(deployment, name, f"{name} was removed")
+    deleter.delete(deployment.findings.all())  # First, since they ask for attention.
     deleter.delete_backfills(deployment.backfills.all())
     # Said with EXISTS, or SQLite would search all of the deployment's rows, by another index, for each batch.
     runs = DagRun.objects.filter(Exists(deployment.dags.filter(pk=OuterRef("dag"))))
     events = LogEvent.objects.filter(Exists(Deployment.objects.filter(pk=OuterRef("deployment"), id=deployment.pk)))
-    for rows in (deployment.actions.all(), deployment.findings.all(), deployment.plans.all(), runs, events):
+    for rows in (deployment.plans.all(), runs, events):
         deleter.delete(rows)
     deployment.delete()
 
