@@ -21,7 +21,7 @@ class DeploymentAdmin(ReadOnlyAdmin):
 
     list_display = [*SUMMARY, "connection"]
     list_filter = ["is_watch_only"]
-    fields = [*SUMMARY, "api_url", "api_username", "connection"]
+    fields = [*SUMMARY, "api_url", "api_username", "api_state", "api_error", "connection"]
     search_fields = ["name"]
     actions = ["test_connection"]
 
@@ -37,6 +37,9 @@ class DeploymentAdmin(ReadOnlyAdmin):
     @admin.action(description="Test connection")
     def test_connection(self, request: HttpRequest, deployments: QuerySet[Deployment]) -> None:
         for deployment in deployments:
+            if deployment.is_being_removed:
+                messages.warning(request, f"{deployment.name} is being removed, so it was not tested.")
+                continue
             probes = {"database": _database_release} if deployment.database_label else {}
             probes |= {"API": _api_release} if deployment.api_url else {}
             for part, probe in probes.items():
@@ -53,4 +56,7 @@ def _database_release(deployment: Deployment) -> str:
 
 def _api_release(deployment: Deployment) -> str:
     with client_of(deployment) as client:
-        return client.api.verify()
+        version = client.api.verify()
+        if not (client.api.has_credentials or client.api.lets_us_in()):
+            raise PlainError("It has no credentials, so its address serves only for links.")
+        return version

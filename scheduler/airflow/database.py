@@ -250,6 +250,10 @@ class Snapshot:
             or_(*(each >= since for each in times)),
         )
 
+    def newest_runs(self, limit: int) -> list[RunRecord]:
+        query = select(*self._run_columns()).order_by(dag_run.c.id.desc()).limit(limit)
+        return [RunRecord._make(row) for row in self._rows(query)]
+
     def first_run_queued_at(self) -> datetime | None:
         query = select(dag_run.c.queued_at, dag_run.c.run_after).order_by(dag_run.c.id).limit(1)
         return next((queued_at or run_after for queued_at, run_after in self._rows(query)), None)

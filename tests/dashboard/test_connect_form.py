@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from backfills.models import Deployment
 from dashboard.demo.local_airflow import free_port
+from scheduler.connecting import BadConnection, Connection, connect
 
 FORM = "/deployments/new/"
 
@@ -17,6 +20,23 @@ def test_a_working_connection_is_saved(admin_client, airflow_db):
 
     assert b"Connected production: Airflow 3.2" in response.content
     assert b"for the first time" in response.content
+
+
+def test_sending_it_twice_connects_once_and_changes_nothing_that_exists(admin_client, airflow_db):
+    fields = {"name": "production", "database_url": airflow_db.load("af332_6_natural_two_schedulers").url}
+
+    assert [admin_client.post(FORM, fields).status_code for _ in range(2)] == [302, 302]
+    assert "exists" in admin_client.post(FORM, fields | {"is_watch_only": "on"}).text
+    assert not Deployment.objects.get().is_watch_only
+
+
+def test_of_two_forms_that_race_for_a_name_the_second_changes_nothing(db, airflow_db):
+    given = Connection("production", airflow_db.load("af332_6_natural_two_schedulers").url, is_new=True)
+    first = connect(given)
+
+    assert connect(given) == first
+    with pytest.raises(BadConnection, match="exists"):
+        connect(replace(given, is_watch_only=True))
 
 
 @pytest.mark.parametrize("headers", [{}, {"HX-Request": "true"}])
