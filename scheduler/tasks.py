@@ -4,7 +4,7 @@ from types import ModuleType
 
 from scheduler.beat import WAKE_UP_EXPIRES_SECONDS
 from scheduler.celery import app
-from scheduler.loops import act, errors, mirror, notify, plan, prune, release
+from scheduler.loops import act, api_check, errors, mirror, notify, plan, prune, release
 from scheduler.loops.notify import heartbeat, send
 
 
@@ -46,6 +46,11 @@ def read_errors(search_id: int) -> None:
     errors.step(search_id)
 
 
+@app.task(name="api_check")
+def check_api(deployment_id: int) -> None:
+    api_check.step(deployment_id)
+
+
 @app.task(name="notify")
 def write_mail(notifier_id: int) -> None:
     notify.step(notifier_id)
@@ -69,6 +74,7 @@ def delete_old_rows(pruning_id: int) -> None:
 TASKS = {
     errors: read_errors,
     mirror: mirror_deployment,
+    api_check: check_api,
     plan: build_plan,
     act: advance_action,
     release: release_runs,

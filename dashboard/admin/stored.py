@@ -156,10 +156,10 @@ class PlanAdmin(ReadOnlyAdmin):
 
 @admin.register(Action)
 class ActionAdmin(ReadOnlyAdmin):
-    list_display = ["created_at", "kind", "dag", "state", "created_by", "message"]
+    list_display = ["created_at", "kind", "dag_name", "deployment_name", "state", "created_by", "message"]
     list_filter = ["deployment", choice_filter("kind", ActionKind), choice_filter("state", ActionState)]
-    list_select_related = ["dag"]
-    search_fields = ["dag__name", "deployment__name", "created_by", "message"]
+    list_select_related = ["dag", "deployment"]
+    search_fields = ["dag__name", "deployment__name", "created_by", "message", "former_dag", "former_deployment"]
     date_fields = ["created_at"]
     label_fields = {"kind": ActionKind, "state": ActionState}
     numbered = ("action", "pk")

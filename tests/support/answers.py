@@ -42,6 +42,7 @@ def every_answer(url, now):
             "running_runs": sorted(airflow.running_runs()),
             "runs": by_dag(lambda dag, names: sorted(airflow.runs(dag, names))),
             "other_runs": sorted(airflow.other_runs(0, 1000, LONG_AGO)),
+            "newest_runs": airflow.newest_runs(3),
             "first_run_queued_at": airflow.first_run_queued_at(),
             "last_run_id": airflow.last_run_id(),
             "tries": [
