@@ -19,7 +19,8 @@ from backfills.alerts.recipients import Recipient, allow_again, has_unsubscribed
 from backfills.batches import batched
 from backfills.models import Mail, Silence, Subscription, Webhook
 from backfills.models.mail import MailState
-from dashboard.views.alerts import ScopeForm, one_at_a_time
+from dashboard.views.alerts import ScopeForm
+from dashboard.views.requests import one_at_a_time
 
 SCOPE = ["deployment", "dag_pattern", "kinds"]
 

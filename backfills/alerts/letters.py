@@ -79,7 +79,7 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
         took = wording.duration(backfill.ended_at - backfill.created_at)
         evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it was requested.")
     if failed := list(backfill.runs.filter(outcome__in=FAILURES).values_list("ordinal", flat=True)):
-        evidence.append(f"Failed: {wording.ordinals(failed)}.")
+        evidence.append(f"Failed: {backfill.dates_of(failed)}.")
     if waiting := backfill.findings.needing_attention().count():
         evidence.append(f"Not yet acknowledged: {wording.count(waiting, 'finding')}.")
     advice = "Look at the failed runs on the backfill's page, then retry them." if failed else ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import F, Q
 
 from backfills.alerts import letters, outbox, raising
 from backfills.alerts.letters import Letter
@@ -71,7 +71,9 @@ class Round:
         if not self.deployment.error and self._has_caught_up():
             wanted |= Q(kind=ENDED, closed_at=None)
             wanted |= Q(finding__isnull=False, finding__resolved_at=None, finding__acknowledged_at=None)
-            wanted |= Q(finding__resolved_at__isnull=False) & was_told & ~Q(kind__in=PAST_EVENTS)
+            # One that acknowledging resolved is still true.
+            has_ended = Q(finding__acknowledged_at=None) | ~Q(finding__resolved_at=F("finding__acknowledged_at"))
+            wanted |= Q(finding__resolved_at__isnull=False) & has_ended & was_told & ~Q(kind__in=PAST_EVENTS)
         return list(alerts.filter(wanted))
 
     def _has_caught_up(self) -> bool:

@@ -12,9 +12,7 @@ def note_earlier_repairs(apps, schema_editor):
         finding = repair.finding
         has_worked = repair.state == "done" and finding.resolved_at and finding.facts.get("outcome") != "lost"
         if has_worked and finding.facts.get("bypassed_ordinals") == repair.arguments.get("bypassed_ordinals"):
-            Finding.objects.filter(pk=finding.pk).update(
-                repaired_at=finding.resolved_at, advice="Nothing more: it has been repaired."
-            )
+            Finding.objects.filter(pk=finding.pk).update(repaired_at=finding.resolved_at)
         rerun = Backfill.objects.filter(pk=repair.memory.get("ordered")).first()
         plans = Plan.objects.filter(
             deployment=repair.deployment_id, typed__note=f"Repair of finding {finding.pk}", action=None

@@ -5,7 +5,6 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -15,6 +14,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from dashboard.models import ApiToken
 from dashboard.roles import role_of, user_of
+from dashboard.views.requests import one_at_a_time
 
 
 class AddressForm(forms.Form):
@@ -56,9 +56,8 @@ def new_token(request: HttpRequest) -> HttpResponse:
     form = TokenForm(request.POST)
     if not form.is_valid():
         return _page(request, token_form=form)
-    name = form.cleaned_data["name"]
-    with transaction.atomic():
-        user = User.objects.select_for_update().get(pk=user_of(request).pk)
+    user, name = user_of(request), form.cleaned_data["name"]
+    with one_at_a_time(request):
         # A reload sends the form again, and must not make a second token.
         if user.api_tokens.filter(name=name, revoked_at=None).exists():
             form.add_error("name", "You have a token of that name already. If its secret is lost, revoke it first.")

@@ -47,5 +47,6 @@ def action_page(request: HttpRequest, pk: int) -> HttpResponse:
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
     action = get_object_or_404(Action, pk=pk)
     if not action.is_of_removed_deployment:
-        actions.answer(action.pk, user=request.user.get_username(), go_on="go_on" in request.POST)
+        user, after_step = request.user.get_username(), request.POST.get("after_step")
+        actions.answer(action.pk, user=user, go_on="go_on" in request.POST, after_step=after_step)
     return go_back(request)

@@ -1,16 +1,13 @@
 """My alerts: subscriptions, silences, the mail itself, and unsubscribing."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth.models import User
 from django.core.paginator import Paginator
-from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
@@ -26,6 +23,7 @@ from backfills.models.mail import MailQuerySet, MailState, Purpose
 from dashboard.roles import Role, role_of, user_of
 from dashboard.templatetags.dashboard import clock
 from dashboard.views.live import live_page
+from dashboard.views.requests import one_at_a_time
 
 PAGE_SIZE = 30
 LATEST = 5
@@ -78,14 +76,6 @@ class SilenceForm(ScopeForm):
     class Meta:
         model = Silence
         fields = ["reason", "deployment", "dag_pattern", "kinds"]
-
-
-@contextmanager
-def one_at_a_time(request: HttpRequest) -> Iterator[None]:
-    """A transaction that waits for the user's others, so that a double click's second request sees the first's work."""
-    with transaction.atomic():
-        User.objects.select_for_update(no_key=True).get(pk=user_of(request).pk)
-        yield
 
 
 def _mails(request: HttpRequest) -> MailQuerySet:

@@ -1,14 +1,18 @@
 """Small things that many views need from a request, or say in a response."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
+from django.contrib.auth.models import User
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
 from backfills import wording
 from backfills.planning.checks import MOST_RUNS
+from dashboard.roles import user_of
 
 
 def is_htmx(request: HttpRequest) -> bool:
@@ -46,3 +50,11 @@ def ordinals_in(text: str) -> set[int] | None:
 
 def pick_text(ordinals: Iterable[int]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in wording.stretches(ordinals))
+
+
+@contextmanager
+def one_at_a_time(request: HttpRequest) -> Iterator[None]:
+    """A transaction that waits for the user's others, so that a double click's second request sees the first's work."""
+    with transaction.atomic():
+        User.objects.select_for_update(no_key=True).get(pk=user_of(request).pk)
+        yield

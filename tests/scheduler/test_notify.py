@@ -340,7 +340,18 @@ def test_failures_are_a_warning_and_name_their_ordinals(post, watch):
 
     (summary,) = post.run(minutes=2)
 
-    assert "ended: Had failures (1 failed, " in summary["Subject"] and "Failed: ordinal 6." in body(summary)
+    assert "ended: Had failures (1 failed, " in summary["Subject"] and "Failed: 7 January 2025." in body(summary)
     Subscription.objects.update(least_severity="info")
     watched.sync(full=True)
     assert post.run(minutes=3) == []
+
+
+def test_a_finding_that_acknowledging_closed_is_not_mailed_as_resolved(post):
+    subscribe()
+    finding = find(running_backfill(), kind="missing_runs", severity="warning")
+    assert len(post.run(minutes=1)) == 1
+
+    acknowledge(finding)
+
+    finding.refresh_from_db()
+    assert finding.resolved_at and post.run(minutes=5) == []

@@ -41,11 +41,23 @@ def one_of_each(path, *fields):
 class TestEverythingIsFound:
     def test_no_row_is_lost_or_doubled(self, site):
         before = {table: count for table, count in STATE["row_counts"].items() if table not in GROWING_TABLES}
+        before["backfills_action"] += 1  # The launch of the repair's plan, which the release did not record.
         assert {table: site.column(f"SELECT count(*) FROM {table}")[0] for table in before} == before
 
     def test_the_api_answers_as_the_release_did(self, site):
         for path, before in ANSWERS.items():
-            assert as_far_as(before, site.get(path)) == before, path
+            now = site.get(path)
+            if path == "/actions":
+                now = {"items": now["items"][1:], "count": now["count"] - 1}
+            assert as_far_as(before, now) == before, path
+
+    def test_a_repair_is_not_made_a_second_time(self, site):
+        launch = site.get("/actions")["items"][0]
+        assert (launch["kind"], launch["state"]) == ("launch", "done")
+        assert site.post(f"/plans/{launch['plan']}/launch")["id"] == launch["id"]
+
+        (repair,) = (each for each in ANSWERS["/actions"]["items"] if each["kind"] == "repair")
+        assert site.get(f"/findings/{repair['finding']}/repair", "ada")["refusal"] == "This finding has been repaired."
 
     def test_the_session_and_a_password_sign_in(self, site):
         assert b"ada@example.com" in site.browser.get("/account/").content
