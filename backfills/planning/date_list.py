@@ -5,6 +5,7 @@ import csv
 import re
 from datetime import tzinfo
 from functools import cache
+from typing import NamedTuple
 
 from backfills.errors import PlainError
 from backfills.planning.dates import Span, parse_span
@@ -30,11 +31,22 @@ def decode(content: bytes) -> str:
         return content.decode("cp1252", errors="replace")
 
 
+class DateList(NamedTuple):
+    spans: list[Span]
+    """Sorted, without duplicates."""
+    left_out: list[str]
+    """Sentences that say which lines and columns were not read as dates."""
+
+
 def parse_list(text: str, zone: tzinfo) -> list[Span]:
-    """Sorted, without duplicates. Lines above the first date that hold no date are headers."""
+    return read_list(text, zone).spans
+
+
+def read_list(text: str, zone: tzinfo) -> DateList:
+    """Lines above the first date that hold no date are headers."""
     spans: set[Span] = set()
     parse = cache(lambda cell: parse_span(cell, zone))
-    heading = _Heading("")
+    heading, headers = _Heading(""), []
     for number, line in enumerate(text.replace("\ufeff", "").rstrip("\x1a").splitlines(), start=1):
         cells = [cell.strip(_WRAPPING) for cell in _SEPARATOR.split(line)]
         cells = [cell for cell in dict.fromkeys(cells) if cell and not _WEEKDAY_ALONE.fullmatch(cell)]
@@ -42,6 +54,7 @@ def parse_list(text: str, zone: tzinfo) -> list[Span]:
             continue
         if not spans and number <= MOST_HEADER_LINES and all(_is_heading(cell, zone) for cell in cells):
             heading = _Heading(line)
+            headers.append(f"Line {number} ({line.strip()[:40]!r}) was left out: it holds no date.")
             continue
         try:
             for cell in heading.date_column(line) or cells:
@@ -54,7 +67,7 @@ def parse_list(text: str, zone: tzinfo) -> list[Span]:
             raise PlainError(f"The list has more than {MOST_DATES:,} dates. Use a range instead.")
     if not spans:
         raise PlainError("The list holds no date. Write one per line, like 2026-05-13.")
-    return sorted(spans)
+    return DateList(sorted(spans), headers[:-1][:10])
 
 
 class _Heading:

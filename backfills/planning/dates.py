@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import cache
 from typing import NamedTuple
@@ -13,10 +14,11 @@ YEARS = range(1900, 9000)
 _MONTHS = [name.lower() for name in calendar.month_name[1:]]
 _NAME, _DAY, _YEAR = r"(?P<month>[a-z]{3,9})\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4})"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_OFFSET = r"[+-]\d\d?(?::?\d\d)?"
 _TIME = (
     r"(?:(?:t|,? |, ?)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r"|(?= ?[ap]m)) ?(?P<half>[ap]m)?)?"
-    r" ?(?P<offset>z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)?"
+    rf" ?(?P<offset>z|utc|gmt|(?:utc|gmt)?{_OFFSET})?"
 )
 _FORMS = [
     re.compile(_WEEKDAY + day + _TIME, re.ASCII)
@@ -42,11 +44,18 @@ def zone_names() -> frozenset[str]:
     return frozenset(available_timezones() - {"localtime", "Factory"})
 
 
-def parse_zone(text: str) -> ZoneInfo:
+def parse_zone(text: str) -> tzinfo:
+    """A zone by its name, or a fixed offset such as UTC+05:30. `str` of the result may be typed back in."""
     wanted = text.strip().replace(" ", "_").lower() or "utc"
     if name := next((name for name in zone_names() if name.lower() == wanted), None):
         return ZoneInfo(name)
-    raise PlainError(f"{text.strip()!r} is not a time zone. Use a name such as UTC or America/New_York.")
+    if re.fullmatch(rf"(?:utc|gmt)?{_OFFSET}", offset := wanted.replace("_", ""), re.ASCII):
+        with suppress(ValueError):
+            return _offset(offset)
+    raise PlainError(
+        f"{text.strip()[:60]!r} is not a time zone. Use a name such as UTC or America/New_York, "
+        "or an offset such as UTC+05:30."
+    )
 
 
 def parse_span(typed: str, zone: tzinfo) -> Span:

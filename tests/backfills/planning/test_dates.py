@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backfills.errors import PlainError
-from backfills.planning.date_list import decode, parse_list
+from backfills.planning.date_list import decode, parse_list, read_list
 from backfills.planning.dates import parse_span, parse_zone
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -76,6 +76,18 @@ def test_zones():
     assert parse_zone(" america/new york ") == NEW_YORK
     with pytest.raises(PlainError, match="not a time zone"):
         parse_zone("../etc/passwd")
+    with pytest.raises(PlainError, match="not a time zone"):
+        parse_zone("UTC+25:00")
+
+
+@pytest.mark.parametrize(("typed", "minutes"), [("UTC+05:30", 330), ("utc -3", -180), ("+0545", 345), ("GMT+1", 60)])
+def test_a_fixed_offset_is_a_zone_and_its_name_can_be_typed_back(typed, minutes):
+    assert parse_zone(typed) == parse_zone(str(parse_zone(typed))) == timezone(timedelta(minutes=minutes))
+
+
+def test_a_title_is_said_to_be_left_out():
+    (sentence,) = read_list("Missing days\ndate\n2025-01-01", UTC).left_out
+    assert "Line 1 ('Missing days')" in sentence
 
 
 @pytest.mark.parametrize(
