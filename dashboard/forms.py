@@ -25,6 +25,8 @@ class BackfillForm(forms.Form):
     from_date = _text("From", placeholder="2026-05-13")
     to_date = _text("To", "A date alone includes that whole day.", placeholder="13 May 2026 18:00")
     zone = _text("Time zone", list="zone-names")
+    # Set by the page once the user has typed a zone, which a change of DAG then leaves alone.
+    is_zone_typed = forms.CharField(required=False, widget=forms.HiddenInput)
     dates = _text("Or a list of dates", "One per line, or separated by commas or semicolons.", rows="2")
     direction = _choice("Direction", {"forward": "Oldest first", "reverse": "Newest first"})
     max_active_runs = _text("Max active runs", inputmode="numeric", placeholder="10")
@@ -41,7 +43,13 @@ class BackfillForm(forms.Form):
     )
     note = _text("Note", placeholder="Why this backfill is needed")
 
-    def __init__(self, typed: Mapping[str, str], deployments: Iterable[Deployment], blockers: Iterable[Remark]) -> None:
+    def __init__(
+        self,
+        typed: Mapping[str, str],
+        deployments: Iterable[Deployment],
+        blockers: Iterable[Remark],
+        warnings: Iterable[Remark] = (),
+    ) -> None:
         super().__init__(initial=dict(typed))
         self.mode = typed.get("mode") or Mode.NATIVE
         field = self.fields["deployment"]
@@ -50,6 +58,14 @@ class BackfillForm(forms.Form):
         self.blockers: dict[str, list[Remark]] = {}
         for blocker in blockers:
             self.blockers.setdefault(blocker.field, []).append(blocker)
+        for name in self.blockers.keys() & self.fields.keys():
+            self.fields[name].widget.attrs |= {"aria-invalid": "true", "aria-describedby": f"id_{name}_error"}
+        # These say how the dates were read, which may be what the blocker comes from.
+        self.warnings = [each for each in warnings if each.field == "zone" or each.code == "left_out"]
+
+
+def default_zone(dag: Dag | None) -> str:
+    return str((dag and dag.definition.zone) or "UTC")
 
 
 def default_conf(dag: Dag | None) -> str:

@@ -1,8 +1,12 @@
-// Shows the fields of the chosen mode, and fills conf in from the chosen DAG's params.
+// Shows the fields of the chosen mode, fills conf and the zone in from the chosen DAG, and goes to the first blocker.
 (() => {
   const form = document.getElementById("request");
   const details = () => document.querySelector("#dag-details > div").dataset;
   let offeredConf = details().conf;
+  const { zone, is_zone_typed: isZoneTyped } = form.elements;
+  // A zone that came with a link or a plan, and is not the DAG's, was chosen as much as a typed one.
+  if (zone.value !== details().zone) isZoneTyped.value = "yes";
+  zone.addEventListener("input", () => (isZoneTyped.value = zone.value.trim() && "yes"));
 
   function update() {
     for (const part of form.querySelectorAll("[data-modes]")) {
@@ -18,7 +22,24 @@
     }
   }
 
+  function followDag() {
+    if (!isZoneTyped.value && zone.value !== details().zone) {
+      zone.value = details().zone;
+      // Someone who has just tabbed here is about to type over it.
+      if (document.activeElement === zone) zone.select();
+    }
+    update();
+  }
+
+  function goToBlocker() {
+    const place = form.querySelector(".error p")?.closest(".field, fieldset");
+    const target = place?.querySelector(":is(input:not([type=radio]), :checked:not(option), select, textarea)");
+    (target ?? document.getElementById("blocked"))?.focus({ preventScroll: true });
+    place?.scrollIntoView({ block: place.offsetHeight < innerHeight ? "center" : "start" });
+  }
+
   form.addEventListener("change", update);
-  new MutationObserver(update).observe(document.getElementById("dag-details"), { childList: true });
+  new MutationObserver(followDag).observe(document.getElementById("dag-details"), { childList: true });
   update();
+  goToBlocker();
 })();

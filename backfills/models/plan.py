@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import datetime, tzinfo
 from enum import StrEnum
 from typing import Any
 
@@ -6,6 +6,7 @@ from django.db import models
 
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.planning.dates import parse_zone
 from backfills.planning.facts import Draft, Period, PlannedRun, Remark, Step
 from backfills.planning.request import Request, parse_request
 
@@ -32,6 +33,10 @@ class Plan(Leased):
     counts = models.JSONField(default=dict)
     task_count = models.IntegerField(default=0)
     seconds = models.FloatField(null=True)
+    dag_zone = models.CharField(max_length=100, blank=True, default="", help_text="Blank where it is not known.")
+    is_zone_inferred = models.BooleanField(default=False)
+    can_be_ordered = models.BooleanField(default=False)
+    range_start = models.DateTimeField(null=True, help_text="Set where Airflow reads the bounds as wall time.")
     range_end = models.DateTimeField(null=True)
     reprocess = models.CharField(max_length=20, default="none")
     rows = models.JSONField(default=list, help_text="One per ordinal; read them through `runs`.")
@@ -42,6 +47,21 @@ class Plan(Leased):
     @property
     def request(self) -> Request:
         return parse_request(self.typed, self.created_at)
+
+    @property
+    def zone(self) -> tzinfo:
+        """The zone that its dates are shown in: the DAG's, or failing that the request's."""
+        return parse_zone(self.dag_zone or self.typed.get("zone", ""))
+
+    @property
+    def zone_note(self) -> str:
+        """Names that zone, and says what it has to do with the DAG."""
+        if not self.dag_zone:
+            return f"Dates are in {self.zone}. The DAG's own time zone is not known here."
+        whose = (
+            "which fits the dates that Airflow lists for the DAG" if self.is_zone_inferred else "the DAG's time zone"
+        )
+        return f"Dates are in {self.zone}, {whose}."
 
     @property
     def runs(self) -> list[PlannedRun]:
@@ -86,6 +106,10 @@ class Plan(Leased):
             "counts": draft.counts,
             "task_count": draft.task_count,
             "seconds": draft.seconds,
+            "dag_zone": str(draft.dag_zone or ""),
+            "is_zone_inferred": draft.is_zone_inferred,
+            "can_be_ordered": draft.can_be_ordered,
+            "range_start": draft.range_start,
             "range_end": draft.range_end,
             "reprocess": draft.reprocess,
             "rows": [
@@ -105,10 +129,14 @@ class Plan(Leased):
             "counts": {step.value: self.counts.get(step, 0) for step in Step},
             "task_count": self.task_total,
             "estimated_seconds": self.seconds,
+            "dag_zone": self.dag_zone or None,
+            "is_zone_inferred": self.is_zone_inferred,
+            "stop_after_failures": self.request.failure_limit,
             "runs": [
                 {
                     "ordinal": ordinal,
                     "logical_date": None if run.period.partition_key else run.period.date.isoformat(),
+                    "ds": run.period.ds,
                     "partition_key": run.period.partition_key or None,
                     "step": run.step.value,
                     "reason": run.skip_reason or None,

@@ -1,20 +1,23 @@
 """Blockers and warnings that hold for every mode. Airflow 3.0 accepts several of these requests."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from backfills import wording
 from backfills.planning import conf
-from backfills.planning.facts import DagFacts, ExistingRun, PlannedRun, Remark, Step
+from backfills.planning.facts import DagFacts, ExistingRun, Period, PlannedRun, Remark, Step
 from backfills.planning.request import Mode, Request
+from backfills.planning.timetable import from_summary
 from backfills.records import SUCCESS
 
 MOST_RUNS = 200_000
 RISKY_NATIVE_RUNS = 5000
 # Without a grace, the risk is the share of the scheduler's 30-second round that creation takes.
 RISKY_WITHOUT_GRACE = 500
+# `offers.complete_native_offers` adds what else must change with the mode.
+USE_NATIVE = {"mode": "native"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ class Proposal:
     downstream_dags: Sequence[str] = ()
     paused_backfill_run_ids: frozenset[str] = frozenset()
     """Runs that a cancelled or paused native backfill holds."""
+    schedule: Sequence[Period] = ()
+    """For a list: every period from its first date to its last."""
+    anchor: datetime | None = None
+    """For a timedelta schedule: a logical date on the DAG's own beat."""
+    can_be_ordered: bool = False
 
     @cached_property
     def dates_to_run(self) -> list[datetime]:
@@ -36,8 +44,7 @@ class Proposal:
         return [run for run in self.runs if run.step == Step.RERUN]
 
     def describe(self, dates: Sequence[datetime]) -> str:
-        first, last = self.request.show(min(dates)), self.request.show(max(dates))
-        return f"{wording.count(len(dates), 'date')} ({first if first == last else f'{first} to {last}'})"
+        return self.request.describe(dates)
 
     @property
     def range_field(self) -> str:
@@ -63,7 +70,8 @@ def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
             f"DAG {name} does not allow {run_type} runs, only {', '.join(dag.allowed_run_types)}. "
             f"{way_out} {run_type} to its allowed_run_types."
         )
-        yield Remark(f"{run_type}_not_allowed", "dag", text)
+        offer = USE_NATIVE if request.mode == Mode.ORDERED and dag.allows("backfill") else None
+        yield Remark(f"{run_type}_not_allowed", "dag", text, offer)
     if dag.past_dependent_tasks:
         tasks = f"Task {wording.names(dag.past_dependent_tasks)} has depends_on_past"
         if request.is_reversed:
@@ -77,6 +85,11 @@ def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
     if request.run_on_latest is not None and not dag.can_run_on_latest:
         text = "Airflow 3.0 cannot choose the DAG version of a re-run. Leave that option at its default."
         yield Remark("no_run_on_latest", "run_on_latest", text, {"run_on_latest": ""})
+
+
+def list_warnings(request: Request) -> Iterator[Remark]:
+    if request.left_out:
+        yield Remark("left_out", "dates", "\n".join(request.left_out))
 
 
 def too_many_runs(number: int) -> Remark:
@@ -120,11 +133,12 @@ def warnings(proposal: Proposal) -> Iterator[Remark]:
                 if dag.spares_new_backfills
                 else "takes a while, during which Airflow before 3.3 may close"
             )
+            verb, fate = ("Creating", "start") if will_run else ("Preparing", "get marked")
             text = (
-                f"Creating {len(proposal.runs):,} runs {cause} the backfill early: the runs still start, but it "
+                f"{verb} {len(proposal.runs):,} runs {cause} the backfill early: the runs still {fate}, but it "
                 "can no longer be paused or cancelled."
             )
-            yield Remark("early_closing_risk", "mode", text, {"mode": "ordered"} if will_run else None)
+            yield Remark("early_closing_risk", "mode", text, {"mode": "ordered"} if proposal.can_be_ordered else None)
     yield from _misaligned(proposal)
     if request.mode == Mode.NATIVE and (lost := catchup_loss(proposal)):
         yield lost
@@ -162,24 +176,43 @@ def catchup_loss(proposal: Proposal) -> Remark | None:
 
 
 def _misaligned(proposal: Proposal) -> Iterator[Remark]:
-    request, timetable = proposal.request, proposal.dag.timetable
-    if request.dates or timetable is None or timetable.cron:
+    request, timetable = proposal.request, proposal.dag.timetable or from_summary(proposal.dag.schedule)
+    if request.dates or timetable is None or timetable.cron or proposal.anchor is None:
         return
-    reference = schedule_anchor(proposal.dag, proposal.existing)
-    if reference and (aligned := timetable.aligned(request.first, reference)) != request.first:
-        text = (
-            f"A schedule of every {timedelta(seconds=timetable.delta_seconds)} counts from the backfill's start, "
-            f"so these dates fall between the DAG's own. Start at {request.show(aligned)} to match them."
-        )
-        yield Remark("misaligned", "from_date", text, {"from_date": request.show(aligned)})
+    every, first = timedelta(seconds=timetable.delta_seconds), min(run.period.date for run in proposal.runs)
+    if not (shift := (proposal.anchor - first) % every):
+        return
+    start = request.first + shift
+    text = f"A schedule of every {every} counts from the backfill's start, so these dates fall between the DAG's own."
+    if not any(timetable.intervals(start, start, proposal.now)):
+        yield Remark("misaligned", "from_date", f"{text} The next of those has not come due yet.")
+        return
+    offer = {"from_date": request.show(start)} | ({"to_date": request.show(start)} if start > request.last else {})
+    yield Remark("misaligned", "from_date", f"{text} Start at {request.show(start)} to match them.", offer)
 
 
-def schedule_anchor(dag: DagFacts, existing: Sequence[ExistingRun]) -> datetime | None:
-    """A logical date on a timedelta schedule's own beat: of a run in the range, if there is one."""
-    for run_type in ("scheduled", "backfill"):
-        if dates := [run.logical_date for run in existing if run.run_type == run_type and run.logical_date]:
-            return min(dates)
-    return dag.next_date or dag.start_date
+def schedule_anchor(
+    dag: DagFacts,
+    existing: Sequence[ExistingRun],
+    last: datetime | None = None,
+    scheduled_nearby: Callable[[], datetime | None] = lambda: None,
+) -> datetime | None:
+    """A logical date on a timedelta schedule's own beat, for a range that holds `existing` and ends at `last`.
+
+    A backfill's runs are the weakest evidence, since they count from wherever it started.
+    """
+    dates = [(run, run.logical_date) for run in existing if run.logical_date]
+    # A reprocessing backfill changes a run's type, but not its id.
+    if scheduled := [
+        date for run, date in dates if run.run_type == "scheduled" or run.run_id.startswith("scheduled__")
+    ]:
+        return min(scheduled)
+    if dag.next_date and last and dag.next_date <= last:
+        return dag.next_date
+    window = timedelta(seconds=dag.timetable.window_seconds or 0) if dag.timetable else timedelta()
+    first_date = dag.start_date and dag.start_date - window
+    backfilled = min((date for run, date in dates if run.run_type == "backfill"), default=None)
+    return scheduled_nearby() or (first_date if dag.catchup else None) or backfilled or dag.next_date or first_date
 
 
 def _conf_warnings(proposal: Proposal) -> Iterator[Remark]:

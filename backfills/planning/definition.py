@@ -1,10 +1,10 @@
 """What the mirror keeps of a DAG's definition, so that pages need not ask Airflow."""
 
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, tzinfo
 from typing import Any
 
-from backfills.planning.timetable import Timetable
+from backfills.planning.timetable import Timetable, zone_of
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,14 @@ class Definition:
     end_date: datetime | None = None
     past_dependent_tasks: list[str] = field(default_factory=list)
     param_defaults: dict[str, Any] = field(default_factory=dict)
+    zone_name: str | int | None = None
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """The DAG's time zone, where it is known."""
+        if self.zone_name is not None:
+            return zone_of(self.zone_name)
+        return self.timetable.zone if self.timetable and self.timetable.cron else None
 
     def to_json(self) -> dict[str, Any]:
         dates = {"start_date": self.start_date, "end_date": self.end_date}
@@ -23,7 +31,7 @@ class Definition:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Definition":
-        values = dict(stored)
+        values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         for name in ("start_date", "end_date"):
             values[name] = datetime.fromisoformat(values[name]) if values.get(name) else None
         values["timetable"] = Timetable(**values["timetable"]) if values.get("timetable") else None

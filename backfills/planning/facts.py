@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -46,6 +46,17 @@ class DagFacts:
     allowed_run_types: Sequence[str] | None = None
     params: Mapping[str, Param] = field(default_factory=dict)
     tasks: Sequence[TaskFacts] = ()
+    zone: tzinfo | None = None
+    is_zone_inferred: bool = False
+    """If so, `zone` only fits the dates of one request."""
+
+    def allows(self, run_type: str) -> bool:
+        return self.allowed_run_types is None or run_type in self.allowed_run_types
+
+    @property
+    def reads_bounds_as_wall_time(self) -> bool:
+        """Whether Airflow ignores the offset of a backfill's bounds, and reads them in the timetable's zone."""
+        return self.is_partitioned and self.airflow_version >= (3, 3)
 
     @property
     def can_run_on_latest(self) -> bool:
@@ -77,6 +88,8 @@ class ExistingRun(NamedTuple):
     start_date: datetime | None
     end_date: datetime | None
     conf: dict[str, Any]
+    partition_date: datetime | None = None
+    """Given from Airflow 3.3 on."""
 
 
 class Period(NamedTuple):
@@ -89,6 +102,11 @@ class Period(NamedTuple):
     @property
     def identity(self) -> datetime | str:
         return self.partition_key or self.date
+
+    @property
+    def ds(self) -> str | None:
+        """What its tasks get as `ds`: the logical date's day in UTC, whatever the DAG's zone. A partition has none."""
+        return None if self.partition_key else self.date.astimezone(UTC).date().isoformat()
 
 
 class Step(StrEnum):
@@ -104,10 +122,14 @@ class PlannedRun(NamedTuple):
     existing_run_id: str = ""
 
     @property
+    def existing_outcome(self) -> str:
+        return {"success": "succeeded"}.get(self.existing_state, self.existing_state)
+
+    @property
     def label(self) -> str:
         if self.step == Step.CREATE:
             return "create"
-        state = {"success": "succeeded"}.get(self.existing_state, self.existing_state)
+        state = self.existing_outcome
         return f"re-run (had {state})" if self.step == Step.RERUN else f"skip (already {state})"
 
     @property
@@ -127,6 +149,15 @@ class Remark(NamedTuple):
     offer: Mapping[str, str] | None = None
     """Field values that would settle it."""
     backfill_pk: int | None = None
+    retry_ordinals: Sequence[int] = ()
+    """Retrying these ordinals of that backfill would run what the request asks for."""
+
+    @property
+    def offer_label(self) -> str:
+        offer = dict(self.offer or {})
+        if "to_date" in offer:
+            offer["from_date"] += f" to {offer.pop('to_date')}"
+        return f"Use {', '.join(filter(None, offer.values())) or 'the default'}"
 
     def as_json(self) -> dict[str, Any]:
         return {"code": self.code, "field": self.field, "message": self.text, "offer": self.offer}
@@ -144,6 +175,11 @@ class Draft:
     reprocess: str = "none"
     task_count: int = 0
     seconds: float | None = None
+    range_start: datetime | None = None
+    """What to send Airflow as the start, where it reads the bounds as wall time."""
+    dag_zone: tzinfo | None = None
+    is_zone_inferred: bool = False
+    can_be_ordered: bool = False
 
     @property
     def counts(self) -> dict[str, int]:

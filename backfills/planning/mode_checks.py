@@ -4,14 +4,27 @@ from collections.abc import Iterator
 
 from backfills import wording
 from backfills.planning import checks
-from backfills.planning.checks import Proposal
-from backfills.planning.facts import Remark, Step
-from backfills.planning.request import Mode
+from backfills.planning.checks import USE_NATIVE, Proposal
+from backfills.planning.facts import DagFacts, Remark, Step
+from backfills.planning.request import Mode, Request
 from backfills.records import UNFINISHED
 
 # Catch-up steps over one existing date a second, and starts again at each parse, every 30 seconds.
 MOST_DATES_AHEAD_OF_CATCHUP = 10
-USE_NATIVE = {"mode": "native"}
+
+
+def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
+    """What rules the mode out, whatever the dates."""
+    if request.mode != Mode.MARK_SUCCESS:
+        return
+    if teardowns := [task.task_id for task in dag.tasks if task.is_teardown]:
+        text = (
+            f"Airflow would still run teardown task {wording.names(teardowns)} of a run marked successful. "
+            "Move the DAG's start_date past the range instead."
+        )
+        yield Remark("has_teardown", "mode", text)
+    if dag.is_partitioned:
+        yield Remark("partitioned", "mode", "A partitioned DAG's runs cannot be marked by range.")
 
 
 def blockers(proposal: Proposal) -> Iterator[Remark]:
@@ -109,14 +122,6 @@ def _marking_blockers(proposal: Proposal) -> Iterator[Remark]:
     dag = proposal.dag
     if lost := checks.catchup_loss(proposal):
         yield lost
-    if teardowns := [task.task_id for task in dag.tasks if task.is_teardown]:
-        text = (
-            f"Airflow would still run teardown task {wording.names(teardowns)} of a run marked successful. "
-            "Move the DAG's start_date past the range instead."
-        )
-        yield Remark("has_teardown", "mode", text)
-    if dag.is_partitioned:
-        yield Remark("partitioned", "mode", "A partitioned DAG's runs cannot be marked by range.")
     if dag.past_dependent_tasks and proposal.request.reprocess == "none":
         failed = [run.period.date for run in proposal.runs if run.existing_state == "failed"]
         if failed:

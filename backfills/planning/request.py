@@ -1,16 +1,15 @@
 """A request for a backfill. The page, the command line and a stored plan all hold it as typed text."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, tzinfo
 from enum import StrEnum
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
 
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning.conf import parse_conf
-from backfills.planning.date_list import parse_list
+from backfills.planning.date_list import DateList, read_list
 from backfills.planning.dates import Span, parse_span, parse_zone
 from backfills.planning.facts import Remark
 
@@ -33,9 +32,9 @@ class Mode(StrEnum):
 
 
 class Blocked(PlainError):
-    def __init__(self, *blockers: Remark) -> None:
+    def __init__(self, *blockers: Remark, warnings: Sequence[Remark] = ()) -> None:
         super().__init__("\n".join(blocker.text for blocker in blockers))
-        self.blockers = list(blockers)
+        self.blockers, self.warnings = list(blockers), list(warnings)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Request:
     last: datetime
     dates: list[Span]
     """If not empty, only these dates between `first` and `last`."""
-    zone: ZoneInfo
+    zone: tzinfo
     is_reversed: bool
     cap: int
     reprocess: str
@@ -55,6 +54,36 @@ class Request:
     stop_after_failures: int | None
     use_all_slots: bool
     note: str
+    left_out: Sequence[str] = ()
+    """Sentences on the lines and columns of the list that were not read as dates."""
+    typed: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def spans(self) -> list[Span]:
+        """The times that it names, by its list or by its range."""
+        return self.dates or [Span(self.first, self.last)]
+
+    @property
+    def failure_limit(self) -> int:
+        """How many failures stop the backfill. 0 means no limit, and only an ordered one has any."""
+        if self.mode != Mode.ORDERED:
+            return 0
+        return int(self.cap == 1) if self.stop_after_failures is None else self.stop_after_failures
+
+    def read_in(self, zone: tzinfo, now: datetime) -> "Request | None":
+        """What the same text asks for in another zone. None if it is refused there."""
+        if str(zone) == str(self.zone):
+            return self
+        try:
+            return parse_request({**self.typed, "zone": str(zone)}, now)
+        except Blocked:
+            return None
+
+    def describe(self, dates: Sequence[datetime]) -> str:
+        if not dates:
+            return "no date"
+        first, last = self.show(min(dates)), self.show(max(dates))
+        return f"{wording.count(len(dates), 'date')} ({first if first == last else f'{first} to {last}'})"
 
     def show(self, at: datetime) -> str:
         """A time in the request's zone, in a form that may be typed back in."""
@@ -102,12 +131,12 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     if not dag_id:
         blockers.append(Remark("bad_dag", "dag", "Choose a DAG."))
     mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
-    zone, unknown = read("zone", parse_zone, ZoneInfo("UTC")), Span(now, now)
+    zone, unknown = read("zone", parse_zone, parse_zone("UTC")), Span(now, now)
     if typed.get("dates", "").strip():
-        dates = read("dates", lambda text: parse_list(text, zone), [unknown])
+        dates, left_out = read("dates", lambda text: read_list(text, zone), DateList([unknown], []))
         first, last = dates[0].first, max(span.last for span in dates)
     else:
-        dates = []
+        dates, left_out = [], []
         first = read("from_date", lambda text: parse_span(text, zone), unknown).first
         last = read("to_date", lambda text: parse_span(text, zone), unknown).last
     has_range = not any(blocker.field in ("zone", "dates", "from_date", "to_date") for blocker in blockers)
@@ -132,6 +161,8 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
         ),
         use_all_slots=bool(typed.get("use_all_slots")),
         note=read("note", lambda text: _text(text, "The note", LONGEST_NOTE), ""),
+        left_out=left_out,
+        typed=typed,
     )
     blockers += _range_blockers(request, now) if has_range else []
     blockers += _mode_blockers(request, typed)
@@ -160,7 +191,8 @@ def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[Remark]:
         found.append(Remark("list_and_range", "dates", "Give a list of dates or a range, not both."))
     if request.mode != Mode.ORDERED:
         if request.dates:
-            found.append(Remark("needs_ordered", "dates", "Only an ordered backfill takes a list of dates."))
+            text = "Only an ordered backfill takes a list of dates. In this mode, give a range in its place."
+            found.append(Remark("needs_ordered", "dates", text))
         if request.stop_after_failures:
             text = "Only an ordered backfill can stop after failures."
             found.append(Remark("needs_ordered", "stop_after_failures", text))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from backfills.planning.dates import Span
 from backfills.planning.facts import ExistingRun, Period, PlannedRun, Step
@@ -20,7 +20,7 @@ def step_for(state: str | None, reprocess: str) -> Step:
 def by_identity(existing: Iterable[ExistingRun]) -> dict[datetime | str | None, ExistingRun]:
     """A partition can have several runs. Airflow goes by the one that started last."""
     oldest_first = sorted(existing, key=lambda run: run.start_date.timestamp() if run.start_date else 0)
-    return {run.logical_date or run.partition_key: run for run in oldest_first}
+    return {run.logical_date or run.partition_date or run.partition_key: run for run in oldest_first}
 
 
 def lay_out(
@@ -29,11 +29,22 @@ def lay_out(
     """In ordinal order."""
     runs, planned = by_identity(existing), []
     for period in reversed(periods) if is_reversed else periods:
-        if run := runs.get(period.identity):
+        if run := runs.get(period.date) or runs.get(period.identity):
             planned.append(PlannedRun(period, step_for(run.state, reprocess), run.state, run.run_id))
         else:
             planned.append(PlannedRun(period, Step.CREATE))
     return planned
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """Sorted spans, with those that touch or overlap made one."""
+    found: list[Span] = []
+    for span in spans:
+        if found and span.first <= found[-1].last + timedelta.resolution:
+            found[-1] = Span(found[-1].first, max(found[-1].last, span.last))
+        else:
+            found.append(span)
+    return found
 
 
 def pick(periods: Sequence[Period], spans: Iterable[Span]) -> tuple[list[Period], list[Span]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import cached_property
 from typing import NamedTuple
@@ -35,8 +35,14 @@ class Timetable:
 
     @cached_property
     def zone(self) -> tzinfo:
-        name = self.zone_name
-        return ZoneInfo(name) if isinstance(name, str) else timezone(timedelta(seconds=name))
+        return zone_of(self.zone_name)
+
+    def in_zone(self, zone: tzinfo) -> "Timetable":
+        offset = zone.utcoffset(None)
+        return replace(self, zone_name=str(zone) if offset is None else int(offset.total_seconds()) or "UTC")
+
+    def ticks_at(self, moment: datetime) -> bool:
+        return next(self._ticks(moment)) == moment
 
     def tick_of(self, logical_date: datetime) -> datetime:
         """A backfill's range selects ticks, which come after the logical dates where there is a window."""
@@ -129,6 +135,11 @@ class _Cron:
         self._cron.set_current(wall, force=True)
         found: datetime = self._cron.get_prev(datetime)
         return found
+
+
+def zone_of(name: str | int) -> tzinfo:
+    """Reads a zone as Airflow stores it: by name, or as an offset in seconds."""
+    return ZoneInfo(name) if isinstance(name, str) else timezone(timedelta(seconds=name))
 
 
 def from_summary(summary: str) -> Timetable | None:

@@ -67,8 +67,16 @@ class RemarkOut(Schema):
     field: str
     code: str
     message: str = Field(validation_alias="text")
+    offer: dict[str, Any] | None = Field(description="Fields of the request that would settle it.")
 
     resolve_field = staticmethod(field_of)
+
+    @staticmethod
+    def resolve_offer(remark: Remark) -> dict[str, Any] | None:
+        if not remark.offer:
+            return None
+        named = {"dag_id" if name == "dag" else name: value for name, value in remark.offer.items()}
+        return {name: value or PlanIn.model_fields[name].default for name, value in named.items()}
 
 
 class PlanOut(Schema):
@@ -83,8 +91,15 @@ class PlanOut(Schema):
     counts: dict[str, int] = Field(description="Dates by what happens to them.")
     task_count: int = Field(validation_alias="task_total")
     estimated_seconds: float | None = Field(validation_alias="seconds")
+    dag_zone: str | None = Field(description="The DAG's time zone; null where it is not known.")
+    is_zone_inferred: bool = Field(description="If so, `dag_zone` only fits the dates that Airflow lists.")
+    stop_after_failures: int = Field(validation_alias="request.failure_limit", description="0: it never stops.")
     created_by: str
     created_at: datetime
+
+    @staticmethod
+    def resolve_dag_zone(plan: Plan) -> str | None:
+        return plan.dag_zone or None
 
     @staticmethod
     def resolve_counts(plan: Plan) -> dict[str, int]:
@@ -94,6 +109,7 @@ class PlanOut(Schema):
 class PlannedRunOut(Schema):
     ordinal: int
     logical_date: datetime | None
+    ds: str | None = Field(description="What its tasks get as `ds`: the logical date's day in UTC.")
     partition_key: str | None
     step: Step
     reason: str | None

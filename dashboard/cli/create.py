@@ -3,13 +3,14 @@
 import argparse
 import json
 import time
+from dataclasses import replace
 from datetime import timedelta
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from backfills import wording
 from backfills.errors import PlainError
-from backfills.planning import date_list
+from backfills.planning import date_list, preview
+from backfills.planning.facts import Remark
 from backfills.planning.request import FIELDS, REPROCESS, Blocked, Mode
 from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
 
@@ -55,7 +56,12 @@ def run(arguments: argparse.Namespace) -> int:
         plan = _build(arguments)
     except Blocked as blocked:
         if as_json:
-            print(json.dumps({"state": "blocked", "blockers": [each.as_json() for each in blocked.blockers]}))
+            remarks = {"blockers": blocked.blockers, "warnings": blocked.warnings}
+            told = {name: [each.as_json() for each in found] for name, found in remarks.items()}
+            print(json.dumps({"state": "blocked", **told}))
+        else:
+            for warning in blocked.warnings:
+                print(_warning(warning), flush=True)
         raise
     if not as_json:
         print(_as_text(plan), _who_hears(plan), sep="\n", flush=True)
@@ -93,7 +99,7 @@ def _build(arguments: argparse.Namespace) -> "Plan":
         plan.refresh_from_db()
         time.sleep(0.2 if plan.state == PlanState.BUILDING else 0)
     if plan.blockers:
-        raise Blocked(*plan.blocker_remarks)
+        raise Blocked(*plan.blocker_remarks, warnings=plan.warning_remarks)
     return plan
 
 
@@ -119,12 +125,13 @@ def _as_text(plan: "Plan") -> str:
         Mode.MARK_SUCCESS: "Mark successful:",
     }
     lines = [f"{kind[request.mode]} {request.dag_id} in {plan.deployment.name}"]
-    stretches = [(label, list(group)) for label, group in groupby(plan.runs, lambda run: run.label)]
-    for label, runs in stretches[:MOST_STRETCHES]:
-        ends = dict.fromkeys(run.period.partition_key or request.show(run.period.date) for run in (runs[0], runs[-1]))
-        lines.append(f"{len(runs):>8,} {label}: {' to '.join(ends)}")
+    stretches, show = preview.stretches(plan.runs, request), replace(request, zone=plan.zone).show
+    for stretch in stretches[:MOST_STRETCHES]:
+        ends = " to ".join(period.partition_key or show(period.date) for period in stretch.ends)
+        lines.append(f"{stretch.length:>8,} {stretch.label}: {ends}{f' (ds {stretch.ds})' if stretch.ds else ''}")
     if len(stretches) > MOST_STRETCHES:
         lines.append(f"     and {len(stretches) - MOST_STRETCHES:,} more stretches; --format json lists every date")
+    lines.append(plan.zone_note)
     if request.mode != Mode.MARK_SUCCESS:
         takes = (
             "no past runs to estimate from"
@@ -132,4 +139,10 @@ def _as_text(plan: "Plan") -> str:
             else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
         )
         lines.append(f"{wording.count(plan.runs_to_do, 'run')}, {wording.count(plan.task_total, 'task')}, {takes}.")
-    return "\n".join([*lines, *(f"Warning: {warning.text}" for warning in plan.warning_remarks)])
+        lines.append(f"On failure: {preview.stop_rule(request)}.")
+    return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
+
+
+def _warning(remark: Remark) -> str:
+    zone = (remark.offer or {}).get("zone")
+    return f"Warning: {remark.text}{f' For those, use --timezone {zone}' if zone else ''}".replace("\n", "\n         ")

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 from html import escape
 from typing import NamedTuple
 
+from django.utils import timezone
 from django.utils.safestring import SafeString, mark_safe
 
 from backfills.batches import batched
 from backfills.models import Outline
 from backfills.outcomes import Outcome
 from backfills.outlines import LETTERS
-from backfills.planning.facts import PlannedRun, Step
+from backfills.planning import preview
+from backfills.planning.facts import Period, PlannedRun, Step
+from backfills.planning.request import Mode
 from dashboard.templatetags.dashboard import day_text
 
 MOST_CELLS = 2000
@@ -125,13 +128,19 @@ def _name(logical_date: datetime | None, partition_key: str) -> str:
     return partition_key or day_text(logical_date)
 
 
-def preview_of(runs: Sequence[PlannedRun]) -> Grid:
+def period_name(period: Period, zone: tzinfo) -> str:
+    with timezone.override(zone):
+        return _name(period.date, period.partition_key)
+
+
+def preview_of(runs: Sequence[PlannedRun], zone: tzinfo | None = None, mode: Mode = Mode.NATIVE) -> Grid:
     """A plan in the same grid. A group shows a re-run if it has one, since that overwrites something."""
-    size, cells = group_size(len(runs)), []
+    size, cells, zone = group_size(len(runs)), [], zone or timezone.get_current_timezone()
     for index, group in enumerate(batched(runs, size)):
-        ordinal, name = index * size + 1, _name(group[0].period.date, group[0].period.partition_key)
-        tally = Counter(run.label for run in group)
+        ordinal, period = index * size + 1, group[0].period
+        name, ds = period_name(period, zone), f" (ds {period.ds})" * preview.has_other_ds(period, zone)
+        tally = Counter(preview.label(run, mode) for run in group)
         told = next(iter(tally)) if size == 1 else ", ".join(f"{number} {label}" for label, number in tally.items())
         step = next(step for step in Step if any(run.step == step for run in group))
-        cells.append(Cell(ordinal, step, f"{ordinal}: {name}, {told}", name))
+        cells.append(Cell(ordinal, step, f"{ordinal}: {name}{ds}, {told}", name))
     return Grid(cells, 1, len(runs), size)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -25,12 +25,14 @@ class BackfillOrder(NamedTuple):
     is_reversed: bool = False
     conf: dict[str, Any] | None = None
     run_on_latest: bool | None = None
+    zone: tzinfo = UTC
+    """The bounds are written in it, for a timetable that reads their wall time and ignores their offset."""
 
     def body(self) -> dict[str, Any]:
         body = {
             "dag_id": self.dag_id,
-            "from_date": _text(self.first),
-            "to_date": _text(self.last),
+            "from_date": self.first.astimezone(self.zone).isoformat(),
+            "to_date": self.last.astimezone(self.zone).isoformat(),
             "reprocess_behavior": self.reprocess,
             "max_active_runs": self.cap,
             "run_backwards": self.is_reversed,
@@ -151,6 +153,14 @@ class Client:
         rows = self.api.pages(f"{dag_path(dag_id)}/dagRuns", "dag_runs", identity="dag_run_id", **query)
         return [_run(row) for row in rows]
 
+    def scheduled_date_near(self, dag_id: str, moment: datetime) -> datetime | None:
+        """The logical date of the last scheduled run up to `moment`, or else of the first one after it."""
+        for bound, order in (("logical_date_lte", "-logical_date"), ("logical_date_gte", "logical_date")):
+            query = {bound: _text(moment), "run_type": "scheduled", "order_by": order, "limit": 1}
+            for row in self.api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query)["dag_runs"]:
+                return _run(row).logical_date
+        return None
+
     def run(self, dag_id: str, run_id: str) -> ExistingRun | None:
         row = self.find(run_path(dag_id, run_id))
         return _run(row) if row else None
@@ -253,4 +263,5 @@ def _run(row: Any) -> ExistingRun:
         optional_time(row["start_date"]),
         optional_time(row["end_date"]),
         row.get("conf") or {},
+        optional_time(row.get("partition_date")),
     )

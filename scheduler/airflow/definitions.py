@@ -2,13 +2,14 @@
 
 import json
 import zlib
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from croniter import croniter
 
 from backfills.planning.definition import Definition
-from backfills.planning.timetable import Timetable
+from backfills.planning.timetable import Timetable, zone_of
 
 _PACKAGES = ("airflow.timetables.", "airflow.sdk.definitions.timetables.")
 _PRESETS = {
@@ -38,14 +39,18 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
         tasks = [task.get("__var", task) for task in dag.get("tasks", ())]
         tasks = [defaults | task.get("partial_kwargs", {}) | task for task in tasks]
         params = {name: _plain(param.get("default")) for name, param in dict(dag.get("params") or {}).items()}
+        timetable, zone_name = _timetable(dag["timetable"]), _zone_name(dag)
+        if timetable and not timetable.cron and zone_name is not None:
+            timetable = replace(timetable, zone_name=zone_name)
         return Definition(
             timetable_class=dag["timetable"]["__type"],
-            timetable=_timetable(dag["timetable"]),
+            timetable=timetable,
             catchup=bool(dag.get("catchup")),
             start_date=_time(dag.get("start_date")),
             end_date=_time(dag.get("end_date")),
             past_dependent_tasks=[task["task_id"] for task in tasks if task.get("depends_on_past")],
             param_defaults={name: value for name, value in params.items() if value is not None},
+            zone_name=zone_name,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
         return None
@@ -65,6 +70,16 @@ def _timetable(stored: dict[str, Any]) -> Timetable | None:
         return timetable if timetable.zone and (delta > 0 or croniter(cron).get_next()) else None
     except (KeyError, ValueError):  # A zone that this machine lacks, or an expression that never ticks.
         return None
+
+
+def _zone_name(dag: dict[str, Any]) -> str | int | None:
+    """The timetable's own zone, or else that of the DAG's start_date."""
+    try:
+        name: str | int = dag["timetable"]["__var"].get("timezone") or dag["timezone"]
+        zone_of(name)
+    except (AttributeError, KeyError, OSError, OverflowError, TypeError, ValueError):
+        return None
+    return name
 
 
 def _time(value: Any) -> datetime | None:

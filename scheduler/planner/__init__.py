@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from backfills import wording
 from backfills.models import DagRun, Deployment
 from backfills.pace import HANDOVER_SECONDS
-from backfills.planning import checks, mode_checks, steps
+from backfills.planning import checks, mode_checks, offers, steps
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, Remark
@@ -21,6 +21,8 @@ from scheduler.airflow.causes import DatabaseUnreadable
 from scheduler.airflow.client import Client
 from scheduler.airflow.rest import ApiError
 from scheduler.planner.periods import Lister
+from scheduler.planner.retries import with_retry
+from scheduler.planner.zones import with_inferred_zone, zone_warning
 
 
 def draft(
@@ -31,14 +33,25 @@ def draft(
     say: Callable[[str], None] = lambda text: None,
 ) -> Draft:
     """Periods that end after `as_of` are left out, and `say` is told each stage."""
+    result, dag, proposal = Draft(warnings=list(checks.list_warnings(request))), None, None
     try:
         say("Reading the DAG")
         dag = dag_facts(deployment, client, request.dag_id)
-        if found := [*checks.dag_blockers(request, dag), *open_backfill(deployment, client, dag.dag_id)]:
+        found = [*checks.dag_blockers(request, dag), *mode_checks.dag_blockers(request, dag)]
+        if found := [*found, *open_backfill(deployment, client, dag.dag_id)]:
             raise Blocked(*found)
-        return _draft(request, deployment, client, dag, as_of, say)
+        dag = with_inferred_zone(request, dag, client, as_of)
+        result.dag_zone, result.is_zone_inferred = dag.zone, dag.is_zone_inferred
+        # Before the listing, whose blockers it may explain.
+        if warning := zone_warning(request, dag, client, as_of):
+            result.warnings.insert(0, warning)
+        proposal = _propose(Lister(request, dag, client, as_of, say), deployment, result)
+        _check(proposal, deployment, client, result)
     except Blocked as blocked:
-        return Draft(blockers=blocked.blockers)
+        result.blockers = blocked.blockers
+    if dag:
+        offers.complete_native_offers(result, request, dag, proposal)
+    return result
 
 
 def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
@@ -55,6 +68,7 @@ def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
         tasks=client.tasks(dag_id),
         timetable=timetable,
         is_custom_timetable=bool(definition and not timetable),
+        zone=definition.zone if definition else None,
     )
 
 
@@ -96,24 +110,29 @@ def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[R
     return [Remark("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
 
 
-def _draft(
-    request: Request,
-    deployment: Deployment,
-    client: Client,
-    dag: DagFacts,
-    now: datetime,
-    say: Callable[[str], None],
-) -> Draft:
-    listing = Lister(request, dag, client, now, say).listing()
-    runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
-    say(f"Checking {wording.count(len(runs), 'date')}")
-    proposal = Proposal(request, dag, runs, listing.existing, now)
-    result = Draft(runs, range_end=listing.range_end, reprocess=request.reprocess, task_count=len(dag.tasks))
+def _propose(lister: Lister, deployment: Deployment, result: Draft) -> Proposal:
+    """Lists the dates into `result`, and gathers what the checks need."""
+    request, dag, listing = lister.request, lister.dag, lister.listing()
+    result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
+    result.range_start, result.range_end = listing.range_start, listing.range_end
+    result.reprocess, result.task_count = request.reprocess, len(dag.tasks)
+    lister.say(f"Checking {wording.count(len(result.runs), 'date')}")
+    return Proposal(
+        *(request, dag, result.runs, listing.existing, lister.now),
+        paused_backfill_run_ids=paused_backfill_run_ids(deployment, dag.dag_id),
+        schedule=listing.schedule,
+        anchor=None if request.dates else lister.anchor(listing.existing),
+    )
+
+
+def _check(proposal: Proposal, deployment: Deployment, client: Client, result: Draft) -> None:
+    """Adds the blockers, the warnings and the estimate to `result`."""
+    request, dag = proposal.request, proposal.dag
     result.blockers = list(checks.blockers(proposal))
     if result.blockers:
-        return result
-
-    proposal = replace(proposal, paused_backfill_run_ids=paused_backfill_run_ids(deployment, dag.dag_id))
+        return
+    result.can_be_ordered = offers.can_be_ordered(proposal)
+    proposal = replace(proposal, can_be_ordered=result.can_be_ordered)
     try:
         proposal = replace(proposal, downstream_dags=client.downstream_dags(dag.dag_id))
     except ApiError as error:
@@ -121,14 +140,13 @@ def _draft(
             raise
         text = "The API user may not read assets, so DAGs that this one would trigger are not known."
         result.warnings.append(Remark("downstream_unknown", "dag", text))
-    result.blockers = list(mode_checks.blockers(proposal))
+    result.blockers = [with_retry(remark, deployment, proposal) for remark in mode_checks.blockers(proposal)]
     result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
     if request.mode != Mode.MARK_SUCCESS:
         result.seconds = _estimate(deployment, proposal)
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"
-    return result
 
 
 def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[str]:

@@ -1,7 +1,8 @@
 """Lists a request's dates. Airflow's dry run has the last word; our own timetable adds what it leaves out."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,42 +18,108 @@ from scheduler.airflow.rest import ApiError
 
 # An ordered backfill's own dates are compared with Airflow's this far: three years of a daily schedule.
 DATES_COMPARED = 1100
+# No zone's clock is further from UTC.
+WIDEST_OFFSET = timedelta(hours=14)
 
 
 class Listing(NamedTuple):
     periods: Sequence[Period]
     existing: Sequence[ExistingRun]
     range_end: datetime
+    range_start: datetime | None = None
+    schedule: Sequence[Period] = ()
+    """For a list: every period from its first date to its last."""
+
+
+def dry_run(client: Client, request: Request, first: datetime, last: datetime, zone: tzinfo = UTC) -> Sequence[Period]:
+    """Every date but those in flight. Raises Blocked if Airflow refuses."""
+    try:
+        return client.dry_run(BackfillOrder(request.dag_id, first, last, "completed", conf=request.conf, zone=zone))
+    except ApiError as error:
+        if error.status not in (400, 422):
+            raise
+        field = "conf" if "param" in str(error) else "dag"
+        raise Blocked(Remark("refused_by_airflow", field, str(error))) from None
 
 
 class Lister:
     def __init__(
-        self, request: Request, dag: DagFacts, client: Client, now: datetime, say: Callable[[str], None]
+        self,
+        request: Request,
+        dag: DagFacts,
+        client: Client,
+        now: datetime,
+        say: Callable[[str], None] = lambda text: None,
     ) -> None:
         self.request, self.dag, self.client, self.now, self.say = request, dag, client, now, say
         self.first, self.last = request.first, min(request.last, now)
         if request.dates and dag.timetable:
             # A list names logical dates, where a range names ticks.
             self.first, self.last = map(dag.timetable.tick_of, (self.first, self.last))
+        self.rough = dag.timetable or from_summary(dag.schedule)
 
     def listing(self) -> Listing:
-        rough = self.dag.timetable or from_summary(self.dag.schedule)
-        if rough and (number := rough.roughly_count(self.first, self.last)) > checks.MOST_RUNS:
-            raise Blocked(checks.too_many_runs(number))
+        self._refuse_too_many()
         if self.request.mode == Mode.ORDERED:
-            return self._ordered(rough)
+            return self._ordered()
+        if self.dag.reads_bounds_as_wall_time:
+            return self._partitions()
         periods, existing = self._from_airflow()
         return Listing(periods, existing, self._range_end(periods))
 
+    def named_dates(self) -> tuple[list[datetime], bool]:
+        """The dates that the request names, without their runs, and whether each entry of its list names one."""
+        self._refuse_too_many()
+        self._start_a_list_on_the_beat()
+        timetable = self.dag.timetable or (self.rough and self.dag.zone and self.rough.in_zone(self.dag.zone))
+        periods = self._own(timetable) if timetable else self._dry_run(self.first, self.last)
+        periods, unmatched = steps.pick(periods, self.request.dates) if self.request.dates else (periods, [])
+        return [period.date for period in periods], not unmatched
+
+    def anchor(self, existing: Sequence[ExistingRun]) -> datetime | None:
+        """A logical date on the DAG's own beat, if its schedule is a timedelta."""
+        if self.rough is None or self.rough.cron:
+            return None
+        nearby = partial(self.client.scheduled_date_near, self.dag.dag_id, self.first)
+        return checks.schedule_anchor(self.dag, existing, self.last, nearby)
+
+    def _start_a_list_on_the_beat(self) -> None:
+        if self.request.dates and self.rough and not self.rough.cron and (anchor := self.anchor(self._existing([]))):
+            self.first = self.rough.aligned(self.first, anchor)
+
+    def _refuse_too_many(self) -> None:
+        if self.rough and (number := self.rough.roughly_count(self.first, self.last)) > checks.MOST_RUNS:
+            raise Blocked(checks.too_many_runs(number))
+
     def _dry_run(self, first: datetime, last: datetime) -> Sequence[Period]:
-        """Every date but those in flight."""
-        try:
-            return self.client.dry_run(BackfillOrder(self.dag.dag_id, first, last, "completed", conf=self.request.conf))
-        except ApiError as error:
-            if error.status not in (400, 422):
-                raise
-            field = "conf" if "param" in str(error) else "dag"
-            raise Blocked(Remark("refused_by_airflow", field, str(error))) from None
+        """Every date from the one instant to the other, but those in flight."""
+        if first > last:
+            return []
+        if not self.dag.reads_bounds_as_wall_time:
+            return dry_run(self.client, self.request, first, last)
+        around = dry_run(self.client, self.request, first - WIDEST_OFFSET, last + WIDEST_OFFSET)
+        return [period for period in around if first <= period.date <= last]
+
+    def _partitions(self) -> Listing:
+        """Lists partitions, with bounds that Airflow has shown to select just those."""
+        periods, existing = self._from_airflow()
+        if not periods:
+            return Listing(periods, existing, self.last)
+        first, last, zone = periods[0].date, periods[-1].date, self.dag.zone or self.request.zone
+        busy = {run.partition_date for run in existing if run.state in UNFINISHED}
+        selected = {period.date for period in dry_run(self.client, self.request, first, last, zone)}
+        if (selected ^ {period.date for period in periods}) - busy:
+            way_out = (
+                "An end of the range may be in an hour that a clock change repeats. Move it out of that hour."
+                if self.dag.zone
+                else "That zone is not known here. Set the request's time zone to it."
+            )
+            text = (
+                "Airflow reads the ends of a range as wall time in the timetable's zone, and would take other "
+                f"partitions than {periods[0].partition_key} to {periods[-1].partition_key}. {way_out}"
+            )
+            raise Blocked(Remark("partition_bounds", "from_date" if self.dag.zone else "zone", text))
+        return Listing(periods, existing, last, first)
 
     def _existing(self, periods: Sequence[Period]) -> Sequence[ExistingRun]:
         self.say("Reading the runs that exist")
@@ -73,16 +140,15 @@ class Lister:
         if self.dag.timetable and _agree(own, listed, existing):
             return own, existing
         # A date in flight is not listed. We take it for one of the schedule's unless a person triggered it.
-        known = {period.identity for period in listed}
-        in_flight = [
-            Period(run.logical_date)
-            for run in existing
-            if run.state in UNFINISHED
-            and run.run_type != "manual"
-            and run.logical_date
-            and run.logical_date not in known
-        ]
-        return sorted([*listed, *in_flight], key=lambda period: period.date), existing
+        periods = {period.date: period for period in listed}
+        for run in existing:
+            if run.state not in UNFINISHED or run.run_type == "manual":
+                continue
+            if run.logical_date:
+                periods.setdefault(run.logical_date, Period(run.logical_date))
+            elif run.partition_date and self.first <= run.partition_date <= self.last:
+                periods.setdefault(run.partition_date, Period(run.partition_date, run.partition_key))
+        return sorted(periods.values(), key=lambda period: period.date), existing
 
     def _range_end(self, periods: Sequence[Period]) -> datetime:
         """The last planned date, unless a range that ends there would leave that date out."""
@@ -96,14 +162,14 @@ class Lister:
         """Not so for a trigger timetable with an interval, whose logical dates come before its ticks."""
         return [each.identity for each in self._dry_run(period.date, period.date)] == [period.identity]
 
-    def _ordered(self, rough: Timetable | None) -> Listing:
+    def _ordered(self) -> Listing:
         if self.dag.is_partitioned:
             raise Blocked(uncertain_intervals("this DAG's runs have partitions instead"))
-        if self.dag.is_custom_timetable or rough is None:
+        if self.dag.is_custom_timetable or self.rough is None:
             raise Blocked(uncertain_intervals("this DAG has a timetable that backfillwatch cannot work out"))
-        if self.request.dates and not rough.cron and (anchor := checks.schedule_anchor(self.dag, self._existing([]))):
-            self.first = rough.aligned(self.first, anchor)
+        self._start_a_list_on_the_beat()
         periods, existing = self._verified(self.dag.timetable) if self.dag.timetable else self._inferred()
+        schedule = periods
         if self.request.dates:
             periods, unmatched = steps.pick(periods, self.request.dates)
             if unmatched:
@@ -112,14 +178,14 @@ class Lister:
                     f"The schedule ({self.dag.schedule}) has no finished period at {shown}. Remove them from the list."
                 )
                 raise Blocked(Remark("no_ticks", "dates", text))
-        return Listing(periods, existing, self.last)
+        return Listing(periods, existing, self.last, schedule=schedule)
 
     def _verified(self, timetable: Timetable) -> tuple[Sequence[Period], Sequence[ExistingRun]]:
         self.say("Working out the dates")
         periods = self._own(timetable)
         existing = self._existing(periods)
         # The dry run refuses a DAG that allows manual runs only.
-        if periods and "backfill" in (self.dag.allowed_run_types or ["backfill"]):
+        if periods and self.dag.allows("backfill"):
             sample = periods[:DATES_COMPARED]
             if not _agree(sample, self._dry_run(self.first, timetable.tick_of(sample[-1].date)), existing):
                 raise Blocked(uncertain_intervals("Airflow's dates for this timetable differ from ours"))

@@ -1,7 +1,7 @@
 """Launches a plan: exactly that plan, or none."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
 
@@ -47,7 +47,8 @@ def require_unchanged(job: Job, plan: Plan) -> None:
     seen = {warning.code for warning in plan.warning_remarks}
     news = [each.text for each in (*draft.blockers, *(w for w in draft.warnings if w.code not in seen))]
     if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
-        news.insert(0, "The dates to create, re-run or skip are different now.")
+        steps = "mark" if request.mode == Mode.MARK_SUCCESS else "create, re-run"
+        news.insert(0, f"The dates to {steps} or skip are different now.")
     if not news:
         return
     with job.lease.transaction():
@@ -72,8 +73,9 @@ def native_order(plan: Plan) -> BackfillOrder:
     request = plan.request
     assert plan.range_end is not None
     return BackfillOrder(
-        *(request.dag_id, request.first, plan.range_end, plan.reprocess),
+        *(request.dag_id, plan.range_start or request.first, plan.range_end, plan.reprocess),
         *(request.cap, request.is_reversed, request.conf, request.run_on_latest),
+        zone=plan.zone if plan.range_start else UTC,
     )
 
 
@@ -130,7 +132,7 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
         max_active_runs=request.cap,
         reprocess=request.reprocess,
         conf=json.dumps(request.conf),
-        stop_after_failures=request.stop_after_failures,
+        stop_after_failures=request.failure_limit,
         use_all_slots=request.use_all_slots,
         run_on_latest=request.run_on_latest,
         created_by=job.action.created_by,

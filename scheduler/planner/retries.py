@@ -1,0 +1,23 @@
+"""Points a request for a cancelled backfill's dates to that backfill's Retry, which takes scattered dates too."""
+
+from backfills import actions
+from backfills.models import Deployment
+from backfills.planning.checks import Proposal
+from backfills.planning.facts import Remark
+
+# The ordinals travel in an address.
+MOST_ORDINALS = 500
+
+
+def with_retry(blocker: Remark, deployment: Deployment, proposal: Proposal) -> Remark:
+    """The blocker with the ordinals to retry, if one cancelled backfill can re-run every date of the list."""
+    dates = proposal.dates_to_run
+    if blocker.code != "cancelled_backfill_runs" or not proposal.request.dates or len(dates) > MOST_ORDINALS:
+        return blocker
+    backfills = deployment.backfills.filter(dag__name=proposal.dag.dag_id, is_ordered=False, removed_at=None)
+    for backfill in backfills.filter(is_paused=True).exclude(completed_at=None).order_by("-pk"):
+        places = actions.retryable(backfill).filter(logical_date__in=dates)
+        if len(ordinals := sorted(places.values_list("ordinal", flat=True))) == len(dates):
+            text = f"{blocker.text} Retry on backfill {backfill.number} does that for just these dates."
+            return blocker._replace(text=text, backfill_pk=backfill.pk, retry_ordinals=ordinals)
+    return blocker

@@ -1,0 +1,80 @@
+"""What the New backfill form's script does."""
+
+from contextlib import closing
+
+import pytest
+from django.db import connection
+from playwright.sync_api import expect
+
+from backfills.models import Plan
+from tests.support.browser import signed_in_page
+from tests.support.fake_airflow import day
+from tests.support.people import make_user
+from tests.support.zoned_airflow import zoned_rig
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.fixture
+def rig(request, transactional_db):
+    make_user("admin")
+    rig = zoned_rig(request, zone="Asia/Seoul")
+    rig.deployment.dags.create(name="invoices", is_stale=False, stored_definition={"zone_name": "Europe/Berlin"})
+    return rig
+
+
+@pytest.fixture
+def open_page(live_server, rig, monkeypatch):
+    # Playwright runs an event loop in this thread, which Django takes for async code.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    return lambda: signed_in_page(live_server.url)
+
+
+def choose_dag(page, name, zone):
+    page.get_by_label("DAG", exact=True).fill(name)
+    page.keyboard.press("Tab")
+    expect(page.locator("#dag-details")).to_contain_text(zone)
+
+
+def test_the_zone_follows_the_dag_until_one_is_typed(open_page):
+    with open_page() as page:
+        page.goto("/backfills/new/")
+        zone = page.get_by_label("Time zone", exact=True)
+        for name, its_zone in (("orders", "Asia/Seoul"), ("invoices", "Europe/Berlin")):
+            choose_dag(page, name, its_zone)
+            expect(zone).to_have_value(its_zone)
+
+        zone.fill("Europe/Berlin")
+        page.get_by_role("button", name="Preview the plan").click()
+        expect(page.locator("#id_from_date_error")).to_contain_text("Enter a date")
+        choose_dag(page, "orders", "Asia/Seoul")
+
+        expect(zone).to_have_value("Europe/Berlin")
+
+
+def test_the_first_blocker_is_in_sight_and_its_field_has_the_focus(open_page):
+    with open_page() as page:
+        page.set_viewport_size({"width": 390, "height": 600})
+        page.goto("/backfills/new/?dag=orders&from_date=2025-01-01&to_date=2025-01-02&conf={")
+        page.get_by_role("button", name="Preview the plan").click()
+
+        expect(page.locator("#id_conf_error p")).to_be_in_viewport(ratio=1)
+        expect(page.get_by_label("Conf")).to_be_focused()
+
+
+def test_an_offer_keeps_later_edits_and_enter_takes_no_offer(open_page, rig):
+    rig.airflow.add_run(day(1).replace(hour=15), "failed")
+    blocked = rig.plan(from_date="2025-01-02", to_date="2025-01-02", zone="Asia/Seoul")
+    with open_page() as page, closing(connection):
+        for note, send in (
+            ("by Enter", lambda: page.keyboard.press("Enter")),
+            ("by the offer", page.get_by_role("button", name="Use failed").click),
+        ):
+            page.goto(f"/plans/{blocked.pk}/")
+            expect(page.get_by_label("Reprocess")).to_be_focused()
+            page.get_by_label("Note").fill(note)
+            send()
+            page.wait_for_url("**/plans/*/")
+
+    sent = [(plan.typed["note"], plan.typed["reprocess"]) for plan in Plan.objects.order_by("pk")[1:]]
+    assert sent == [("by Enter", "none"), ("by the offer", "failed")]
