@@ -6,9 +6,10 @@ from django.db import models
 
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
 from backfills.planning.facts import Draft, Period, PlannedRun, Remark, Step
-from backfills.planning.request import Request, parse_request
+from backfills.planning.request import Blocked, Request, parse_request
 
 
 class PlanState(StrEnum):
@@ -46,7 +47,15 @@ class Plan(Leased):
 
     @property
     def request(self) -> Request:
-        return parse_request(self.typed, self.created_at)
+        """The request as typed. If a built plan's list no longer reads, the plan's own dates stand in for it."""
+        try:
+            return parse_request(self.typed, self.created_at)
+        except Blocked:
+            if self.state == PlanState.BUILDING or not self.typed.get("dates"):
+                raise
+        # A plan that was blocked before it had dates is never launched, so any date will do.
+        dates = "\n".join(date for date, *_ in self.rows[:MOST_DATES]) or "2000-01-01"
+        return parse_request(self.typed | {"dates": dates}, self.created_at)
 
     @property
     def zone(self) -> tzinfo:

@@ -44,10 +44,8 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
         fields, is_whole = _first_range(request, dag, proposal)
         offer |= {"dates": "", **fields}
     if not is_whole:
-        caveat = (
-            " A native backfill takes a range, so this list needs several, one after another. "
-            f"The first is from {offer['from_date']} to {offer['to_date']}."
-        )
+        first = f"{offer['from_date']} to {offer['to_date']}"
+        caveat = f" As ranges, this list needs several backfills, the first from {first}."
 
     def completed(remark: Remark, *, is_blocker: bool) -> Remark:
         if remark.offer != USE_NATIVE:

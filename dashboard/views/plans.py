@@ -103,7 +103,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
     runs, wanted, zone = plan.runs, plan.request, plan.zone
     stretches = preview.stretches(runs, wanted)
     rows = [
-        (" to ".join(period_name(period, zone) for period in stretch.ends), stretch)
+        ([period_name(period, zone) for period in stretch.ends], stretch)
         for stretch in stretches[: MOST_STRETCHES + MOST_FOLDED_STRETCHES]
     ]
     kinds = Counter((run.step, preview.label(run, wanted.mode)) for run in runs)

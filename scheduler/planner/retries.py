@@ -18,6 +18,8 @@ def with_retry(blocker: Remark, deployment: Deployment, proposal: Proposal) -> R
     for backfill in backfills.filter(is_paused=True).exclude(completed_at=None).order_by("-pk"):
         places = actions.retryable(backfill).filter(logical_date__in=dates)
         if len(ordinals := sorted(places.values_list("ordinal", flat=True))) == len(dates):
-            text = f"{blocker.text} Retry on backfill {backfill.number} does that for just these dates."
+            text = (
+                f"{blocker.text} Retry on backfill {backfill.number} does that for just these dates, with its own conf."
+            )
             return blocker._replace(text=text, backfill_pk=backfill.pk, retry_ordinals=ordinals)
     return blocker

@@ -137,6 +137,15 @@ class TestThePreview:
         html = shown(reader, fake.plan(mode="ordered", dates="a list"))
         assert "Line 1 (&lt;b&gt;) was left out.<br>Column 2 was left out." in html
 
+    def test_a_stored_plan_whose_list_no_longer_reads_opens_and_runs_what_it_showed(self, reader, fake, api):
+        plan = fake.plan(mode="ordered", dates="2025-01-02\n2025-01-04")
+        plan.typed["dates"] += "\n2025-13-45"
+        plan.save()
+
+        assert "Launch 2 runs" in shown(reader, plan) and api.get(f"/plans/{plan.pk}")["state"] == "ready"
+        fake.run_to(fake.finish(actions.launch(plan, user="admin")).backfill, "success")
+        assert fake.airflow.started == [day(2), day(4)]
+
     def test_ordered_is_suggested_at_a_cap_of_one_only_if_it_would_pass(self, reader, fake):
         assert "Use ordered" in shown(reader, fake.plan(max_active_runs="1"))
         fake.airflow.dag["start_date"] = day(3)
