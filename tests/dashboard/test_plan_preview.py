@@ -24,7 +24,7 @@ CREATE = ("create", "production", "orders", "--from", "2025-01-01", "--to", "202
 
 
 @pytest.fixture
-def in_seoul(request):
+def in_seoul(request, db):
     return zoned_rig(request, zone=SEOUL)
 
 

@@ -10,6 +10,8 @@ from tests.support.fake_airflow import DAY, day
 from tests.support.remarks import codes, remark, remarks
 from tests.support.zoned_airflow import zoned_rig
 
+pytestmark = pytest.mark.usefixtures("db")
+
 ROOT = Path(__file__).parents[2]
 ON_THE_PAST = [{"task_id": "load", "depends_on_past": True}]
 LATEST_ONLY = [{"task_id": "gate", "class_ref": {"class_name": "LatestOnlyOperator"}}]

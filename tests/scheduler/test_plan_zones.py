@@ -11,6 +11,8 @@ from tests.support.fake_airflow import DAY, day
 from tests.support.remarks import codes, remark
 from tests.support.zoned_airflow import by_database_and_by_api, zoned_rig
 
+pytestmark = pytest.mark.usefixtures("db")
+
 NEW_YORK, SEOUL = "America/New_York", "Asia/Seoul"
 MIDNIGHT, HOURLY = "0 0 * * *", "0 * * * *"
 

@@ -78,8 +78,7 @@ class ZonedAirflow(FakeAirflow):
 
 
 def zoned_rig(request, *arguments, by_api=False, **options):
-    """A connected ZonedAirflow. `request` is pytest's."""
-    request.getfixturevalue("db")
+    """A connected ZonedAirflow. `request` is that of a test which uses the `db` fixture."""
     airflow = ZonedAirflow(*arguments, **options).install(request.getfixturevalue("monkeypatch"))
     return Rig(airflow, request.getfixturevalue("airflow_db"), by_api=by_api)
 
