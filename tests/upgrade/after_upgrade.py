@@ -54,7 +54,7 @@ class TestEverythingIsFound:
     def test_a_repair_is_not_made_a_second_time(self, site):
         launch = site.get("/actions")["items"][0]
         assert (launch["kind"], launch["state"]) == ("launch", "done")
-        assert site.post(f"/plans/{launch['plan']}/launch")["id"] == launch["id"]
+        assert site.post(f"/plans/{launch['plan']}/launch").json()["id"] == launch["id"]
 
         (repair,) = (each for each in ANSWERS["/actions"]["items"] if each["kind"] == "repair")
         assert site.get(f"/findings/{repair['finding']}/repair", "ada")["refusal"] == "This finding has been repaired."
