@@ -20,5 +20,5 @@ def blind_spots(backfill: Backfill) -> dict[Kind, str]:
         found[Kind.STRANDED_RUNS] = "without the event log, an early closing looks like a person's clear"
     if backfill.order_source == OrderSource.UNKNOWN:
         found[Kind.OUT_OF_ORDER] = "nothing shows its direction"
-        found[Kind.ORPHAN_BACKFILL] = "its runs may have been purged"
+        found[Kind.ORPHAN_BACKFILL] = "its runs may have been purged, or all its dates skipped"
     return found

@@ -46,6 +46,15 @@ class Contract:
         assert (cleared.state, cleared.end_date) == ("queued", None)
         assert cleared.queued_at > marked.queued_at
 
+    def test_a_run_that_has_not_started_has_no_place_among_the_starts(self, client, dag_id):
+        client.trigger(dag_id, "never_started", Period(day(4)), {})
+        path = f"/dags/{dag_id}/dagRuns"
+        by_start = {"order_by": "start_date", "start_date_gte": "1970-01-01T00:00:00Z"}
+
+        assert client.api.call("GET", path, params=by_start)["dag_runs"] == []
+        newest = client.api.call("GET", path, params={"order_by": "-id", "limit": 1})["dag_runs"]
+        assert [row["dag_run_id"] for row in newest] == ["never_started"]
+
     def test_a_dry_run_lists_only_what_would_run(self, client, dag_id):
         for number, state in ((11, "success"), (12, "failed"), (13, None)):
             client.trigger(dag_id, f"day_{number}", Period(day(number)), {})

@@ -49,7 +49,7 @@ class FakeAirflow:
         self.writes, self.started = [], []
         self.faults, self.idle_dags, self.requests = [], [], []
         self.log, self.refused, self.is_deleted = [], {}, False
-        self._run_count = 0
+        self._run_count = self.backfill_count = 0
 
     def install(self, monkeypatch):
         monkeypatch.setattr(rest.httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(self._handle)))
@@ -79,6 +79,15 @@ class FakeAirflow:
     def delete_dag(self):
         self.runs, self.backfills, self.links, self.is_deleted = {}, [], [], True
 
+    def purge(self):
+        """As `airflow db clean` does, which spares the run that started last."""
+        started = sorted((run for run in self.runs.values() if run.start_date), key=lambda run: run.start_date)
+        for run in started[:-1]:
+            del self.runs[run.run_id]
+        for link in self.links:
+            if link["dag_run_id"] in {run.id for run in started[:-1]}:
+                link["dag_run_id"] = None
+
     def in_state(self, state):
         return [run for run in self.runs.values() if run.state == state]
 
@@ -97,7 +106,7 @@ class FakeAirflow:
         for run in self.in_state("running"):
             self.end(run, "failed" if run.logical_date in failing else "success")
         for run in self.in_state("queued"):
-            backfill = run.backfill_id and self.backfills[run.backfill_id - 1]
+            backfill = run.backfill_id and self._backfill(run.backfill_id)
             is_held = backfill and (backfill.is_paused or len(self.in_state("running")) >= backfill.max_active_runs)
             if not (self.dag["is_paused"] or is_held):
                 self.start(run)
@@ -211,9 +220,10 @@ class FakeAirflow:
         return self.runs[run_id]
 
     def _backfill(self, number):
-        if number > len(self.backfills):
-            raise Refusal(404, "Backfill not found")
-        return self.backfills[number - 1]
+        for backfill in self.backfills:
+            if backfill.id == number:
+                return backfill
+        raise Refusal(404, "Backfill not found")
 
     def _show(self, run):
         return vars(run) | {
@@ -228,6 +238,11 @@ class FakeAirflow:
         last = datetime.fromisoformat(query.get("logical_date_lte", "9000-01-01T00:00Z"))
         states = query.get_list("state")
         runs = [r for r in self.runs.values() if first <= r.logical_date <= last and (not states or r.state in states)]
+        if "start_date_gte" in query:
+            since = datetime.fromisoformat(query["start_date_gte"])
+            runs = [run for run in runs if run.start_date and run.start_date >= since]
+        order = query.get("order_by", "id")
+        runs.sort(key=lambda run: vars(run)[order.removeprefix("-")], reverse=order.startswith("-"))
         return self._page("dag_runs", [self._show(run) for run in runs], query)
 
     def _trigger(self, body):
@@ -261,7 +276,8 @@ class FakeAirflow:
     def create_backfill(self, body):
         if any(backfill.completed_at is None for backfill in self.backfills):
             raise Refusal(409, "There is already a running backfill for dag orders")
-        backfill = Row(id=len(self.backfills) + 1, dag_id="orders", is_paused=False, completed_at=None)
+        self.backfill_count = max(self.backfill_count, len(self.backfills)) + 1
+        backfill = Row(id=self.backfill_count, dag_id="orders", is_paused=False, completed_at=None)
         backfill.created_at, backfill.dag_run_conf = datetime.now(UTC), body.get("dag_run_conf")
         backfill.from_date, backfill.to_date = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
         backfill.reprocess_behavior, backfill.max_active_runs = body["reprocess_behavior"], body["max_active_runs"]
@@ -278,7 +294,7 @@ class FakeAirflow:
         return backfill
 
     def control(self, number, verb):
-        backfill = self.backfills[number - 1]
+        backfill = self._backfill(number)
         if backfill.completed_at:
             raise Refusal(409, "Backfill is already completed.")
         backfill.is_paused, backfill.updated_at = verb != "unpause", datetime.now(UTC)

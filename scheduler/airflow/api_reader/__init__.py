@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import islice
 from time import sleep
 from typing import Any, Protocol, Self
 
 from backfills.planning.definition import Definition
-from backfills.planning.timetable import from_summary
+from backfills.planning.timetable import Timetable, from_summary
 from backfills.records import (
     RUNNING,
     BackfillRecord,
@@ -23,8 +24,8 @@ from backfills.records import (
     RunRecord,
 )
 from scheduler.airflow import events
-from scheduler.airflow.api_reader import inference, layouts, rows
-from scheduler.airflow.api_reader.inference import Held
+from scheduler.airflow.api_reader import beat, inference, layouts, partitions, rows
+from scheduler.airflow.api_reader.inference import Held, Slot
 from scheduler.airflow.api_reader.layouts import Key, Layout, key_of
 from scheduler.airflow.api_reader.tasks import Tasks
 from scheduler.airflow.client import Client, dag_path, optional_time, required_time, run_path
@@ -34,6 +35,9 @@ from scheduler.airflow.rest import ApiError
 CUT_MARGIN = timedelta(seconds=2)
 LONGEST_WAIT_FOR_THE_CUT = timedelta(seconds=10)
 EVENTS_PER_CYCLE = 500
+# After these, a DAG's backfills are listed.
+CHANGES_OF_BACKFILLS = (*events.CREATIONS, "delete_dag", "cli_dag_delete")
+PURGE = "cli_cleanup_tables"
 MOST_TICKS = 200_000
 # Younger than this, a backfill with no runs has not had them purged.
 TOO_YOUNG_FOR_A_PURGE = timedelta(days=1)
@@ -48,6 +52,7 @@ class Memory(Protocol):
     def layout(self, backfill: BackfillRecord) -> Layout: ...
     def plan(self, backfill: BackfillRecord) -> Layout: ...
     def had_runs(self, backfill: BackfillRecord) -> set[Key]: ...
+    def skipped(self, backfill: BackfillRecord) -> set[Key]: ...
 
 
 class ApiReader:
@@ -62,6 +67,8 @@ class ApiReader:
         self._layouts: dict[int, Layout] = {}
         self._halted_at: dict[int, datetime | None] = {}
         self.definitions_wanted: set[str] = set()
+        self.replaced: set[tuple[str, str]] = set()
+        """The DAG and run ids of stored runs that are gone, and whose id another run now has."""
         self.release = ""
         self._cut = self._api.now() - CUT_MARGIN
 
@@ -137,15 +144,15 @@ class ApiReader:
         return self._listed
 
     def events(self, after: datetime | None) -> tuple[list[EventRecord], set[str], datetime | None]:
-        """Events, the DAGs for which a backfill was requested, and the time to go on from if there are more."""
-        names = [*events.KINDS, *events.CREATIONS]
+        """Events, the DAGs that may have gained or lost a backfill, and the time to go on from if there are more."""
+        names = [*events.KINDS, *CHANGES_OF_BACKFILLS]
         query = {"included_events": names, "order_by": "event_log_id"} | ({"after": after.isoformat()} if after else {})
         page = list(
             islice(self._api.pages("/eventLogs", "event_logs", identity="event_log_id", **query), EVENTS_PER_CYCLE)
         )
         found = [record for row in page if row["event"] in events.KINDS for record in rows.event_records(row)]
         self._new_events = [self._with_deferral(record) for record in found]
-        requested = {row["dag_id"] for row in page if row["event"] in events.CREATIONS and row["dag_id"]}
+        requested = {row["dag_id"] for row in page if row["event"] in CHANGES_OF_BACKFILLS and row["dag_id"]}
         more_after = required_time(page[-1]["when"]) - timedelta.resolution if len(page) == EVENTS_PER_CYCLE else None
         return self._new_events, requested, more_after
 
@@ -170,6 +177,22 @@ class ApiReader:
         page = self._client.find(f"{dag_path(dag_id)}/dagRuns?order_by=-id&limit=100") or {"dag_runs": []}
         return [rows.run(row, self._cut) for row in page["dag_runs"]]
 
+    def first_start(self, dag_id: str) -> datetime | None:
+        """When the earliest of a DAG's surviving runs started."""
+        query = "order_by=start_date&start_date_gte=1970-01-01T00:00:00Z&limit=1"
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?{query}") or {"dag_runs": []}
+        return next((optional_time(row["start_date"]) for row in page["dag_runs"]), None)
+
+    def runs_until(self, dag_id: str, until: datetime | None) -> dict[str, RunRecord]:
+        """By run id, those with logical dates up to `until`, or all."""
+        try:
+            listed = self._runs(dag_id, **{"logical_date_lte": until.isoformat()} if until else {})
+            return {row["dag_run_id"]: rows.run(row, self._cut) for row in listed}
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return {}
+
     def count_queued(self, dag_id: str) -> int:
         page = self._client.find(f"{dag_path(dag_id)}/dagRuns?state=queued&run_type=backfill&limit=1")
         return int(page["total_entries"]) if page else 0
@@ -187,9 +210,16 @@ class ApiReader:
         backfills = self.backfills_of(dag_id, afresh=True) if has_news else self._memory.backfills(dag_id)
         logged = [*self._memory.events(dag_id), *(event for event in self._new_events if event.dag_id == dag_id)]
         confs = {backfill.airflow_id: json.loads(backfill.conf or "null") for backfill in backfills}
+        skipped = cache(self._memory.skipped)
         found = []
         for run in runs:
             by_hand = inference.was_requeued_by_hand(run, logged, backfills)
+            if (was := held.get(run.run_id)) and was.queued_at != run.queued_at:
+                maker = None if by_hand else inference.maker_anew(run, backfills, was)
+                has_lost_its_backfill = run.run_type == "backfill" and was.backfill_id not in (None, *confs)
+                if has_lost_its_backfill or (maker and key_of(run) not in skipped(maker)):
+                    self.replaced.add((dag_id, run.run_id))
+                    del held[run.run_id]
             number = inference.owner(run, backfills, held.get(run.run_id), by_hand=by_hand)
             # A run that its backfill created has that backfill's conf, so one with another is a re-run.
             is_rerun = by_hand or bool(number and confs.get(number) and confs[number] != json.loads(run.rerun_conf))
@@ -212,7 +242,9 @@ class ApiReader:
         runs = self.attribute(dag_id, [rows.run(row, self._cut) for row in listed])
         own = [run for run in runs if run.airflow_backfill_id == number]
         layout = self._layouts[number] = self._layout(backfill, dag, runs, own)
-        return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number)
+        known = self._listed.get(dag_id) or self._memory.backfills(dag_id)
+        makers = {each.airflow_id for each in known if each.reprocess == "none"}
+        return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number, makers)
 
     def _move_cut_past(self, halted_at: datetime | None) -> None:
         """A run taken back to before its backfill was closed or paused would seem to be stuck in the queue."""
@@ -228,7 +260,7 @@ class ApiReader:
         if stored.source == OrderSource.PLAN and stored.holds(own):
             return stored
         covered = (run for run in runs if inference.covers(backfill, run))
-        has_runs = any((run.airflow_backfill_id or 0) >= backfill.airflow_id for run in covered)
+        has_runs = bool(own) or any((run.airflow_backfill_id or 0) >= backfill.airflow_id for run in covered)
         awaits_runs = not (stored.slots or has_runs) and self._is_young(backfill)
 
         if (plan := self._memory.plan(backfill)).holds(own):
@@ -243,11 +275,32 @@ class ApiReader:
             return stored
         slots = stored.slots
         if not stored.holds(own):
-            slots = layouts.merged(inference.slots(backfill, runs, self._ticks(backfill, dag)), slots)
-        if awaits_runs and not (backfill.completed_at and all(slot.skip_reason for slot in slots)):
-            return Layout()
+            slots = layouts.merged(self._slots(backfill, dag, runs), slots)
+        is_all_skipped = backfill.completed_at and slots and all(slot.skip_reason for slot in slots)
+        if not slots or (awaits_runs and not is_all_skipped):
+            if not self._may_hide_ordinals(backfill, runs):
+                return Layout()
+            if not slots:
+                return Layout(source=OrderSource.UNKNOWN)
         is_reversed, source = self._direction(backfill, own)
         return Layout(slots[::-1] if is_reversed else slots, source)
+
+    def _slots(self, backfill: BackfillRecord, dag: Any, runs: Sequence[RunRecord]) -> list[Slot]:
+        if dag.get("timetable_partitioned") or any(map(partitions.is_partition, runs)):
+            members = partitions.members(backfill, runs, self._request(backfill) or "")
+            if members or dag.get("timetable_partitioned"):
+                return inference.partition_slots(backfill, members)
+        timetable = from_summary(dag.get("timetable_summary") or "")
+        return inference.slots(backfill, beat.on_the_beat(backfill, runs, timetable), self._ticks(backfill, timetable))
+
+    def _may_hide_ordinals(self, backfill: BackfillRecord, runs: Sequence[RunRecord]) -> bool:
+        """Whether a backfill that shows no run may be something else than an orphan."""
+        if not self._is_young(backfill):
+            return True
+        if backfill.completed_at is None:
+            return False
+        may_have_skipped = any(partitions.is_partition(run) and partitions.is_near(backfill, run) for run in runs)
+        return may_have_skipped or bool(self._last_logged([PURGE], after=backfill.created_at.isoformat()))
 
     def _may_have_lost_runs(self, backfill: BackfillRecord) -> bool:
         logged = self._memory.events(backfill.dag_id)
@@ -257,8 +310,7 @@ class ApiReader:
     def _is_young(self, backfill: BackfillRecord) -> bool:
         return self._cut - backfill.created_at < TOO_YOUNG_FOR_A_PURGE
 
-    def _ticks(self, backfill: BackfillRecord, dag: Any) -> list[datetime] | None:
-        timetable = from_summary(dag.get("timetable_summary") or "")
+    def _ticks(self, backfill: BackfillRecord, timetable: Timetable | None) -> list[datetime] | None:
         if (
             timetable is None
             or timetable.roughly_count(backfill.from_date, min(backfill.to_date, backfill.created_at)) > MOST_TICKS
@@ -269,22 +321,24 @@ class ApiReader:
     def _direction(self, backfill: BackfillRecord, own: Sequence[RunRecord]) -> tuple[bool, OrderSource]:
         if (is_reversed := inference.is_reversed([run for run in own if not run.clear_number])) is not None:
             return is_reversed, OrderSource.EVIDENCE
-        query = {
-            "dag_id": backfill.dag_id,
-            "included_events": events.CREATIONS,
-            "order_by": "-event_log_id",
-            "limit": 1,
-        }
-        window = {
-            "after": (backfill.created_at - timedelta(minutes=15)).isoformat(),
-            "before": backfill.created_at.isoformat(),
-        }
+        if (request := self._request(backfill)) is not None:
+            return events.asks_for_reverse(request), OrderSource.EVIDENCE
+        return False, OrderSource.UNKNOWN
+
+    def _request(self, backfill: BackfillRecord) -> str | None:
+        """The body or the command line that asked for it, if the log shows that."""
+        after, before = backfill.created_at - timedelta(minutes=15), backfill.created_at
+        row = self._last_logged(
+            events.CREATIONS, dag_id=backfill.dag_id, after=after.isoformat(), before=before.isoformat()
+        )
+        return row["extra"] or "" if row else None
+
+    def _last_logged(self, names: Sequence[str], **query: str) -> Any:
+        """None too if this user may not read the log."""
+        params = {"included_events": names, "order_by": "-event_log_id", "limit": 1, **query}
         try:
-            requests = self._api.call("GET", "/eventLogs", params=query | window)["event_logs"]
+            return next(iter(self._api.call("GET", "/eventLogs", params=params)["event_logs"]), None)
         except ApiError as error:
             if error.status != 403:
                 raise
-            requests = []
-        if requests:
-            return events.asks_for_reverse(requests[0]["extra"] or ""), OrderSource.EVIDENCE
-        return False, OrderSource.UNKNOWN
+            return None

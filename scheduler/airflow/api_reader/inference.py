@@ -3,12 +3,15 @@
 A run id's prefix is no evidence, since a reprocessing backfill keeps the old id.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.records import QUEUED, BackfillRecord, EventKind, EventRecord, OrdinalRecord, RunRecord
+from scheduler.airflow.api_reader import partitions
 
 # A request is logged just before it takes effect.
 LOGGED_WITHIN = timedelta(minutes=2)
@@ -47,14 +50,37 @@ def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord], backfill
         and event.at <= queued_at < event.at + LOGGED_WITHIN
     ]
     return bool(requests) and not any(
-        each.reprocess != "none" and covers(each, run) and max(requests) < each.created_at <= queued_at
-        for each in backfills
+        can_take(each, run) and covers(each, run) and max(requests) < each.created_at <= queued_at for each in backfills
     )
 
 
 def covers(backfill: BackfillRecord, run: RunRecord) -> bool:
     """A range names ticks: logical dates, or with a trigger timetable's interval the times that runs are due."""
+    if partitions.is_partition(run):
+        return partitions.is_covered(backfill, run)
     return any(at and backfill.from_date <= at <= backfill.to_date for at in (run.logical_date, run.run_after))
+
+
+def can_take(backfill: BackfillRecord, run: RunRecord) -> bool:
+    """Whether it re-runs a run that exists. A partition gets a new run instead."""
+    return backfill.reprocess != "none" and not partitions.is_partition(run)
+
+
+def maker_anew(run: RunRecord, backfills: Sequence[BackfillRecord], held: Held) -> BackfillRecord | None:
+    """The backfill that was creating its runs when this one was queued again, if it takes none that exist.
+
+    Unless a person queued it, the run that we hold was deleted, and this is another with the same id.
+    """
+    if run.run_type != "backfill" or run.queued_at is None or held.queued_at is None:
+        return None
+    latest = _latest_before(run.queued_at, backfills)
+    if latest is None or latest.created_at <= held.queued_at or can_take(latest, run) or not covers(latest, run):
+        return None
+    return latest if _was_creating(latest, run.queued_at) else None
+
+
+def _latest_before(moment: datetime, backfills: Sequence[BackfillRecord]) -> BackfillRecord | None:
+    return max((each for each in backfills if each.created_at <= moment), key=attrgetter("created_at"), default=None)
 
 
 def owner(run: RunRecord, backfills: Sequence[BackfillRecord], held: Held | None, *, by_hand: bool) -> int | None:
@@ -64,12 +90,22 @@ def owner(run: RunRecord, backfills: Sequence[BackfillRecord], held: Held | None
     before = [each for each in backfills if each.created_at <= run.queued_at and covers(each, run)]
     before.sort(key=lambda each: each.created_at)
     if held and held.backfill_id and held.queued_at:
-        takers = [each for each in before if each.created_at > held.queued_at and each.reprocess != "none"]
+        takers = [each for each in before if each.created_at > held.queued_at and can_take(each, run)]
         return takers[-1].airflow_id if takers and not by_hand else held.backfill_id
+    if partitions.is_partition(run):
+        # Its range may have been read in any zone, but a DAG has only one backfill in creation at a time.
+        near = [each for each in backfills if partitions.is_near(each, run)]
+        latest = _latest_before(run.queued_at, near)
+        if latest and (not before or (not by_hand and _was_creating(latest, run.queued_at))):
+            return latest.airflow_id
     if by_hand:
         # Its queued_at is a person's. After the first, only a backfill that re-runs everything surely took it.
         before = before[:1] + [each for each in before[1:] if each.reprocess == "completed"]
     return before[-1].airflow_id if before else None
+
+
+def _was_creating(backfill: BackfillRecord, moment: datetime) -> bool:
+    return moment <= min(backfill.completed_at or moment, backfill.created_at + LONGEST_CREATION)
 
 
 def is_reversed(own_runs: Sequence[RunRecord]) -> bool | None:
@@ -85,9 +121,6 @@ def slots(backfill: BackfillRecord, runs: Sequence[RunRecord], ticks: Sequence[d
     """Oldest first. `ticks` are the schedule's dates if they can be worked out, and show deleted runs."""
     number = backfill.airflow_id
 
-    def was_ours(run: RunRecord) -> bool:
-        return (run.airflow_backfill_id or 0) >= number
-
     def in_range(run: RunRecord) -> bool:
         return backfill.from_date <= (run.logical_date or run.run_after) <= backfill.to_date
 
@@ -95,15 +128,32 @@ def slots(backfill: BackfillRecord, runs: Sequence[RunRecord], ticks: Sequence[d
     dates = {run.logical_date for run in members if run.run_type != "manual"}
     if ticks is None or not dates <= set(ticks):
         ticks = [run.logical_date for run in members if run.logical_date and _is_on_the_beat(run, dates)]
-    found: dict[datetime | str, Slot] = {tick: Slot(tick) for tick in ticks}
-    for run in sorted(members, key=lambda run: run.airflow_backfill_id == number):
-        if run.logical_date in found or (run.partition_key and not run.logical_date):
-            had_ended = run.end_date is not None and run.end_date < backfill.created_at
-            is_cancelled = run.state != QUEUED and run.start_date is None
-            reason = "" if was_ours(run) else "already exists" if had_ended or is_cancelled else "in flight"
-            found[run.logical_date or run.partition_key] = Slot(run.logical_date, run.partition_key, reason)
-    due = {run.partition_key: run.run_after for run in members}
-    return sorted(found.values(), key=lambda slot: slot.date or due[slot.partition_key])
+    # A data interval that had not ended was left out.
+    lengths = (run.run_after - run.logical_date for run in members if run.logical_date and run.run_type != "manual")
+    length = min(lengths, default=timedelta())
+    found = {tick: Slot(tick) for tick in sorted(ticks) if tick in dates or tick + length < backfill.created_at}
+    for run in members:
+        if run.logical_date and run.logical_date in found:
+            found[run.logical_date] = Slot(run.logical_date, run.partition_key, _skip_reason(backfill, run))
+    return list(found.values())
+
+
+def partition_slots(backfill: BackfillRecord, members: Sequence[RunRecord]) -> list[Slot]:
+    """Oldest first. Of a partition's runs its own decides, or else one that came before the backfill."""
+
+    def weight(run: RunRecord) -> tuple[datetime, bool, bool]:
+        return run.run_after, run.airflow_backfill_id == backfill.airflow_id, bool(_skip_reason(backfill, run))
+
+    reasons = {run.partition_key: _skip_reason(backfill, run) for run in sorted(members, key=weight)}
+    return [Slot(None, key, reason) for key, reason in reasons.items()]
+
+
+def _skip_reason(backfill: BackfillRecord, run: RunRecord) -> str:
+    if (run.airflow_backfill_id or 0) >= backfill.airflow_id:
+        return ""
+    had_ended = run.end_date is not None and run.end_date < backfill.created_at
+    is_cancelled = run.state != QUEUED and run.start_date is None
+    return "already exists" if had_ended or is_cancelled else "in flight"
 
 
 def _is_on_the_beat(run: RunRecord, dates: set[datetime | None]) -> bool:
@@ -111,13 +161,17 @@ def _is_on_the_beat(run: RunRecord, dates: set[datetime | None]) -> bool:
     return run.logical_date is not None and run.logical_date.time() in {date.time() for date in dates if date}
 
 
-def ordinals(layout: Sequence[Slot], runs: Mapping[datetime | str, RunRecord], backfill_id: int) -> list[OrdinalRecord]:
+def ordinals(
+    layout: Sequence[Slot], runs: Mapping[datetime | str, RunRecord], backfill_id: int, makers: Collection[int] = ()
+) -> list[OrdinalRecord]:
+    """`makers` are the backfills that only make new runs, and so cannot have taken one over."""
     found = []
     for ordinal, slot in enumerate(layout, start=1):
         run = runs.get(slot.key)
         # A run that is neither this backfill's nor a later one's has replaced a deleted one.
-        is_linked = run and (run.airflow_backfill_id or 0) >= backfill_id
-        is_ours = run and run.airflow_backfill_id == backfill_id
+        number = (run.airflow_backfill_id or 0) if run else 0
+        is_ours = number == backfill_id
+        is_linked = is_ours or (number > backfill_id and number not in makers and slot.date)
         reason = "" if is_ours else slot.skip_reason
         found.append(
             OrdinalRecord(ordinal, slot.date, slot.partition_key, reason, run if is_linked and not reason else None)

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 
+from django.db.models import Q
+
 from backfills.batches import batched
-from backfills.models import Backfill, DagRun, Deployment, Plan
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Plan
 from backfills.records import BackfillRecord, EventKind, EventRecord, OrderSource
 from scheduler.airflow.api_reader.inference import Held, Slot
 from scheduler.airflow.api_reader.layouts import Key, Layout
@@ -43,15 +45,21 @@ class StoredMemory:
 
     def plan(self, backfill: BackfillRecord) -> Layout:
         """Empty unless we launched it."""
-        launches = Plan.objects.filter(
-            action__dag=self._stored(backfill).dag, action__memory__creation__id=backfill.airflow_id
-        )
-        plan = launches.filter(range_end=backfill.to_date).last()
+        stored = self._stored(backfill)
+        launches = Plan.objects.filter(action__dag=stored.dag, action__memory__creation__id=backfill.airflow_id)
+        # A backfill that has left Airflow may have had the same id.
+        launches = launches.filter(action__backfill__removed_at=None)
+        plan = launches.filter(Q(range_end=backfill.to_date) | Q(action__backfill=stored)).last()
         slots = [
             Slot(None if run.period.partition_key else run.period.date, run.period.partition_key, run.skip_reason)
             for run in (plan.runs if plan else ())
         ]
         return Layout(slots, OrderSource.PLAN)
+
+    def skipped(self, backfill: BackfillRecord) -> set[Key]:
+        stored = self._native.filter(airflow_id=backfill.airflow_id, created_at=backfill.created_at)
+        places = BackfillRun.objects.filter(backfill__in=stored).exclude(skip_reason="")
+        return {date or key for date, key in places.values_list("logical_date", "partition_key")}
 
     def had_runs(self, backfill: BackfillRecord) -> set[Key]:
         places = self._stored(backfill).runs.exclude(queued_at=None)

@@ -60,6 +60,11 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
     return set(by_backfill)
 
 
+def retire_runs(deployment: Deployment, keys: Collection[store.RunKey], now: datetime) -> set[int]:
+    """Mark stored runs as gone from Airflow. Returns the ids of their backfills."""
+    return follow_runs(store.store_runs(deployment, dict.fromkeys(keys), now).changed_ids, now) if keys else set()
+
+
 def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime, tasks: FirstRead) -> set[int]:
     """Store consecutive ordinals of a whole read. Returns the ids of other backfills that this affected."""
     seen = {(record.run.dag_id, record.run.run_id): record.run for record in records if record.run}
