@@ -13,6 +13,7 @@ from backfills.models import DagRun, Deployment
 from scheduler import leases, polling
 from scheduler.access import reader_of
 from scheduler.airflow.rest import ApiError
+from scheduler.loops.mirror import setbacks
 from scheduler.loops.mirror.api_memory import StoredMemory
 from scheduler.loops.mirror.cycle import Cycle
 
@@ -46,7 +47,7 @@ def sync(deployment: Deployment, *, full: bool | None = None, tell: Callable[[st
     """Mirror and detect until nothing is left over.
 
     `full` re-reads every backfill and run. By default that is done where there are few enough to be cheap.
-    `tell` hears how far a long read has got.
+    `tell` hears how far a long read has got. A backfill that cannot be read is an error once all others are read.
     """
     if full is None:
         full = not DagRun.objects.filter(dag__deployment=deployment)[FEW_RUNS:].exists()
@@ -62,19 +63,33 @@ def sync(deployment: Deployment, *, full: bool | None = None, tell: Callable[[st
 def _catch_up(deployment: Deployment, lease: leases.Lease, *, full: bool, tell: Callable[[str], None] | None) -> None:
     if full:
         lease.update(cursor={})
-    more = _run_cycle(deployment.pk, lease, survey=True, hurry=True)
+    setbacks.end_rests(deployment, lease)
+    failed_ids: set[int] = set()
+    more = _run_cycle(deployment.pk, lease, survey=True, hurry=True, failed_ids=failed_ids)
     while more:
         deployment.refresh_from_db()
         if tell and deployment.reading_note:
             tell(f"{deployment.name}: still reading {deployment.reading_note}")
-        more = _run_cycle(deployment.pk, lease, hurry=True)
+        more = _run_cycle(deployment.pk, lease, hurry=True, failed_ids=failed_ids)
     deployment.refresh_from_db()
     if deployment.error:
         raise PlainError(deployment.error)
+    if failed := deployment.backfills.filter(pk__in=failed_ids, read_due=True).exclude(read_error="").first():
+        raise PlainError(f"Cannot read {failed}. {failed.read_error}")
 
 
-def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False, hurry: bool = False) -> bool:
-    """True if work is left over. A failure is stored for the pages, and the last good data stays."""
+def _run_cycle(
+    deployment_id: int,
+    lease: leases.Lease,
+    *,
+    survey: bool = False,
+    hurry: bool = False,
+    failed_ids: set[int] | None = None,
+) -> bool:
+    """True if work is left over. A failure is stored for the pages, and the last good data stays.
+
+    `failed_ids` gains the backfills that alone could not be read.
+    """
     deployment = Deployment.objects.get(pk=deployment_id)
     started = timezone.now()
     try:
@@ -92,9 +107,12 @@ def _run_cycle(deployment_id: int, lease: leases.Lease, *, survey: bool = False,
         logger.exception("The mirror of %s failed.", deployment.name)
         _store_failure(deployment, lease, f"The mirror failed with {type(error).__name__}; its log has more.")
         return False
+    if failed_ids is not None:
+        failed_ids |= cycle.failed_ids
     lease.update(due_at=started + (cycle.manners.while_busy if cycle.is_busy else cycle.manners.while_idle))
     if deployment.error:
         lease.update(error="", revision=F("revision") + 1)
+        setbacks.end_rests(deployment, lease)  # The outage may have begun during the read of one backfill.
     return cycle.has_backlog
 
 

@@ -5,8 +5,10 @@ Runs are asked for by state and by known id: `updated_at_gte` makes Airflow scan
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.conf import settings
 from django.db.models import Max, Q
@@ -18,9 +20,11 @@ from backfills.records import QUEUED, RUNNING, BackfillRecord, EventKind, EventR
 from backfills.status import MOVING, Status
 from scheduler.airflow.api_reader import ApiReader
 from scheduler.airflow.rest import ApiError
+from scheduler.loops.mirror import setbacks
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.look import RunKey
 from scheduler.loops.mirror.ordinals import unlinked_places
+from scheduler.loops.mirror.setbacks import Part
 
 ALL_DAGS_EVERY_SECONDS = 180
 SWEEP_A_DAG_EVERY_SECONDS = 30
@@ -29,18 +33,24 @@ LOG_OVERLAP = timedelta(seconds=15)
 IDS_PROBED_ON_A_SURVEY = 5
 MOST_BY_ID = 25
 DAGS_LISTED_PER_CYCLE = 20
+OWED_LISTINGS_PER_SURVEY = 5
 AWAITING_RUNS_FOR = timedelta(minutes=15)
+# Longer than an idle cycle.
+JUST_ACTED = timedelta(seconds=15)
+PAUSED_POLLED_PER_CYCLE = 2
 
 
 class ApiLook:
     def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
         self.cursor = replace(cursor, dags_to_list=list(cursor.dags_to_list))
         self.starts_afresh, self.is_survey = cursor.is_fresh, survey or cursor.is_fresh
         self.has_backlog, self.history_starts_at = False, None
         self.runs: dict[RunKey, RunRecord | None] = {}
         self.unexplained_ids: set[int] = set()
+        self._unread_dags: set[str] = set()
 
         self.events = self._read_events()
         self.now = airflow.now()
@@ -48,6 +58,7 @@ class ApiLook:
         self._moving = list(self._present.filter(status__in=MOVING, read_due=False))
         swept = self._choose_dag_to_sweep()
         self._read_runs(swept)
+        self._maybe_resumed = self._choose_paused()
         self._read_backfills(swept)
         self._read_dags(swept)
         if self.cursor.is_log_forbidden:
@@ -90,14 +101,13 @@ class ApiLook:
         return {cursor.swept_dag} - {""}
 
     def _read_runs(self, swept: set[str]) -> None:
-        airflow = self._airflow
-        for run in (
-            *airflow.running_runs(),
-            *(run for dag_id in swept for run in airflow.latest_runs(dag_id) if run.run_type != "backfill"),
-        ):
-            self.runs[run.dag_id, run.run_id] = run
-        ours = DagRun.objects.filter(dag__deployment=self._deployment, removed_at=None)
-        self._by_id(set(ours.filter(state=RUNNING).values_list("dag__name", "run_id")))
+        ours = self._our_runs
+        self.runs |= {(run.dag_id, run.run_id): run for run in self._airflow.running_runs()}
+        were_running = set(ours.filter(state=RUNNING).values_list("dag__name", "run_id"))
+        self._dags_with_starts = {dag_id for dag_id, _ in self.runs.keys() - were_running}
+        for dag_id in swept:
+            self._try_runs(dag_id, partial(self._sweep_runs, dag_id))
+        self._by_id(were_running)
         self._by_id(set(unlinked_places(self._deployment).values_list("backfill__dag__name", "run_id")[:MOST_BY_ID]))
         # No queue is walked for an ordered backfill, and a short run of one is never seen running.
         ordered = BackfillRun.objects.filter(backfill__is_ordered=True).exclude(outcome__in=LOST)
@@ -110,16 +120,64 @@ class ApiLook:
             touched = self._present.filter(dag__name__in={dag_id for dag_id, _ in named})
             self.unexplained_ids |= {each.as_record().airflow_id for each in touched}
         for backfill in self._moving:
-            self._walk_queue(backfill)
+            self._try_runs(backfill.dag.name, partial(self._walk_queue, backfill))
 
         by_dag = defaultdict(list)
         for run in filter(None, self.runs.values()):
             by_dag[run.dag_id].append(run)
         for dag_id, runs in by_dag.items():
-            self.runs |= {(dag_id, run.run_id): run for run in airflow.attribute(dag_id, runs)}
+            self._try_runs(dag_id, partial(self._attribute, dag_id, runs))
+        # Part of a DAG's runs would seem to have passed the rest, so its backfills are read whole instead.
+        self.runs = {key: run for key, run in self.runs.items() if key[0] not in self._unread_dags}
+        unread = self._present.filter(dag__name__in=self._unread_dags)
+        unread = unread.filter(Q(status__in=MOVING) | Q(dag__name__in={dag_id for dag_id, _ in named}))
+        self.unexplained_ids |= {each.as_record().airflow_id for each in unread}
+
+    def _try_runs(self, dag_id: str, read: Callable[[], None]) -> None:
+        if not setbacks.succeeds(self._deployment, Part.RUNS, dag_id, read):
+            self._unread_dags.add(dag_id)
+
+    def _attribute(self, dag_id: str, runs: list[RunRecord]) -> None:
+        self.runs |= {(dag_id, run.run_id): run for run in self._airflow.attribute(dag_id, runs)}
 
     def _by_id(self, keys: set[RunKey]) -> None:
-        self.runs |= {key: self._airflow.run(*key) for key in keys - self.runs.keys()}
+        for key in keys - self.runs.keys():
+            self._try_runs(key[0], partial(self._read_run, key))
+
+    def _read_run(self, key: RunKey) -> None:
+        if key not in self.runs:
+            self.runs[key] = self._airflow.run(*key)
+
+    def _sweep_runs(self, dag_id: str) -> None:
+        """The DAG's latest runs, and which of ours are purged. `airflow db clean` takes those that started first."""
+        latest = self._airflow.latest_runs(dag_id)
+        self.runs |= {(dag_id, run.run_id): run for run in latest if run.run_type != "backfill"}
+        started = self._our_runs.filter(dag__name=dag_id).exclude(start_date=None)
+        earliest = started.order_by("start_date").values_list("run_id", flat=True).first()
+        if earliest is None or earliest in {run.run_id for run in latest}:
+            return
+        if first_start := self._airflow.first_start(dag_id):
+            started = started.filter(start_date__lt=first_start)
+        if dates := dict(started.values_list("run_id", "logical_date")):
+            # One of them may only have been cleared since.
+            until = max(filter(None, dates.values())) if all(dates.values()) else None
+            surviving = self._airflow.runs_until(dag_id, until)
+            self.runs |= {(dag_id, run_id): surviving.get(run_id) for run_id in dates}
+
+    def _choose_paused(self) -> list[Backfill]:
+        """The paused backfills to ask about, beside those that the log names."""
+        is_held = Q(status=Status.PAUSED) | Q(completed_at=None, is_paused=True)
+        paused = list(self._present.filter(is_held).exclude(due_at__gt=timezone.now()).order_by("airflow_id"))
+        if not paused:
+            return []
+        is_at_work = Q(finished_at=None, due_at__isnull=False)
+        acted = self._deployment.actions.filter(is_at_work | Q(finished_at__gt=timezone.now() - JUST_ACTED))
+        stirring = {*self._dags_with_starts, *acted.values_list("dag__name", flat=True)}
+        # They take turns. The log misses only an unusual way to unpause, such as many DAGs at once.
+        paused.sort(key=lambda each: each.as_record().airflow_id <= self.cursor.polled_backfill)
+        polled = paused[: PAUSED_POLLED_PER_CYCLE if self.cursor.is_log_forbidden else 1]
+        self.cursor.polled_backfill = polled[-1].as_record().airflow_id
+        return [each for each in paused if each in polled or each.dag.name in stirring]
 
     def _walk_queue(self, backfill: Backfill) -> None:
         """Runs leave from the head. Read on to the first still queued that no started run has passed."""
@@ -129,7 +187,7 @@ class ApiLook:
             if position == MOST_BY_ID:
                 self.unexplained_ids.add(number)
                 return
-            self._by_id({(dag_id, run_id or "")})
+            self._read_run((dag_id, run_id or ""))
             if (run := self.runs[dag_id, run_id or ""]) and run.state == QUEUED:
                 break
         started = [key[1] for key, run in self.runs.items() if key[0] == dag_id and run and run.state != QUEUED]
@@ -145,29 +203,43 @@ class ApiLook:
     def _read_backfills(self, swept: set[str]) -> None:
         airflow, cursor = self._airflow, self.cursor
         if self.has_all_events:
-            for dag_id in {*cursor.dags_to_list[:DAGS_LISTED_PER_CYCLE], *swept}:
-                airflow.backfills_of(dag_id)
+            owed = setbacks.rested(self._deployment, Part.BACKFILLS)[
+                : OWED_LISTINGS_PER_SURVEY if self.is_survey else 0
+            ]
+            for dag_id in {*cursor.dags_to_list[:DAGS_LISTED_PER_CYCLE], *swept, *owed}:
+                self._list_backfills(dag_id)
             cursor.dags_to_list = cursor.dags_to_list[DAGS_LISTED_PER_CYCLE:]
         self.has_backlog |= bool(cursor.dags_to_list)
         # A mismatch that was judged before its backfill is found would belong to none.
         self.has_all_events &= not cursor.dags_to_list
         listed = airflow.listed_backfills
-        records = [record for each in listed.values() for record in each]
+        probed = self._probe([record for each in listed.values() for record in each])
+        # A new backfill may follow a deletion of its DAG, which took the earlier ones.
+        with_earlier = self._present.filter(dag__name__in={record.dag_id for record in probed})
+        for dag_id in set(with_earlier.values_list("dag__name", flat=True)):
+            self._list_backfills(dag_id)
+        records = [*(record for each in listed.values() for record in each), *probed]
 
         steered = {event.airflow_backfill_id for event in self.events}
+        steered |= {each.airflow_id for each in self._maybe_resumed if each.is_paused}
         awaiting = Q(status=Status.CREATING) | Q(status=Status.EMPTY, created_at__gt=self.now - AWAITING_RUNS_FOR)
-        # An open one that is paused changes only by a logged request.
+        # An open one that is paused changes only by a request.
         is_open = (
             Q(completed_at=None) if self.is_survey else Q(completed_at=None, is_paused=False, dag__is_paused=False)
         )
         unlisted = self._present.exclude(dag__name__in=listed).exclude(due_at__gt=timezone.now())
         watched = list(unlisted.filter(is_open | awaiting | Q(airflow_id__in=steered)))
-        found, forbidden = airflow.visible_backfills([each.as_record().airflow_id for each in watched])
-        records += found
-        self.unexplained_ids |= forbidden  # The whole read fails too, and gives it a rest.
-        watched = [each for each in watched if each.airflow_id not in forbidden]
+        for backfill in list(watched):
+            number = backfill.as_record().airflow_id
+            try:
+                records += airflow.backfills([number])
+            except ApiError as error:
+                if setbacks.is_general(error):
+                    raise
+                self.unexplained_ids.add(number)  # The whole read fails too, says why, and gives it a rest.
+                watched.remove(backfill)
         self.stored = [*watched, *self._present.filter(dag__name__in=listed)]
-        self.backfills = records + self._probe(records)
+        self.backfills = records
         # On SQLite runs appear one by one, so those that seemed deleted may have been still to come.
         has_gaps = Q(counts__has_key=Outcome.DELETED.value, created_at__gt=self.now - AWAITING_RUNS_FOR)
         may_have_runs = self._present.filter(awaiting | has_gaps if self.is_survey else Q(status=Status.CREATING))
@@ -179,16 +251,23 @@ class ApiLook:
             if each.completed_at and each not in watched and each.dag.name not in listed
         ]
 
+    def _list_backfills(self, dag_id: str) -> None:
+        setbacks.succeeds(self._deployment, Part.BACKFILLS, dag_id, partial(self._airflow.backfills_of, dag_id))
+
     def _probe(self, records: list[BackfillRecord]) -> list[BackfillRecord]:
         """Finds backfills whose request was not logged, or that we may not read the log for."""
         stored = self._present.aggregate(newest=Max("airflow_id"))["newest"] or 0
         number = max([stored, *(record.airflow_id for record in records)])
         found: list[BackfillRecord] = []
         misses = IDS_PROBED_ON_A_SURVEY if self.is_survey else 1
+
+        def ask(number: int) -> None:
+            found.extend(self._airflow.visible_backfills([number])[0])
+
         while misses and len(found) < MOST_BY_ID:
             number += 1
-            hit, _ = self._airflow.visible_backfills([number])
-            found, misses = found + hit, misses if hit else misses - 1
+            setbacks.succeeds(self._deployment, Part.DETAILS, f"backfill #{number}", partial(ask, number))
+            misses -= not (found and found[-1].airflow_id == number)
         self.has_backlog |= len(found) == MOST_BY_ID
         return found
 
@@ -206,9 +285,19 @@ class ApiLook:
             known = set(self._deployment.dags.filter(is_stale=False).values_list("name", flat=True))
             self.dag_names = at_work | {event.dag_id for event in self.events if event.kind in toggles and event.dag_id}
             self.dag_names |= {each.dag_id for each in self.backfills if each.completed_at is None} - known
-        self.dags = airflow.dags(self.dag_names)
+            self.dag_names |= {each.dag.name for each in self._maybe_resumed if not each.is_paused}
+        self.dags = airflow.dags() if self.dag_names is None else []
+        if self.dag_names:
+            self.dag_names = {
+                name
+                for name in self.dag_names
+                if setbacks.succeeds(self._deployment, Part.DETAILS, name, partial(self._read_dag, name))
+            }
         undefined = self._deployment.dags.filter(name__in=at_work, defined_at=None).values_list("name", flat=True)
         airflow.definitions_wanted = swept | set(undefined)
+
+    def _read_dag(self, dag_id: str) -> None:
+        self.dags += self._airflow.dags([dag_id])
 
     def _resumptions_seen(self) -> list[EventRecord]:
         """In place of the log's, so that the time spent paused is not taken for a stall."""

@@ -23,3 +23,5 @@ class Cursor:
     """DAGs with a requested backfill or a mismatch, whose backfills are still to be listed."""
     swept_dag: str = ""
     dag_swept_at: float = 0.0
+    polled_backfill: int = 0
+    """The id of the paused backfill that was last asked about."""

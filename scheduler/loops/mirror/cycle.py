@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from functools import partial
 
 from django.db.models import Count, F, Q, Sum
 from django.utils import timezone
@@ -12,13 +13,14 @@ from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.models.changes import assign
+from backfills.planning.definition import Definition
 from backfills.records import EventKind, EventRecord
 from backfills.status import ACTIVE, Status
 from backfills.summary import Summary
 from scheduler.access import Reader
 from scheduler.airflow.api_reader import ApiReader
-from scheduler.leases import Lease
-from scheduler.loops.mirror import ordinals, store, tries, waits
+from scheduler.leases import INTERRUPTIONS, Lease
+from scheduler.loops.mirror import ordinals, setbacks, store, tries, waits
 from scheduler.loops.mirror.api_look import ApiLook
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.look import Look
@@ -40,12 +42,15 @@ class Cycle:
         self.manners = manners_for(deployment)
         self.has_backlog = False
         self.is_busy = False
+        self.failed_ids: set[int] = set()
+        """The backfills that could not be read or summed up, other than by a refusal."""
 
     def run(self, *, survey: bool) -> None:
         """`survey` forces the periodic look at every DAG and every backfill's own row."""
         cursor = Cursor(**self.deployment.cursor)
         survey = survey or abs(time.time() - cursor.surveyed_at) >= self.manners.survey_every_seconds
         started = timezone.now()
+        setbacks.forget_rested(self.deployment)
         with self.database.snapshot() as airflow:
             look: Look | ApiLook
             if isinstance(airflow, ApiReader):
@@ -79,7 +84,9 @@ class Cycle:
             self._sum_up(look)
             if look.is_survey:
                 self._sweep_backfills()
-            self.has_backlog |= WholeReads(self.deployment, self.lease, self.database).read_due(hurry=self.hurry)
+            reads = WholeReads(self.deployment, self.lease, self.database)
+            self.has_backlog |= reads.read_due(hurry=self.hurry)
+            self.failed_ids |= reads.failed_ids
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
         if look.is_survey or self.hurry or isinstance(look, ApiLook):
@@ -89,11 +96,13 @@ class Cycle:
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
         self._note_progress(look.cursor)
+        setbacks.store(self.deployment, self.lease)
 
     def _note_progress(self, cursor: Cursor) -> None:
         """For a first read that takes more than one cycle."""
         parts = []
-        unread = self.present.filter(status=Status.READING).aggregate(backfills=Count("*"), runs=Sum("read_upto"))
+        being_read = self.present.filter(status=Status.READING, read_error="")
+        unread = being_read.aggregate(backfills=Count("*"), runs=Sum("read_upto"))
         if unread["backfills"] and (unread["runs"] or self.has_backlog or self.deployment.reading_note):
             begun = f" ({wording.count(unread['runs'], 'run')} so far)" if unread["runs"] else ""
             parts.append(f"{unread['backfills']:,} of {wording.count(self.present.count(), 'backfill')}{begun}")
@@ -105,17 +114,23 @@ class Cycle:
     def _read_definitions(self) -> bool:
         """True if more have changed than one cycle reads."""
         ours = dict(self.deployment.dags.values_list("name", "defined_at"))
+        read: dict[str, Definition | None] = {}
         with self.database.snapshot() as airflow:
             times = airflow.definition_times()
             changed = [name for name in ours if name in times and times[name] != ours[name]]
-            read = {name: airflow.definition(name) for name in changed[:DEFINITIONS_PER_CYCLE]}
+
+            def fetch(name: str) -> None:
+                read[name] = airflow.definition(name)
+
+            for name in changed[:DEFINITIONS_PER_CYCLE]:
+                setbacks.succeeds(self.deployment, setbacks.Part.DETAILS, name, partial(fetch, name))
         if read:
             with self.lease.transaction():
                 for name, definition in read.items():
                     stored = definition.to_json() if definition else {}
                     self.deployment.dags.filter(name=name).update(stored_definition=stored, defined_at=times[name])
                 self.deployment.touch()
-        return len(changed) > len(read)
+        return len(changed) > DEFINITIONS_PER_CYCLE
 
     def _store(self, look: Look | ApiLook) -> set[int]:
         """Returns the ids of the backfills whose summary may have changed."""
@@ -124,6 +139,10 @@ class Cycle:
         store.store_backfills(deployment, look.stored, look.backfills, self.now)
         if look.starts_afresh:
             self.present.ask_for_read()
+        touched: set[int] = set()
+        if isinstance(self.database, ApiReader):
+            touched = ordinals.retire_runs(deployment, self.database.replaced, self.now)
+            self.database.replaced.clear()
         runs = store.store_runs(deployment, look.runs, self.now, horizon=look.horizon)
         events = store.store_events(deployment, look.events)
 
@@ -134,13 +153,13 @@ class Cycle:
         linked = ordinals.link_ordered_runs(deployment, runs.ids)
         if runs.new_ids or runs.changed_ids:
             deployment.touch()
-        touched = ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
+        touched |= ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
         resumed = {event.dag_id for event in events if event.kind == EventKind.DAG_RESUMED}
-        touched |= {b.pk for b in look.stored if b.dag.name in resumed and b.status in ACTIVE}
         if changed_dags:
             deployment.touch()
-            changed_ids = {dag.pk for dag in changed_dags}
-            touched |= {b.pk for b in look.stored if b.dag_id in changed_ids and b.status in ACTIVE}
+        if stirred := resumed | {dag.name for dag in changed_dags}:
+            active = self.present.filter(status__in=ACTIVE).values_list("pk", "dag__name")
+            touched |= {pk for pk, dag_id in active if dag_id in stirred}
         return touched
 
     def _reread_after_blanket_actions(self, events: list[EventRecord]) -> None:
@@ -165,7 +184,17 @@ class Cycle:
             if time.monotonic() > deadline:
                 return
             if self.hurry or not backfill.sum_not_before or backfill.sum_not_before < timezone.now():
-                self._sum_up_one(backfill, look)
+                self._sum_up_or_rest(backfill, look)
+
+    def _sum_up_or_rest(self, backfill: Backfill, look: Look | ApiLook) -> None:
+        started = timezone.now()
+        try:
+            self._sum_up_one(backfill, look)
+        except INTERRUPTIONS:
+            raise
+        except Exception as error:
+            setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
+            self.failed_ids.add(backfill.pk)
 
     def _sum_up_one(self, backfill: Backfill, look: Look | ApiLook) -> None:
         started = timezone.now()
@@ -178,7 +207,10 @@ class Cycle:
             summary.save(self.now)
             took = timezone.now() - started
             rest_until = timezone.now() + SUM_REST * took if backfill.total > LARGE else None
-            backfill.save(update_fields=assign(backfill, {"sum_due": False, "sum_not_before": rest_until}))
+            changed = assign(backfill, {"sum_due": False, "sum_not_before": rest_until, "read_error": ""})
+            backfill.save(update_fields=changed)
+            if "read_error" in changed:
+                backfill.touch()
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""

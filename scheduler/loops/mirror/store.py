@@ -83,9 +83,9 @@ def store_backfills(
 def _remove(backfill: Backfill, now: datetime) -> None:
     """Freeze a backfill that has left Airflow: its DAG was deleted, or the database reset."""
     backfill.dag.runs.filter(airflow_backfill_id=backfill.airflow_id, removed_at=None).update(removed_at=now)
-    backfill.removed_at, backfill.read_due = now, False
+    backfill.removed_at, backfill.read_due, backfill.read_error = now, False, ""
     backfill.status, backfill.ended_at = Status.REMOVED.value, backfill.ended_at or now
-    backfill.save(update_fields=["removed_at", "read_due", "status", "ended_at"])
+    backfill.save(update_fields=["removed_at", "read_due", "read_error", "status", "ended_at"])
     findings.resolve_conditions(backfill, now)
     backfill.touch()
 

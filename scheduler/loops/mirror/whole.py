@@ -15,14 +15,14 @@ from backfills.summary import Summary
 from scheduler.access import Reader
 from scheduler.airflow.database import Snapshot
 from scheduler.airflow.rest import ApiError
-from scheduler.leases import Lease
-from scheduler.loops.mirror import ordinals, store, tries
+from scheduler.leases import INTERRUPTIONS, Lease
+from scheduler.loops.mirror import ordinals, setbacks, store, tries
 
 PAGE = 5000
 BUDGET_SECONDS = 1.5
 # Between whole reads a backfill rests for a multiple of the time that the last one took.
 REST = 3
-AFTER_REFUSAL = timedelta(minutes=5)
+AFTER_REFUSAL = setbacks.AFTER_REFUSAL
 _WRITTEN_AT_THE_END = (
     *("read_due", "read_upto", "read_at", "read_took", "sum_due"),
     *("stored_expectation", "order_source", "unlisted_queue"),
@@ -33,6 +33,8 @@ class WholeReads:
     def __init__(self, deployment: Deployment, lease: Lease, database: Reader) -> None:
         self.lease, self.database = lease, database
         self.present = deployment.backfills.in_airflow().select_related("dag")
+        self.failed_ids: set[int] = set()
+        """The backfills whose read failed, other than by a refusal."""
 
     def read_due(self, *, hurry: bool) -> bool:
         """True if more is due than one cycle has time for."""
@@ -45,27 +47,27 @@ class WholeReads:
                 return True
             if hurry or not backfill.was_read_within(REST * backfill.read_took):
                 self._read_or_rest(backfill)
+        # One that fails rests, and so is no longer due.
         while large := due.filter(read_upto__gt=0).order_by(*order).first():
-            if not self._read_or_rest(large) or time.monotonic() > deadline:
+            self._read_or_rest(large)
+            if time.monotonic() > deadline:
                 return True
         return False
 
-    def _read_or_rest(self, backfill: Backfill) -> bool:
+    def _read_or_rest(self, backfill: Backfill) -> None:
         started = timezone.now()
         try:
-            return self._read_page(backfill, started)
-        except Exception as error:
-            if isinstance(error, ApiError) and error.status in (403, 404):
-                # About this backfill or its DAG alone, and unlikely to pass soon.
-                self.present.filter(pk=backfill.pk).update(due_at=timezone.now() + AFTER_REFUSAL)
-                return False
-            # Let it rest, so that one backfill that cannot be read does not starve the others.
-            took = max(timezone.now() - started, timedelta(seconds=10))
-            self.present.filter(pk=backfill.pk).update(read_at=timezone.now(), read_took=took)
+            self._read_page(backfill, started)
+        except INTERRUPTIONS:
             raise
+        except Exception as error:
+            if isinstance(error, ApiError) and error.status in (401, 429):
+                raise  # About the whole API.
+            setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
+            if not setbacks.is_refusal(error):
+                self.failed_ids.add(backfill.pk)
 
-    def _read_page(self, backfill: Backfill, started: datetime) -> bool:
-        """False if the backfill has left Airflow."""
+    def _read_page(self, backfill: Backfill, started: datetime) -> None:
         after, tasks = backfill.read_upto, tries.FirstRead(backfill)
         with self.database.snapshot() as airflow:
             now = airflow.now()
@@ -73,7 +75,7 @@ class WholeReads:
             if record is None or record.created_at != backfill.created_at:
                 with self.lease.transaction():
                     store.store_backfills(backfill.deployment, [backfill], [], now)
-                return False
+                return
             if isinstance(airflow, Snapshot):
                 places = airflow.ordinals(record.airflow_id, after, after + PAGE)
                 is_last = airflow.last_ordinal(record.airflow_id) <= after + PAGE
@@ -91,7 +93,10 @@ class WholeReads:
 
         if not isinstance(airflow, Snapshot):
             with self.lease.transaction():
+                affected = ordinals.retire_runs(backfill.deployment, airflow.replaced, now)
+                self.present.filter(pk__in=affected).update(sum_due=True)
                 ordinals.renumber(backfill, places)
+            airflow.replaced.clear()
         for batch in batched(places, PAGE):
             with self.lease.transaction():
                 affected = ordinals.store_ordinals(backfill, batch, now, tasks)
@@ -103,7 +108,6 @@ class WholeReads:
             else:
                 backfill.read_upto = after + PAGE
                 backfill.save(update_fields=["read_upto", "read_took"])
-        return True
 
     def _finish(
         self, backfill: Backfill, record: BackfillRecord, places: list[OrdinalRecord], now: datetime, *, after: int
@@ -113,6 +117,8 @@ class WholeReads:
         backfill.read_due, backfill.read_upto, backfill.read_at = False, 0, timezone.now()
         # Pages read at different moments are no one view, until a later cycle finds that the queue agrees.
         backfill.sum_due = after > 0
+        if not backfill.sum_due:
+            fields += assign(backfill, {"read_error": ""})
         backfill.save(update_fields=[*fields, *_WRITTEN_AT_THE_END])
         if fields:
             backfill.touch()

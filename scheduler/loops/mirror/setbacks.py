@@ -1,0 +1,131 @@
+"""Keeps what cannot be read of one backfill, or one DAG, from failing the cycle. It rests, and is tried again."""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from enum import StrEnum
+
+from django.conf import settings
+from django.db.models import F, Q
+from django.utils import timezone
+from sqlalchemy.exc import DBAPIError
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.models import Backfill, Deployment
+from backfills.status import ACTIVE
+from scheduler.airflow.address import DatabaseAddress
+from scheduler.airflow.causes import explain
+from scheduler.airflow.rest import ApiError
+from scheduler.leases import Lease
+
+logger = logging.getLogger(__name__)
+
+AFTER_FAILURE = timedelta(seconds=30)
+AFTER_REFUSAL = timedelta(minutes=5)
+# A read that hangs holds the cycle, so from its second failure on it rests for a multiple of that time.
+REST = 10
+
+
+class Part(StrEnum):
+    """What is read at one go, of a DAG or of a backfill that is new to us."""
+
+    BACKFILLS = "backfills"
+    RUNS = "runs"
+    TASKS = "tasks"
+    DETAILS = "details"
+
+
+def is_general(error: ApiError) -> bool:
+    """It says nothing about what was asked for, and the next request would meet it too."""
+    return error.status in (None, 401, 429)
+
+
+def is_refusal(error: Exception) -> bool:
+    """Unlikely to pass soon."""
+    return isinstance(error, ApiError) and error.status in (403, 404)
+
+
+def rest_backfill(backfill: Backfill, lease: Lease, error: Exception, took: timedelta) -> None:
+    """Store why it is not read. It stays due for a whole read, so nothing is concluded of it."""
+    reason = _reason(backfill, error)
+    rest = AFTER_REFUSAL if is_refusal(error) else AFTER_FAILURE
+    if backfill.read_error:
+        rest = max(rest, REST * (took + backfill.read_took))
+    with lease.transaction():
+        Backfill.objects.filter(pk=backfill.pk).update(read_due=True, read_error=reason, due_at=timezone.now() + rest)
+        if reason != backfill.read_error:
+            logger.info("Cannot read %s: %s", backfill, reason)
+            backfill.touch()
+
+
+def _reason(backfill: Backfill, error: Exception) -> str:
+    if isinstance(error, DBAPIError):
+        address = DatabaseAddress(backfill.deployment.credentials.database_url)
+        return str(explain(error.orig or error, address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT))
+    if isinstance(error, PlainError):
+        return str(error)
+    logger.error("The mirror of %s failed.", backfill, exc_info=error)
+    return f"The mirror failed with {type(error).__name__}; its log has more."
+
+
+def succeeds(deployment: Deployment, part: Part, subject: str, read: Callable[[], object]) -> bool:
+    """Calls `read`. False if Airflow's API refuses or fails it, or did so a moment ago."""
+    key = f"{part}/{subject}"
+    if deployment.setbacks.get(key, {}).get("retry_at", 0) > time.time():
+        return False
+    try:
+        read()
+    except ApiError as error:
+        if is_general(error):
+            raise
+        deployment.setbacks[key] = {"reason": str(error), "retry_at": time.time() + AFTER_FAILURE.total_seconds()}
+        return False
+    deployment.setbacks.pop(key, None)
+    return True
+
+
+def resting(deployment: Deployment, part: Part) -> set[str]:
+    """The DAGs of which this part is not asked for just now."""
+    failed = {key.split("/", 1)[1] for key in deployment.setbacks if key.startswith(f"{part}/")}
+    return failed - set(rested(deployment, part))
+
+
+def rested(deployment: Deployment, part: Part) -> list[str]:
+    """The DAGs of which this part is to be tried again, the longest waiting first."""
+    waiting = sorted((each.get("retry_at", 0), *key.split("/", 1)) for key, each in deployment.setbacks.items())
+    return [dag_id for retry_at, its_part, dag_id in waiting if its_part == part and retry_at <= time.time()]
+
+
+def forget_rested(deployment: Deployment) -> None:
+    """Before a cycle, which asks again for all that it still needs. Only a listing of backfills stays owed."""
+    for part in Part:
+        dag_ids = set(rested(deployment, part))
+        if part == Part.BACKFILLS and dag_ids:
+            dag_ids -= set(deployment.dags.filter(name__in=dag_ids, is_stale=False).values_list("name", flat=True))
+        for dag_id in dag_ids:
+            del deployment.setbacks[f"{part}/{dag_id}"]
+
+
+def end_rests(deployment: Deployment, lease: Lease) -> None:
+    """For when the cause may be gone: have the next cycle try everything again."""
+    deployment.backfills.in_airflow().exclude(read_error="").update(due_at=timezone.now())
+    deployment.refresh_from_db(fields=["setbacks"])
+    lease.update(setbacks={key: each | {"retry_at": 0} for key, each in deployment.setbacks.items()})
+
+
+def store(deployment: Deployment, lease: Lease) -> None:
+    """After a cycle: keep its setbacks, and say on the deployment what is not read."""
+    # A finished backfill of a DAG that is no longer listed has nothing more to tell.
+    matters = Q(status__in=ACTIVE) | Q(dag__is_stale=False)
+    backfills = deployment.backfills.in_airflow().filter(matters).exclude(read_error="").select_related("dag")
+    unread = {str(backfill): backfill.read_error for backfill in backfills.order_by("pk")}
+    named = {backfill.dag.name for backfill in backfills} if unread else set()
+    for key, each in sorted(deployment.setbacks.items()):
+        part, dag_id = key.split("/", 1)
+        if dag_id not in named:
+            unread[f"the {part} of {dag_id}"] = each.get("reason", "")
+    note = f"Cannot read {wording.names(list(unread), 3)}. {next(iter(unread.values()))}" if unread else ""
+    news = {"unread_note": note, "revision": F("revision") + 1} if note != deployment.unread_note else {}
+    lease.update(setbacks=deployment.setbacks, **news)
