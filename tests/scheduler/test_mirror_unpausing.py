@@ -1,6 +1,7 @@
 """By the API alone, a backfill stops reading "Paused" within a cycle or two."""
 
 import json
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +46,20 @@ def test_the_next_cycle_shows_it(rig, what, log):
     rig.step()
 
     assert rig.mirrored(rig.made).status == "queued"
+
+
+def test_it_waits_for_no_whole_read_and_misses_no_run_that_came_and_went(rig):
+    settle(rig, "forbidden")
+    rig.switch["is_paused"] = False
+    for number in (1, 2):
+        rig.airflow.start(run := rig.airflow.run_on(day(number)))
+        rig.airflow.end(run)
+    rig.airflow.start(rig.airflow.run_on(day(3)))
+
+    rig.step(read_took=timedelta(minutes=1))
+
+    assert rig.places(rig.made, "outcome") == ["success", "success", "running"]
+    assert rig.mirrored(rig.made).status == "running" and not rig.deployment.findings.exists()
 
 
 def test_a_run_that_starts_shows_it_out_of_turn(rig):

@@ -3,6 +3,8 @@
 A subclass provides `client`, and `dag_id` of a paused daily DAG. Each test uses dates of its own.
 """
 
+from datetime import timedelta
+
 import pytest
 
 from backfills.planning.facts import Period
@@ -49,7 +51,7 @@ class Contract:
     def test_a_run_that_has_not_started_has_no_place_among_the_starts(self, client, dag_id):
         client.trigger(dag_id, "never_started", Period(day(4)), {})
         path = f"/dags/{dag_id}/dagRuns"
-        by_start = {"order_by": "start_date", "start_date_gte": "1970-01-01T00:00:00Z"}
+        by_start = {"order_by": "start_date", "start_date_lte": (client.api.now() - timedelta(minutes=1)).isoformat()}
 
         assert client.api.call("GET", path, params=by_start)["dag_runs"] == []
         newest = client.api.call("GET", path, params={"order_by": "-id", "limit": 1})["dag_runs"]

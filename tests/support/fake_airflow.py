@@ -238,9 +238,9 @@ class FakeAirflow:
         last = datetime.fromisoformat(query.get("logical_date_lte", "9000-01-01T00:00Z"))
         states = query.get_list("state")
         runs = [r for r in self.runs.values() if first <= r.logical_date <= last and (not states or r.state in states)]
-        if "start_date_gte" in query:
-            since = datetime.fromisoformat(query["start_date_gte"])
-            runs = [run for run in runs if run.start_date and run.start_date >= since]
+        if "start_date_lte" in query:
+            until = datetime.fromisoformat(query["start_date_lte"])
+            runs = [run for run in runs if (run.start_date or datetime.now(UTC)) <= until]
         order = query.get("order_by", "id")
         runs.sort(key=lambda run: vars(run)[order.removeprefix("-")], reverse=order.startswith("-"))
         return self._page("dag_runs", [self._show(run) for run in runs], query)

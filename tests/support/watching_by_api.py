@@ -29,10 +29,10 @@ class ByApi(Loops):
         while any(backfill.completed_at is None for backfill in self.airflow.backfills):
             self.airflow.schedule()
 
-    def step(self):
+    def step(self, read_took=timedelta()):
         """One cycle as a worker runs it: no survey, no catching up."""
         Deployment.objects.update(due_at=timezone.now())
-        Backfill.objects.update(read_took=timedelta())
+        Backfill.objects.update(read_took=read_took)
         mirror.step(self.deployment.pk)
         self.deployment.refresh_from_db()
 

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import islice
 from time import sleep
 from typing import Any, Protocol, Self
+from urllib.parse import urlencode
 
 from backfills.planning.definition import Definition
 from backfills.planning.timetable import Timetable, from_summary
@@ -179,7 +180,8 @@ class ApiReader:
 
     def first_start(self, dag_id: str) -> datetime | None:
         """When the earliest of a DAG's surviving runs started."""
-        query = "order_by=start_date&start_date_gte=1970-01-01T00:00:00Z&limit=1"
+        # Only an upper bound in the past leaves out those that have not started.
+        query = urlencode({"order_by": "start_date", "start_date_lte": self._cut.isoformat(), "limit": 1})
         page = self._client.find(f"{dag_path(dag_id)}/dagRuns?{query}") or {"dag_runs": []}
         return next((optional_time(row["start_date"]) for row in page["dag_runs"]), None)
 

@@ -56,11 +56,14 @@ class ApiLook:
         self.now = airflow.now()
         self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
         self._moving = list(self._present.filter(status__in=MOVING, read_due=False))
+        is_held = Q(status=Status.PAUSED) | Q(completed_at=None, is_paused=True)
+        self._paused = list(self._present.filter(is_held).exclude(due_at__gt=timezone.now()).order_by("airflow_id"))
         swept = self._choose_dag_to_sweep()
         self._read_runs(swept)
         self._maybe_resumed = self._choose_paused()
         self._read_backfills(swept)
         self._read_dags(swept)
+        self._follow_resumed()
         if self.cursor.is_log_forbidden:
             self.events = self._resumptions_seen()
         self.empty = [each for each in self.stored if each.status in (Status.CREATING, Status.EMPTY)]
@@ -122,15 +125,34 @@ class ApiLook:
         for backfill in self._moving:
             self._try_runs(backfill.dag.name, partial(self._walk_queue, backfill))
 
+        self._settle(set(self.runs))
+
+    def _follow_resumed(self) -> None:
+        """The queue of one that we held as paused has not been walked, and short runs may have left it unseen."""
+        backfills, dags = {each.airflow_id: each for each in self.backfills}, {each.dag_id: each for each in self.dags}
+        known = set(self.runs)
+        for backfill in self._paused:
+            record, dag = (
+                backfills.get(backfill.as_record().airflow_id, backfill),
+                dags.get(backfill.dag.name, backfill.dag),
+            )
+            if not (record.is_paused or dag.is_paused or backfill.read_due):
+                self._try_runs(backfill.dag.name, partial(self._walk_queue, backfill))
+                if backfill.dag.name in self._unread_dags:
+                    self.unexplained_ids.add(backfill.as_record().airflow_id)
+        self._settle(self.runs.keys() - known)
+
+    def _settle(self, keys: set[RunKey]) -> None:
+        """Attribute these runs, and drop those of any DAG that could not be read."""
         by_dag = defaultdict(list)
-        for run in filter(None, self.runs.values()):
+        for run in filter(None, map(self.runs.get, keys)):
             by_dag[run.dag_id].append(run)
         for dag_id, runs in by_dag.items():
             self._try_runs(dag_id, partial(self._attribute, dag_id, runs))
         # Part of a DAG's runs would seem to have passed the rest, so its backfills are read whole instead.
         self.runs = {key: run for key, run in self.runs.items() if key[0] not in self._unread_dags}
-        unread = self._present.filter(dag__name__in=self._unread_dags)
-        unread = unread.filter(Q(status__in=MOVING) | Q(dag__name__in={dag_id for dag_id, _ in named}))
+        named = {event.dag_id for event in self.events if event.run_id}
+        unread = self._present.filter(Q(status__in=MOVING) | Q(dag__name__in=named), dag__name__in=self._unread_dags)
         self.unexplained_ids |= {each.as_record().airflow_id for each in unread}
 
     def _try_runs(self, dag_id: str, read: Callable[[], None]) -> None:
@@ -166,15 +188,14 @@ class ApiLook:
 
     def _choose_paused(self) -> list[Backfill]:
         """The paused backfills to ask about, beside those that the log names."""
-        is_held = Q(status=Status.PAUSED) | Q(completed_at=None, is_paused=True)
-        paused = list(self._present.filter(is_held).exclude(due_at__gt=timezone.now()).order_by("airflow_id"))
-        if not paused:
+        if not self._paused:
             return []
         is_at_work = Q(finished_at=None, due_at__isnull=False)
         acted = self._deployment.actions.filter(is_at_work | Q(finished_at__gt=timezone.now() - JUST_ACTED))
         stirring = {*self._dags_with_starts, *acted.values_list("dag__name", flat=True)}
+        stirring |= {event.dag_id for event in self.events}
         # They take turns. The log misses only an unusual way to unpause, such as many DAGs at once.
-        paused.sort(key=lambda each: each.as_record().airflow_id <= self.cursor.polled_backfill)
+        paused = sorted(self._paused, key=lambda each: each.as_record().airflow_id <= self.cursor.polled_backfill)
         polled = paused[: PAUSED_POLLED_PER_CYCLE if self.cursor.is_log_forbidden else 1]
         self.cursor.polled_backfill = polled[-1].as_record().airflow_id
         return [each for each in paused if each in polled or each.dag.name in stirring]

@@ -75,8 +75,10 @@ def store_backfills(
             )
             backfill.touch()
         elif fields := copy_fields(record, backfill):
-            backfill.read_due, backfill.read_upto = True, 0
-            backfill.save(update_fields=[*fields, "read_due", "read_upto"])
+            # Unpausing changes no run, and through the API a whole read can take a minute.
+            only_resumed = fields == ["is_paused"] and not backfill.is_paused and deployment.is_api_only
+            due = {"sum_due": True} if only_resumed else {"read_due": True, "read_upto": 0}
+            backfill.save(update_fields=[*fields, *assign(backfill, due)])
             backfill.touch()
 
 
