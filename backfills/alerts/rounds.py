@@ -80,7 +80,7 @@ class Round:
         deployment, notifier = self.deployment, self.notifier
         if notifier.caught_up_at is None and deployment.mirrored_at:
             is_reading = (
-                deployment.backfills.filter(status=Status.READING).exists()
+                deployment.backfills.filter(status=Status.READING, read_error="").exists()
                 or deployment.events.filter(review_due=True).exists()
             )
             first = deployment.alerts.exclude(kind=UNREADABLE).order_by("pk").first()

@@ -79,6 +79,7 @@ class Backfill(Leased):
     read_upto = models.PositiveIntegerField(default=0, help_text="The last ordinal stored by the read under way.")
     read_at = models.DateTimeField(null=True)
     read_took = models.DurationField(default=timedelta)
+    read_error = models.TextField(blank=True, default="", help_text="Why the read that is due has failed.")
     sum_due = models.BooleanField(default=False)
     sum_not_before = models.DateTimeField(null=True)
     revision = models.PositiveBigIntegerField(default=0)
@@ -183,7 +184,7 @@ class Backfill(Leased):
 
     @property
     def wait(self) -> Wait | None:
-        return Wait(**self.stored_wait) if self.stored_wait and self.is_active else None
+        return Wait(**self.stored_wait) if self.stored_wait and self.is_active and not self.read_error else None
 
     @property
     def expectation(self) -> Expectation | None:

@@ -50,6 +50,10 @@ class Deployment(Leased):
     api_state = models.CharField("API state", max_length=20, blank=True, editable=False, help_text="Empty if untested.")
     api_error = models.TextField("API error", blank=True, editable=False)
     api_check_due_at = models.DateTimeField(default=timezone.now, editable=False)
+    unread_note = models.TextField(
+        blank=True, default="", editable=False, help_text="What of it cannot be read while the rest can, and why."
+    )
+    setbacks = models.JSONField(default=dict, editable=False, help_text="Failed requests about one DAG.")
     cursor = models.JSONField(default=dict, editable=False)
     revision = models.PositiveBigIntegerField(default=0, editable=False)
 

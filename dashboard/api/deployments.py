@@ -23,6 +23,7 @@ class DeploymentOut(Schema):
     mirrored_at: datetime | None = Field(description="When it was last read. All its data is this old.")
     is_stale: bool
     error: str
+    unread_note: str = Field(description="What of it cannot be read while the rest can, and why. Or empty.")
 
     @staticmethod
     def resolve_api_state(deployment: Deployment) -> str:

@@ -53,8 +53,12 @@ def _stored(name: str) -> list[dict[str, Any]]:
     deployment = deployment_named(name)
     if deployment.error:
         raise PlainError(f"{name} cannot be read, so its findings are stale. {deployment.error}")
-    if deployment.mirrored_at is None or deployment.backfills.filter(status=Status.READING).exists():
+    if deployment.mirrored_at is None or deployment.backfills.filter(status=Status.READING, read_error="").exists():
         raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
+    if deployment.unread_note:
+        if not deployment.findings.unresolved().exists():
+            raise PlainError(f"{name} has no findings so far, but not all of it is checked. {deployment.unread_note}")
+        print(f"Note: {deployment.unread_note}", file=sys.stderr)
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
     return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]

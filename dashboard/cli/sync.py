@@ -32,6 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
             backfills = wording.count(deployment.backfills.count(), "backfill")
             findings = wording.count(deployment.findings.unresolved().count(), "unresolved finding")
             print(f"{deployment.name}: {backfills}, {findings}")
+            if deployment.unread_note:
+                print(f"backfillwatch: {deployment.name}: {deployment.unread_note}", file=sys.stderr)
+                status = 2
     return status
 
 

@@ -44,7 +44,7 @@ class Progress:
     @classmethod
     def of(cls, backfill: Backfill) -> "Progress":
         is_blocked = backfill.wait and backfill.wait.is_blocked
-        forecast = None if is_blocked or backfill.deployment.is_stale else backfill.forecast
+        forecast = None if is_blocked or backfill.read_error or backfill.deployment.is_stale else backfill.forecast
         now = backfill.deployment.airflow_now()
         return cls(
             segments(backfill.counts), forecast, forecast.likely - now if forecast and now < forecast.latest else None

@@ -25,7 +25,7 @@ def live_page(
     if revision is None:
         revision = [(deployment.pk, deployment.revision) for deployment in deployments]
     health = [(each.is_stale, each.error, each.starting_note, bool(each.mirrored_at)) for each in deployments]
-    state = (revision, health, request.GET.urlencode(), _minute())
+    state = (revision, health, [each.unread_note for each in deployments], request.GET.urlencode(), _minute())
     token = hashlib.sha256(repr(state).encode()).hexdigest()[:16]
     read_times = [deployment.mirrored_at for deployment in deployments if deployment.mirrored_at]
     age = f"{(timezone.now() - min(read_times)).total_seconds():.0f}" if read_times else ""
@@ -35,7 +35,7 @@ def live_page(
         response = HttpResponse(status=204)
     else:
         shared = {"layout": "poll.html" if is_poll else "base.html", "revision": token, "data_age": age}
-        is_current = all(each.mirrored_at and not each.is_stale for each in deployments)
+        is_current = all(each.mirrored_at and not (each.is_stale or each.unread_note) for each in deployments)
         is_current = is_current and not Backfill.objects.filter(status=Status.READING).exists()
         values = {**shared, "deployments": deployments, "is_current": is_current, **context()}
         response = render(request, template, values)

@@ -54,8 +54,10 @@ class _Gauges(Collector):
 
         ages: Samples = {(d.name,): (now - d.mirrored_at).total_seconds() for d in deployments if d.mirrored_at}
         yield _gauge("mirror_age_seconds", "Time since Airflow was last read.", ages, "deployment")
-        failing: Samples = {(each.name,): bool(each.error) for each in deployments}
-        yield _gauge("mirror_failing", "1 if the last read of Airflow failed.", failing, "deployment")
+        failing: Samples = {(each.name,): bool(each.error or each.unread_note) for each in deployments}
+        yield _gauge(
+            "mirror_failing", "1 if the last read of Airflow failed, wholly or in part.", failing, "deployment"
+        )
 
         yield _gauge("outbox_depth", "Messages waiting to be sent.", {(): Mail.objects.pending().count()})
         yield _gauge("loops_up", "1 if the loops are running.", {(): not pulse.loops(now).problem})

@@ -145,15 +145,15 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     if request.mode != Mode.MARK_SUCCESS:
         result.seconds = _estimate(deployment, proposal)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
-            created = [run.period.date for run in runs if run.step == Step.CREATE]
-            result.warnings += purged.warnings(mirrored, created, listing.existing, proposal.range_field, request.show)
+            created = [run.period.date for run in proposal.runs if run.step == Step.CREATE]
+            result.warnings += purged.warnings(mirrored, created, proposal.existing, proposal.range_field, request.show)
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"
 
 
 def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[str]:
-    paused = deployment.backfills.filter(dag__name=dag_id, is_ordered=False, is_paused=True, removed_at=None)
+    paused = deployment.backfills.holding_runs().filter(dag__name=dag_id)
     runs = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag_id, removed_at=None)
     held = runs.filter(airflow_backfill_id__in=paused.values("airflow_id"))
     return frozenset(held.values_list("run_id", flat=True))

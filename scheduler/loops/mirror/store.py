@@ -75,17 +75,19 @@ def store_backfills(
             )
             backfill.touch()
         elif fields := copy_fields(record, backfill):
-            backfill.read_due, backfill.read_upto = True, 0
-            backfill.save(update_fields=[*fields, "read_due", "read_upto"])
+            # Unpausing changes no run, and through the API a whole read can take a minute.
+            only_resumed = fields == ["is_paused"] and not backfill.is_paused and deployment.is_api_only
+            due = {"sum_due": True} if only_resumed else {"read_due": True, "read_upto": 0}
+            backfill.save(update_fields=[*fields, *assign(backfill, due)])
             backfill.touch()
 
 
 def _remove(backfill: Backfill, now: datetime) -> None:
     """Freeze a backfill that has left Airflow: its DAG was deleted, or the database reset."""
     backfill.dag.runs.filter(airflow_backfill_id=backfill.airflow_id, removed_at=None).update(removed_at=now)
-    backfill.removed_at, backfill.read_due = now, False
+    backfill.removed_at, backfill.read_due, backfill.read_error = now, False, ""
     backfill.status, backfill.ended_at = Status.REMOVED.value, backfill.ended_at or now
-    backfill.save(update_fields=["removed_at", "read_due", "status", "ended_at"])
+    backfill.save(update_fields=["removed_at", "read_due", "read_error", "status", "ended_at"])
     findings.resolve_conditions(backfill, now)
     backfill.touch()
 

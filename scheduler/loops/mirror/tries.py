@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from backfills import bulk, findings, outlines
 from backfills.detectors import state_mismatch
@@ -13,7 +14,7 @@ from backfills.status import Status
 from scheduler.access import Reader
 from scheduler.airflow.database import Snapshot
 from scheduler.leases import Lease
-from scheduler.loops.mirror import store
+from scheduler.loops.mirror import setbacks, store
 from scheduler.loops.mirror.manners import manners_for
 
 MISMATCHES_PER_CYCLE = 200
@@ -53,6 +54,7 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
     """True if more runs are waiting."""
     most = manners_for(deployment).runs_with_tries_per_cycle
     present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None).select_related("dag")
+    present = present.exclude(dag__name__in=setbacks.resting(deployment, setbacks.Part.TASKS))
     due = list(present.filter(tries_due=True).order_by("-pk")[:most])
     runs = {*due, *present.filter(state=RUNNING, dag__is_paused=False)}
     if not runs:
@@ -67,15 +69,19 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
         # A backfill's run can be met before its ordinal is.
         if has_mismatch or run.airflow_backfill_id or run.pk in in_backfills:
             groups[run.dag.name, has_mismatch].append(run)
+    read: dict[tuple[str, bool], list[TryRecord]] = {}
+    versions: dict[DagRun, str] = {}
     with database.snapshot() as airflow:
-        read = {
-            (dag_id, every_task): airflow.tries(dag_id, [run.run_id for run in group], every_task=every_task)
-            for (dag_id, every_task), group in groups.items()
-        }
-        versions: dict[DagRun, str] = {}
-        for (dag_id, _), group in groups.items():
-            found = airflow.dag_versions(dag_id, [run.run_id for run in group])
-            versions |= {run: found.get(run.run_id, "") for run in group}
+
+        def fetch(dag_id: str, every_task: bool) -> None:
+            run_ids = [run.run_id for run in groups[dag_id, every_task]]
+            read[dag_id, every_task] = airflow.tries(dag_id, run_ids, every_task=every_task)
+            found = airflow.dag_versions(dag_id, run_ids)
+            versions.update({run: found.get(run.run_id, "") for run in groups[dag_id, every_task]})
+
+        for key in groups:
+            if not setbacks.succeeds(deployment, setbacks.Part.TASKS, key[0], partial(fetch, *key)):
+                due = [run for run in due if run.dag.name != key[0]]
 
     with lease.transaction():
         versioned = _store_versions(versions)
@@ -122,7 +128,7 @@ def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
 
 def review_mismatches(deployment: Deployment, lease: Lease, now: datetime, horizon: datetime) -> bool:
     """True if more are waiting. One waits until we know its run's tries and which backfill held that run."""
-    unread = deployment.backfills.filter(read_due=True).values("dag__name")
+    unread = deployment.backfills.filter(read_due=True, read_error="").values("dag__name")
     waiting = deployment.events.filter(review_due=True).exclude(dag_id__in=unread)
     events = list(waiting.order_by("-airflow_id")[:MISMATCHES_PER_CYCLE])
     if events:

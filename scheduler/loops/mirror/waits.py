@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from django.db.models import F
 
@@ -16,22 +17,29 @@ from scheduler.access import Reader
 from scheduler.airflow.api_reader.tasks import Tasks
 from scheduler.airflow.surroundings import Surroundings
 from scheduler.leases import Lease
+from scheduler.loops.mirror import setbacks
 
 MOST_RUNS_EXAMINED = 50
 
 
 def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> bool:
     """True if any of them can move by itself."""
-    active = list(deployment.backfills.filter(status__in=ACTIVE).select_related("dag"))
+    active = list(deployment.backfills.filter(status__in=ACTIVE, read_error="").select_related("dag"))
     if not active:
         return False
     with database.snapshot() as airflow:
         now, around = airflow.now(), airflow.surroundings()
         machinery = around.machinery(now) if any(each.status in MOVING for each in active) else Machinery()
-        standings = {each: _standing(each, around, machinery, now) for each in active}
+        standings: dict[Backfill, Standing] = {}
+
+        def examine(backfill: Backfill) -> None:
+            standings[backfill] = _standing(backfill, around, machinery, now)
+
+        for each in active:
+            setbacks.succeeds(deployment, setbacks.Part.TASKS, each.dag.name, partial(examine, each))
     waits = {each: waiting.why(standing, now)._asdict() for each, standing in standings.items()}
     # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
-    in_step = (each for each in active if len(standings[each].running) == each.counts.get(Outcome.RUNNING, 0))
+    in_step = (each for each in waits if len(standings[each].running) == each.counts.get(Outcome.RUNNING, 0))
     if changed := [backfill for backfill in in_step if waits[backfill] != backfill.stored_wait]:
         with lease.transaction():
             for backfill in changed:
