@@ -6,7 +6,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from backfills.models import Credentials
+from backfills.models import Credentials, Deployment
+from dashboard.admin import ReadOnlyAdmin
+from dashboard.models import ApiToken
 from dashboard.roles import Role, role_of
 from tests.support.pages import page, words
 from tests.support.people import make_user
@@ -49,10 +51,17 @@ def test_plans_and_actions_are_read_only_and_searchable(client, fake):
 
 
 def test_no_list_asks_more_for_more_rows(client, watch, monkeypatch):
-    watch()
-    for role in ("viewer", "operator", "none"):
-        make_user(role)
-    for model in admin.site._registry:
+    production = watch().deployment
+    Deployment.objects.create(name="staging")
+    for role, dag in zip(("viewer", "operator", "none"), production.dags.all(), strict=False):
+        ApiToken.issue(make_user(role), "script")
+        production.actions.create(dag=dag, kind="launch")
+        production.plans.create(typed={}, created_at=production.mirrored_at)
+    # The lists of alerts have a test of their own, and those of sign-ins are django-axes's.
+    for model in (
+        model for model, shown in admin.site._registry.items() if model is User or isinstance(shown, ReadOnlyAdmin)
+    ):
+        assert model.objects.count() > 1, model
         one, many = (queries_with_rows(client, monkeypatch, model, rows) for rows in (1, 40))
         assert many == one, model
 

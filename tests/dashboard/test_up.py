@@ -36,7 +36,7 @@ def test_it_serves_mirrors_recovers_and_stops(product, airflow_db):
     assert len(children) >= 3 and not any(map(is_alive, children))
 
     product.up()
-    assert password not in product.log.read_text()
+    assert "shown only once" not in product.wait_for_output(r"(?s).*Ctrl-C stops it")[0]
     assert "Overview" in product.signed_in(password).get("/").text
 
 
@@ -58,4 +58,5 @@ def test_it_runs_on_postgresql_and_redis(product, airflow_db, postgres, redis_ur
 
     wait_for("the worker to mirror", lambda: len(product.findings("production")) == 14)
     assert not (product.home / "backfillwatch.sqlite3").exists()
-    assert list((product.home / "broker").iterdir()) == []
+    # The embedded broker's folder of messages is empty most of the time too, but this one would stay.
+    assert not (product.home / "broker-control").exists()

@@ -52,13 +52,14 @@ class Guarantees(RuleBasedStateMachine):
             transaction.savepoint_rollback(self.savepoint)
 
     def watch_releases(self):
-        """Judge each release at the moment that Airflow carries it out."""
+        """Judge each release at the moment that Airflow carries it out. The loop would swallow an assertion."""
         airflow = self.airflow
 
         def check(date):
             ours = [run for each in self.released if (run := airflow.run_on(each))]
             problems = {
                 "once": date in self.released,
+                "clear of a run at work": (there := airflow.run_on(date)) and there.state in ("queued", "running"),
                 "order": any(self.order.index(each) > self.order.index(date) for each in self.released),
                 "gate": any(run.state == "queued" for run in ours),
                 "cap": sum(run.state == "running" for run in ours) >= self.cap,
@@ -76,7 +77,6 @@ class Guarantees(RuleBasedStateMachine):
 
         def clear(run):
             check(run.logical_date)
-            assert run.state in ("success", "failed")
             return FakeAirflow.clear(airflow, run)
 
         airflow._trigger, airflow.clear = trigger, clear
@@ -153,13 +153,13 @@ class Guarantees(RuleBasedStateMachine):
 
     @rule()
     def a_cache_serves_a_cleared_runs_old_success(self):
-        current = dict(self.airflow.runs)
-        settled = self.backfill.runs.filter(outcome__in=["queued", "running"]).values_list("logical_date", flat=True)
-        stale = {self.old[date].run_id: self.old[date] for date in settled if date in self.old}
+        cleared = self.backfill.runs.filter(outcome__in=["queued", "running"], logical_date__in=self.old)
+        before = dict(cleared.values_list("logical_date", "outcome"))
+        stale = {self.old[date].run_id: self.old[date] for date in before}
         self.airflow._run = lambda run_id: stale.get(run_id) or FakeAirflow._run(self.airflow, run_id)
         self.step()
         del self.airflow._run
-        assert all(self.airflow.runs[run_id] is run for run_id, run in current.items())
+        assert dict(self.backfill.runs.filter(logical_date__in=before).values_list("logical_date", "outcome")) == before
 
     @rule(kind=st.sampled_from(["pause", "resume", "cancel"]))
     def a_person_uses_a_control(self, kind):
@@ -202,7 +202,34 @@ class Guarantees(RuleBasedStateMachine):
         self.outcomes_are_true_and_completion_waits_for_them()
 
 
-@pytest.mark.django_db
-def test_the_guarantees_hold(fake, monkeypatch):
+@pytest.fixture
+def machine(fake, monkeypatch):
     Guarantees.rig, Guarantees.monkeypatch = fake, monkeypatch
-    run_state_machine_as_test(Guarantees, settings=settings(max_examples=30, stateful_step_count=25))
+    return Guarantees
+
+
+def test_the_guarantees_hold(machine):
+    run_state_machine_as_test(machine, settings=settings(max_examples=30, stateful_step_count=25))
+
+
+class TestWhatChanceMayMiss:
+    @pytest.fixture
+    def rerunning(self, machine):
+        """Dates 1 and 2 had succeeded, and the first has just been cleared."""
+        steps = machine()
+        steps.launch(cap=1, reverse=False, existing={1, 2})
+        assert outcomes(steps.backfill)[:2] == ["queued", "waiting"]
+        return steps
+
+    def test_an_old_success_from_a_cache_is_not_believed(self, rerunning):
+        rerunning.a_cache_serves_a_cleared_runs_old_success()
+        assert rerunning.released == [day(1)]
+
+    def test_a_run_that_someone_else_has_restarted_is_not_cleared(self, rerunning):
+        for number in (1, 2):
+            rerunning.airflow.start(rerunning.airflow.run_on(day(number)))
+        rerunning.airflow.end(rerunning.airflow.run_on(day(1)))
+        rerunning.step()
+
+        rerunning.no_release_broke_a_rule()
+        assert outcomes(rerunning.backfill)[:3] == ["success", "skipped", "queued"]

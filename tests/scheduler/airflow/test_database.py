@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
@@ -29,7 +30,9 @@ def test_releases_are_told_apart_by_their_columns(airflow_db):
 def test_the_connection_cannot_write(airflow_db):
     airflow_db.load("af332_1_healthy")
 
-    assert "read" in failure_of(airflow_db.url, "DELETE FROM backfill")
+    with suppress(DatabaseUnreadable), open_database(DatabaseAddress(airflow_db.url)) as database:
+        database._connection.exec_driver_sql("DELETE FROM backfill")
+        database._connection.commit()
     assert len(airflow_db.rows("backfill")) == 22
 
 
