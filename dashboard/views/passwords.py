@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from axes.utils import reset as unlock
 from django.conf import settings
 from django.contrib.auth import forms, views
 from django.contrib.auth.models import User
@@ -127,7 +126,3 @@ class ResetConfirm(SuccessMessageMixin, views.PasswordResetConfirmView):  # type
     extra_context = {"heading": "Choose a new password"}
     success_url = reverse_lazy("login")
     success_message = "Your password is set. Sign in with it."
-
-    def form_valid(self, form: Any) -> HttpResponse:
-        unlock(username=form.user.get_username())
-        return super().form_valid(form)

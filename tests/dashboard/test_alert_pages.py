@@ -90,7 +90,7 @@ def test_a_failure_is_visible_and_can_be_sent_again(admin_client, post):
 
 
 def test_a_silence_has_an_author_a_reason_and_an_end(admin_client):
-    assert "required" in admin_client.post("/alerts/silences/new/", {"hours": 4}).text
+    assert "This field is required" in admin_client.post("/alerts/silences/new/", {"hours": 4}).text
     admin_client.post("/alerts/silences/new/", {"hours": 4, "reason": "Upgrade"})
     silence = Silence.objects.get()
     assert abs(silence.expires_at - timezone.now() - timedelta(hours=4)) < timedelta(minutes=1)

@@ -41,6 +41,7 @@ def test_a_run_is_followed_from_queued_to_its_end_without_a_whole_read(watch, mo
     history = watched.backfill(1).runs.get(ordinal=151).history
     assert [entry["outcome"] for entry in history] == ["queued", "running", "failed"]
     assert watched.backfill(1).counts == {"success": 150, "failed": 1, "queued": 945}
+    assert watched.deployment.error == ""  # The loop would store the failure of a whole read, and not raise it.
 
 
 def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(watch):

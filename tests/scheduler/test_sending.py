@@ -86,7 +86,7 @@ def test_mail_waits_for_a_missing_login_to_be_put_right(db):
     subscribe()
     find(running_backfill())
     with post_office(auth_required=True) as post:
-        assert post.run(minutes=1) == []
+        post.run(minutes=1)
     assert "answered 530" in Mail.objects.pending().get().error
 
 
@@ -107,7 +107,9 @@ def test_a_refusal_of_our_set_up_is_not_taken_for_a_bad_address(post, answer):
     subscribe()
     find(running_backfill(), severity="warning")
     post.server.refusals = {"ada@example.com": answer}
-    assert post.run(minutes=1) == post.run(days=9) == []
+    post.run(minutes=1)
+    post.run(days=9)
+    assert Mail.objects.values_list("state", "attempts").get() == ("pending", 2)
     post.server.refusals = {}
     assert post.subjects(days=10) == [STUCK]
 

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from backfills.errors import PlainError
@@ -72,6 +72,7 @@ def test_what_is_refused_and_why(typed, told):
 
 
 @given(st.text("0123456789-/:.+ TZMay,", max_size=24))
+@example("2026-05-13")  # By chance alone, no text is a date.
 def test_any_text_gives_a_span_or_a_plain_error(typed):
     try:
         span = parse_span(typed, NEW_YORK)
