@@ -54,3 +54,7 @@ def ordinals(numbers: Iterable[int]) -> str:
 
 def names(items: Sequence[str], most: int = 5) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def stop_rule(failure_limit: int) -> str:
+    return f"stops after {count(failure_limit, 'failure')}" if failure_limit else "never stops"

@@ -61,8 +61,10 @@
   if (!draft.wasTurnedAway || new URL(draft.page).pathname !== location.pathname) return;
   document.getElementById("not-sent").hidden = false;
   const form = [...document.forms].find((each) => targetOf(each) === draft.target);
-  for (const field of form ? typedFields(form) : []) {
-    if (keyOf(field) in draft.values) field[isTicked(field) ? "checked" : "value"] = draft.values[keyOf(field)];
-  }
-  addEventListener("load", () => form?.dispatchEvent(new Event("change")));
+  const fields = form ? typedFields(form).filter((field) => keyOf(field) in draft.values) : [];
+  for (const field of fields) field[isTicked(field) ? "checked" : "value"] = draft.values[keyOf(field)];
+  // The page's own scripts then react as they would to typing.
+  addEventListener("load", () => {
+    for (const type of ["input", "change"]) for (const field of fields) field.dispatchEvent(new Event(type, { bubbles: true }));
+  });
 })();

@@ -41,8 +41,7 @@ class Dag(models.Model):
     @property
     def zone(self) -> tzinfo:
         """That of its schedule, or UTC if that is not known."""
-        timetable = self.definition.timetable
-        return timetable.zone if timetable else UTC
+        return self.definition.zone or UTC
 
     @property
     def is_unread(self) -> bool:

@@ -6,7 +6,6 @@ from datetime import datetime, tzinfo
 from itertools import groupby
 from typing import NamedTuple
 
-from backfills import wording
 from backfills.planning import steps
 from backfills.planning.facts import Period, PlannedRun, Step
 from backfills.planning.request import Mode, Request
@@ -55,8 +54,3 @@ def has_other_ds(period: Period, zone: tzinfo) -> bool:
 
 def _day(at: datetime, zone: tzinfo) -> str:
     return at.astimezone(zone).date().isoformat()
-
-
-def stop_rule(request: Request) -> str:
-    limit = request.failure_limit
-    return f"stops after {wording.count(limit, 'failure')}" if limit else "never stops"

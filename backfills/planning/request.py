@@ -96,6 +96,10 @@ def parse_cap(text: str) -> int:
     return _count(text, "Max active runs", least=1, why=" Below 1, no run would ever start.")
 
 
+def parse_failure_limit(text: str) -> int:
+    return _count(text, "Stop after failures", least=0)
+
+
 def _count(text: str, name: str, *, least: int, why: str = "") -> int:
     digits = text.strip()
     if not (digits.isdecimal() and len(digits) < 10 and least <= int(digits) <= HIGHEST_COUNT):
@@ -156,7 +160,7 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
         run_on_latest=latest == "yes" if latest else None,
         stop_after_failures=read(
             "stop_after_failures",
-            lambda t: _count(t, "Stop after failures", least=0) if t.strip() else None,
+            lambda t: parse_failure_limit(t) if t.strip() else None,
             None,
         ),
         use_all_slots=bool(typed.get("use_all_slots")),

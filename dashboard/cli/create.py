@@ -139,7 +139,7 @@ def _as_text(plan: "Plan") -> str:
             else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
         )
         lines.append(f"{wording.count(plan.runs_to_do, 'run')}, {wording.count(plan.task_total, 'task')}, {takes}.")
-        lines.append(f"On failure: {preview.stop_rule(request)}.")
+        lines.append(f"On failure: {wording.stop_rule(request.failure_limit)}.")
     return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
 
 

@@ -9,7 +9,7 @@ from backfills import actions, admission, wording
 from backfills.errors import PlainError
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
-from backfills.planning.request import _count, parse_cap
+from backfills.planning.request import parse_cap, parse_failure_limit
 from dashboard.views.requests import ordinals_in, pick_text
 
 KINDS = (
@@ -31,7 +31,8 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         if request.method != "POST":
             return _confirmation(request, backfill, chosen, ordinals)
         cap = parse_cap(fields.get("cap", "")) if chosen == ActionKind.SET_CAP else None
-        limit = _failure_limit(fields.get("stop_after_failures", "")) if chosen == ActionKind.SET_STOP_RULE else None
+        is_rule = chosen == ActionKind.SET_STOP_RULE
+        limit = parse_failure_limit(fields.get("stop_after_failures", "")) if is_rule else None
         user = request.user.get_username()
         actions.control(backfill, chosen, user=user, ordinals=ordinals, cap=cap, stop_after_failures=limit)
         if chosen == ActionKind.RETRY and (note := admission.idle_note(backfill.dag, backfill)):
@@ -39,10 +40,6 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     except PlainError as error:
         messages.error(request, str(error))
     return redirect("backfill", pk)
-
-
-def _failure_limit(text: str) -> int:
-    return _count(text, "Stop after failures", least=0)
 
 
 def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, picked: set[int] | None) -> HttpResponse:

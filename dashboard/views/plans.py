@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from backfills import actions
+from backfills import actions, wording
 from backfills.alerts.recipients import audience_of
 from backfills.errors import PlainError
 from backfills.models import Action, Dag, Deployment, Plan
@@ -117,7 +117,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
         "more_stretches": len(stretches) - len(rows),
         "has_ds": bool(runs and runs[0].period.ds),
         "has_other_ds": any(preview.has_other_ds(run.period, zone) for run in runs),
-        "stop_rule": preview.stop_rule(wanted),
+        "stop_rule": wording.stop_rule(wanted.failure_limit),
         "takes": None if plan.seconds is None else timedelta(seconds=plan.seconds),
         "action": action,
         "replacement": Plan.objects.filter(replaces=plan).only("pk").first(),

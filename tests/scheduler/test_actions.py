@@ -4,6 +4,8 @@ from datetime import timedelta
 
 import httpx
 import pytest
+import time_machine
+from django.utils import timezone
 
 from backfills import actions
 from backfills.errors import PlainError
@@ -291,3 +293,24 @@ class TestMarkSuccess:
         fake.airflow.fail(CREATE, before=403)
 
         assert fake.finish(action).state == "failed" and not fake.airflow.dag["is_paused"]
+
+
+def test_a_cancel_says_why_it_waits_for_a_backfill_that_cannot_be_read(fake):
+    fake.failing = None
+    backfill = fake.launch()
+    Backfill.objects.update(read_due=True, read_error="The server is on fire.")
+    action = fake.control(backfill, "cancel")
+
+    fake.work()
+    action.refresh_from_db()
+    assert action.message.endswith("its runs cannot be read. The server is on fire.")
+
+    with time_machine.travel(timezone.now() + timedelta(hours=2)):
+        fake.work()
+    assert fake.airflow.backfills[0].completed_at
+
+
+def test_a_marking_whose_pause_is_refused_does_not_say_that_the_dag_is_left_paused(fake):
+    fake.airflow.refused["PATCH /dags/orders$"] = 403
+    action = fake.finish(fake.request_launch(mode="mark_success"))
+    assert action.state == "failed" and "left paused" not in action.message

@@ -61,7 +61,7 @@ def test_a_jump_is_found_by_following_the_queue(by_api):
 
     by_api.sync()
 
-    assert backfill.findings.get().summary == "Ordinal 4 started ahead of ordinals 1-3"
+    assert backfill.findings.get().summary == "4 January started ahead of 1-3 January"
 
 
 def test_idle_with_a_thousand_dags_it_stays_under_a_request_a_second(by_api, monkeypatch):

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.db.models import Max
 
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models.action import ActionKind
 from backfills.status import Status
@@ -50,6 +51,10 @@ def _require_created(job: Job) -> None:
     backfill = job.backfill
     if backfill.status == Status.EMPTY:
         raise PlainError("It has no runs and may still be being created, so it was not cancelled.")
+    if backfill.read_error:
+        if job.deployment.airflow_now() - backfill.created_at > LONGEST_CREATION:
+            return
+        raise Wait(f"It may still be being created, and its runs cannot be read. {backfill.read_error}")
     last = backfill.runs.exclude(queued_at=None).aggregate(time=Max("queued_at"))["time"] or backfill.created_at
     mirrored_at = job.deployment.mirrored_at
     is_quiet = mirrored_at and mirrored_at + job.deployment.clock_offset - last > QUIET_AFTER_CREATION

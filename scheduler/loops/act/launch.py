@@ -86,7 +86,8 @@ def create_native(job: Job, plan: Plan) -> Backfill:
     if backfill and job.action.backfill is None:
         job.action.backfill = backfill
         job.save()
-    waiting = Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+    unread = f" They cannot be read: {backfill.read_error}" if backfill and backfill.read_error else ""
+    waiting = Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.{unread}")
     if backfill is None or backfill.read_due or job.deployment.is_stale:
         job.reset_clock("a difference")
         raise waiting

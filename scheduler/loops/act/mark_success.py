@@ -86,11 +86,12 @@ def _planned_runs(job: Job, plan: Plan, *states: str) -> list[ExistingRun]:
 
 
 def _keep_paused(job: Job) -> None:
-    job.memory["if_it_fails"] = f"DAG {job.dag_id} is left paused: unpausing it runs any date that is not marked."
+    left_paused = f"DAG {job.dag_id} is left paused: unpausing it runs any date that is not marked."
     if not _dag(job).is_paused:
         job.before_write()
         job.client.set_dag_paused(job.dag_id, True)
-        job.save(f"Paused DAG {job.dag_id}.")
+        job.save(f"Paused DAG {job.dag_id}.", if_it_fails=left_paused)
+    job.memory["if_it_fails"] = left_paused
 
 
 def _control(job: Job, backfill_id: int, verb: str) -> None:

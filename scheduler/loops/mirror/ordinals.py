@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
 
@@ -13,7 +13,7 @@ from backfills.bulk import Among
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
 from backfills.outcomes import LOST, Outcome, latest_marks, outcome_of
-from backfills.records import EventRecord, OrdinalRecord, RunRecord
+from backfills.records import OrdinalRecord, RunRecord
 from backfills.summary import events_of
 from scheduler.loops.mirror import store
 from scheduler.loops.mirror.tries import FirstRead
@@ -50,10 +50,10 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
     for place in places.select_related("dag_run"):
         by_backfill[place.backfill_id].append(place)
     for backfill in Backfill.objects.filter(pk__in=by_backfill).select_related("dag"):
-        marks, changed = latest_marks(events_of(backfill)), []
+        outcome_for, changed = _outcomes_in(backfill), []
         for place in by_backfill[backfill.pk]:
             run = _as_record(place.dag_run, backfill.dag.name)
-            if place.observe(_outcome(backfill, run, place.skip_reason, marks), run, now):
+            if place.observe(outcome_for(run, place.skip_reason), run, now):
                 changed.append(place)
         _save(changed)
         backfill.touch()
@@ -72,14 +72,14 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
     tasks.store(runs)
     places = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
     stored = {row[0]: row[1:] for row in bulk.select(places, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
-    marks = latest_marks(events_of(backfill))
+    outcome_for = _outcomes_in(backfill)
     histories = {outcome: bulk.JsonText(json.dumps([history_entry(outcome, now)])) for outcome in Outcome}
 
     new, differing, unlinked_ids = [], {}, []
     for record in records:
         run = record.run
         run_pk = runs.ids[run.dag_id, run.run_id] if run else None
-        outcome = _outcome(backfill, run, record.skip_reason, marks)
+        outcome = outcome_for(run, record.skip_reason)
         if (was := stored.get(record.ordinal)) is None:
             times = times_seen(outcome, run)
             new.append((backfill.pk, *record[:4], run_pk, outcome.value, *times, histories[outcome]))
@@ -122,9 +122,25 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     backfill.touch()
 
 
-def _outcome(backfill: Backfill, run: RunRecord | None, skip_reason: str, marks: Mapping[str, EventRecord]) -> Outcome:
-    mark = marks.get(run.run_id) if run else None
-    return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)
+def _outcomes_in(backfill: Backfill) -> Callable[[RunRecord | None, str], Outcome]:
+    """Gives the outcome of one of a native backfill's ordinals, from its run and its skip reason."""
+    marks = latest_marks(events_of(backfill))
+    # An ordered backfill re-runs by clearing, so in Airflow the run still names the native one.
+    cleared = BackfillRun.objects.filter(
+        backfill__in=backfill.dag.backfills.filter(is_ordered=True),
+        sent_at__isnull=False,
+        skip_reason="",
+        queued_before__gte=backfill.created_at,
+    )
+    taken = set(cleared.values_list("run_id", flat=True))
+
+    def outcome_for(run: RunRecord | None, skip_reason: str) -> Outcome:
+        if run and run.run_id in taken:
+            return Outcome.TAKEN_OVER
+        mark = marks.get(run.run_id) if run else None
+        return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)
+
+    return outcome_for
 
 
 def _save(places: Sequence[BackfillRun]) -> None:

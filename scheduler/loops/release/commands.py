@@ -49,11 +49,8 @@ def _set_cap(action: Action, backfill: Backfill, now: datetime) -> str:
 def _set_stop_rule(action: Action, backfill: Backfill, now: datetime) -> str:
     before, backfill.stop_after_failures = backfill.failure_limit, action.arguments["stop_after_failures"]
     still = " It stays stopped until you retry or skip." if backfill.halt_reason else ""
-    return f"It now {_stop_rule(backfill.failure_limit)}; the rule was that it {_stop_rule(before)}.{still}"
-
-
-def _stop_rule(limit: int) -> str:
-    return f"stops after {wording.count(limit, 'failure')}" if limit else "never stops for failures"
+    new, old = map(wording.stop_rule, (backfill.failure_limit, before))
+    return f"It now {new}; the rule was that it {old}.{still}"
 
 
 def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
