@@ -33,7 +33,7 @@ def rival_action(dag: Dag, *, is_ordered: bool, own: Backfill | None = None) -> 
     if is_ordered and own and not own.completed_at:
         return ""
     unfinished = dag.actions.filter(finished_at=None, kind__in=_STARTING).select_related("backfill", "finding")
-    for action in unfinished.exclude(backfill=own) if own else unfinished:
+    for action in unfinished.exclude(backfill=own, kind=ActionKind.RETRY) if own else unfinished:
         if is_ordered or _opens_ordered(action):
             return f"Another {action.kind_label.lower()} of {dag.name} is under way. Wait for it; see Activity."
     return ""

@@ -8,7 +8,7 @@ from itertools import pairwise
 from backfills import wording
 
 MOST_STRETCHES = 6
-DAY = timedelta(days=1)
+DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,27 @@ class DateNames:
     def _text(self, ordinals: list[int], *, with_year: bool) -> str:
         if not ordinals or not all(self.dates.get(ordinal) for ordinal in ordinals):
             return wording.ordinals(ordinals)
-        dates = sorted(self._local(ordinals))
+        dates = self._local(ordinals)
         if len(dates) < len(ordinals):
             series = wording.stretches(ordinals)
             keys = [" to ".join(dict.fromkeys(str(self.dates[end]) for end in ends)) for ends in series]
             return _joined(keys, [last - first + 1 for first, last in series])
         sample = sorted({*dates, *self._local([1, 2])})
         with_time = any(at.time() != time() for at in sample)
-        step = min([DAY, *(later - earlier for earlier, later in pairwise(sample))])
-        stretches = _stretches(dates, step)
+        is_daily = len({at.time() for at in sample}) == 1
+        step = DAY if is_daily else min([HOUR, *(later - earlier for earlier, later in pairwise(sample))])
+        stretches = _stretches(sorted(zip(dates, ordinals, strict=True)), step)
         names = [_name(each[0], each[-1], with_year, with_time) for each in stretches[:MOST_STRETCHES]]
         # A day needs its zone only outside UTC, where Airflow may show the run under another day.
         zone = f" ({self.zone})" if with_time or str(self.zone) != "UTC" else ""
         return _joined(names, [len(each) for each in stretches]) + zone
 
 
-def _stretches(dates: list[datetime], step: timedelta) -> list[list[datetime]]:
-    """Splits dates where they are more than a step apart by the wall clock, so that "1-20" leaves no day out."""
-    found = [[dates[0]]]
-    for earlier, later in pairwise(dates):
-        if later - earlier > step:
+def _stretches(runs: list[tuple[datetime, int]], step: timedelta) -> list[list[datetime]]:
+    """Joins neighbouring ordinals that are one step apart by the wall clock, so that "1-20" leaves nothing out."""
+    found = [[runs[0][0]]]
+    for (earlier, before), (later, ordinal) in pairwise(runs):
+        if later - earlier > step or abs(ordinal - before) > 1:
             found.append([])
         found[-1].append(later)
     return found

@@ -8,9 +8,10 @@ from django.db.models import F, Q
 from backfills import detectors
 from backfills.alerts import raising
 from backfills.blind_spots import blind_spots
+from backfills.bulk import Among
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
-from backfills.models.action import ActionState
+from backfills.outcomes import Outcome
 from backfills.records import WholeBackfill
 
 REPAIRED = "Nothing more: it has been repaired."
@@ -34,10 +35,18 @@ def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> 
         if finding.resolved_at is None and not finding.is_past_event:
             finding.resolved_at = now
             finding.save(update_fields=["resolved_at"])
-            if finding.repairs.exclude(state=ActionState.FAILED).exists():
+            if _was_repaired(finding, backfill, whole):
                 note_repaired(finding, now)
             changed = True
     return changed
+
+
+def _was_repaired(finding: Finding, backfill: Backfill, whole: WholeBackfill) -> bool:
+    """Whether a repair took on each of its stranded runs, and a new backfill now has each."""
+    ordinals = set(finding.facts.get("ordinals", ()))
+    if finding.kind != Kind.STRANDED_RUNS or not ordinals <= whole.under_repair:
+        return False
+    return not backfill.runs.filter(Among("ordinal", ordinals)).exclude(outcome=Outcome.TAKEN_OVER).exists()
 
 
 def note_repaired(finding: Finding, now: datetime) -> None:

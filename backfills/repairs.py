@@ -31,7 +31,7 @@ def refusal(finding: Finding) -> str:
         return f"This finding has no repair. {finding.advice}"
     if finding.repaired_at:
         return "This finding has been repaired."
-    if finding.resolved_at and not finding.is_past_event:
+    if finding.resolved_at and not (finding.is_past_event or finding.is_closed_by_hand):
         return "This finding has resolved."
     if finding.deployment.write_refusal:
         return finding.deployment.write_refusal
@@ -48,8 +48,8 @@ def refusal(finding: Finding) -> str:
             return "The backfill is paused or was cancelled, so its runs cannot be cleared in order."
         if backfill.is_active or backfill.completed_at is None:
             return "Let the backfill finish first. Then its dates can be re-run in order, from the first one bypassed."
-    is_ordered = finding.kind == Kind.OUT_OF_ORDER
-    return admission.refusal(finding.dag, is_ordered=is_ordered, own=backfill, run_id=finding.facts.get("run_id", ""))
+        return admission.refusal(finding.dag, is_ordered=True)
+    return admission.refusal(finding.dag, is_ordered=False, own=backfill, run_id=finding.facts.get("run_id", ""))
 
 
 def holder_of(finding: Finding) -> Backfill | None:

@@ -176,7 +176,7 @@ class Summary:
         }
         raising.status_found(backfill, status, ended_at)
         changed = assign(backfill, sums)
-        if status in ACTIVE and {"status", "counts", "moved_at"} & set(changed):
+        if status in ACTIVE and (backfill.release_error or {"status", "counts", "moved_at"} & set(changed)):
             # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.
             changed += assign(backfill, {"stored_wait": why(standing_of(backfill, self.running, now), now)._asdict()})
         backfill.save(update_fields=changed)

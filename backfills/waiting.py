@@ -43,6 +43,9 @@ def _own_state(standing: Standing) -> Iterator[Wait]:
         yield Wait("stranded", sentence, "Use the repair on its finding.")
     if standing.halt_reason:
         yield Wait("stopped", standing.halt_reason.partition("\n")[0] + ".", "Retry, skip or cancel.")
+    if standing.release_error and standing.status == Status.CANCELLING:
+        sentence = f"It is cancelled, but its last runs cannot be followed to their end. {standing.release_error}"
+        yield Wait("cannot_release", sentence, "Check the connection.")
     if standing.release_error:
         yield Wait("cannot_release", f"Its runs cannot be released. {standing.release_error}", "Check the connection.")
     if standing.is_paused and standing.not_started:

@@ -49,6 +49,11 @@
     true,
   );
 
+  document.addEventListener("htmx:after:request", (event) => {
+    const { request, response } = event.detail.ctx;
+    if (request.method.toUpperCase() === "POST" && response.status !== 401) sessionStorage.removeItem(DRAFT);
+  });
+
   // A form that went through leads to some other page. One that leads to the sign-in page was turned away.
   const draft = JSON.parse(sessionStorage.getItem(DRAFT));
   if (!draft) return;

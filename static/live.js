@@ -61,7 +61,7 @@
     event.preventDefault();
     const url = new URL(link.href);
     const pick = new URLSearchParams(location.search).get("pick");
-    if (pick && link.matches(".cell")) url.searchParams.set("pick", pick);
+    if (pick && link.matches(".cell, .finding a")) url.searchParams.set("pick", pick);
     history.pushState(null, "", url);
     if (link.id === "close-panel") (document.querySelector("#grid .selected") ?? byId("grid"))?.focus();
     refresh();

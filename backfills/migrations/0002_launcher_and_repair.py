@@ -35,6 +35,13 @@ def note_earlier_repairs(apps: Any, schema_editor: Any) -> None:
             )
 
 
+def ask_for_summaries(apps: Any, schema_editor: Any) -> None:
+    """Summing up finds who launched a backfill, and closes what was acknowledged and cannot end."""
+    native = apps.get_model("backfills", "Backfill").objects.filter(is_ordered=False, removed_at=None)
+    native.filter(dag__actions__isnull=False).update(sum_due=True)
+    native.filter(findings__resolved_at=None, findings__acknowledged_at__isnull=False).update(sum_due=True)
+
+
 class Migration(migrations.Migration):
     dependencies = [
         ("backfills", "0001_initial"),
@@ -52,4 +59,5 @@ class Migration(migrations.Migration):
             field=models.DateTimeField(help_text="Set if a repair is what resolved it.", null=True),
         ),
         migrations.RunPython(note_earlier_repairs, migrations.RunPython.noop),
+        migrations.RunPython(ask_for_summaries, migrations.RunPython.noop),
     ]

@@ -35,10 +35,10 @@ class DagAdmin(ReadOnlyAdmin):
 
 @admin.register(Backfill)
 class BackfillAdmin(ReadOnlyAdmin):
-    list_display = ["number", "dag", "deployment", "status", "from_date", "to_date", "created_by", "created_at"]
+    list_display = ["number", "dag", "deployment", "status", "from_date", "to_date", "creator", "created_at"]
     list_filter = ["deployment", choice_filter("status", Status), "is_ordered"]
     list_select_related = ["dag", "deployment"]
-    search_fields = ["dag__name", "deployment__name", "created_by"]
+    search_fields = ["dag__name", "deployment__name", "created_by", "launched_by"]
     run_fields = ["runs__dag_run__run_id"]
     date_fields = ["created_at"]
     label_fields = {"status": Status}

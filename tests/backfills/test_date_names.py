@@ -27,6 +27,8 @@ DAILY, HOURLY = every(timedelta(days=1), "2025-03-01"), every(timedelta(hours=1)
         (every(timedelta(days=1), "2025-11-01", zone=NEW_YORK), [1, 2, 3], "1-3 November 2025 (America/New_York)"),
         (HOURLY, [1], "1 March 2025 00:00 (UTC)"),
         (HOURLY, [6, 7, 8, 10], "1 March 2025 05:00 to 07:00, 1 March 2025 09:00 (UTC)"),
+        (every(timedelta(hours=5), "2025-03-01"), [1, 2], "1 March 2025 00:00, 1 March 2025 05:00 (UTC)"),
+        (DateNames({7: HOURLY.dates[1], 9: HOURLY.dates[2]}), [7, 9], "1 March 2025 00:00, 1 March 2025 01:00 (UTC)"),
         (DateNames({1: "eu", 2: "uk", 3: "us", 5: "za"}), [1, 2, 3, 5], "eu to us, za"),
         (DAILY, [9999], "ordinal 9999"),
     ],

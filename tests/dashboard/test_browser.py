@@ -72,6 +72,8 @@ def test_slips_and_interruptions_lose_nothing(page):
     expect(tally).to_have_text("13")
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
+    expect(page.get_by_role("button", name="Undo")).to_be_in_viewport()
+    assert page.evaluate("sessionStorage.length") == 0  # Or the next sign-in would say that it was not sent.
     page.get_by_role("button", name="Undo").click()
     expect(tally).to_have_text("14")
 

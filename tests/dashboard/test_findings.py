@@ -44,7 +44,7 @@ def test_the_overview_does_not_call_acknowledged_faults_gone(admin_client, watch
 
     text = words(page(admin_client, "/"))
 
-    assert "No open fault" not in text
+    assert "Nothing needs attention" not in text
     assert f"{Finding.objects.unresolved().count()} acknowledged findings are still open" in text
     assert "will never start" in page(admin_client, "/findings/", show="open")
 

@@ -19,7 +19,7 @@ def test_a_task_that_was_cleared_before_it_started_did_not_fail(admin_client, wa
     text = words(page(admin_client, f"/backfills/{backfill.pk}/", run=1))
 
     assert failures.retries(backfill).real == 0
-    assert ("late1never ran" if try_number else "No task failed or was retried") in text
+    assert ("late1failednever ran" if try_number else "No task failed or was retried") in text
 
 
 def test_a_task_that_was_set_to_failed_has_no_log_to_read(watch):

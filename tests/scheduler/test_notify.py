@@ -328,7 +328,7 @@ def test_the_launcher_hears_once_that_runs_were_marked(post, fake):
     assert "ended: Succeeded (5 marked successful)" in subject
 
 
-def test_failures_are_a_warning_and_name_their_ordinals(post, watch):
+def test_failures_are_a_warning_and_name_their_dates(post, watch):
     watched = watch()
     post.run(minutes=1)
     subscribe(kinds=["backfill_ended"])
@@ -340,7 +340,7 @@ def test_failures_are_a_warning_and_name_their_ordinals(post, watch):
 
     (summary,) = post.run(minutes=2)
 
-    assert "ended: Had failures (1 failed, " in summary["Subject"] and "Failed: 7 January 2025." in body(summary)
+    assert "ended: Had failures (1 failed, " in summary["Subject"] and "Failed: 20 August 2025." in body(summary)
     Subscription.objects.update(least_severity="info")
     watched.sync(full=True)
     assert post.run(minutes=3) == []

@@ -233,6 +233,19 @@ def test_a_cancel_needs_no_credentials(fake):
 
     backfill.refresh_from_db()
     assert backfill.status == "cancelled" and outcomes(backfill)[2:] == ["cancelled"] * 3
+    assert backfill.due_at is None
+
+
+def test_a_cancel_with_a_run_in_flight_and_no_credentials_says_what_is_left(fake):
+    fake.failing = None
+    backfill = launch(fake)
+    Deployment.objects.update(sealed_credentials="sealed with a key that is lost")
+
+    fake.control(backfill, "cancel")
+    fake.work()
+
+    backfill.refresh_from_db()
+    assert backfill.wait.sentence.startswith("It is cancelled, but its last runs cannot be followed")
 
 
 def test_it_is_not_running_again_when_a_native_backfill_that_the_mirror_has_not_read_takes_its_runs(fake):

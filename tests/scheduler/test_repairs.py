@@ -4,6 +4,7 @@ from backfills import actions, repairs
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Finding, Plan
 from dashboard.cli import main
+from scheduler.loops import mirror
 from tests.support.fake_airflow import Crash, day
 from tests.support.pages import page, words
 from tests.support.rig import outcomes
@@ -178,3 +179,42 @@ class TestOutOfOrder:
 
         assert outcomes(original) == ["taken_over"] * 5
         assert list(original.runs.order_by("ordinal").values_list("start_date", flat=True)) == starts
+
+    def test_it_is_refused_while_a_retry_waits_for_a_worker(self, fake, jumped):
+        fake.airflow.end(fake.airflow.run_on(day(4)), "failed")
+        fake.airflow.publish(fake.database)
+        mirror.sync(fake.deployment, full=True)
+        fake.control(jumped.backfill, "retry")
+
+        with pytest.raises(PlainError, match="Another retry of orders is under way"):
+            repairs.request_repair(Finding.objects.get(pk=jumped.pk), user="admin")
+
+    def test_a_date_that_ran_out_of_turn_leaves_the_finding_open(self, fake, jumped):
+        action = repairs.request_repair(jumped, user="admin")
+        fake.turn()
+        held = fake.airflow.clear(fake.airflow.run_on(day(5)))
+        held.state = "running"
+        fake.airflow.in_state = lambda state, listed=fake.airflow.in_state: [r for r in listed(state) if r is not held]
+
+        assert fake.finish(action).message.startswith("5 January 2025 could not be re-run in turn")
+        assert Finding.objects.unresolved().filter(pk=jumped.pk).exists()
+
+    def test_it_says_so_when_its_backfill_has_stopped(self, fake, jumped):
+        fake.failing = (day(2),)
+        action = repairs.request_repair(jumped, user="admin")
+        fake.until("the stop", lambda: Backfill.objects.filter(status="stopped").exists())
+        fake.work()
+
+        action.refresh_from_db()
+        assert "has stopped. Decide on its page." in action.message
+
+
+def test_a_finding_that_a_person_ended_during_its_repair_is_not_called_repaired(fake, stranded):
+    action = repairs.request_repair(stranded, user="admin")
+    for number in (1, 2, 4):
+        fake.airflow.end(fake.airflow.run_on(day(number)))
+
+    fake.finish(action)
+
+    stranded.refresh_from_db()
+    assert stranded.resolved_at and not stranded.repaired_at

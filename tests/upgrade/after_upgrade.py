@@ -114,7 +114,10 @@ def finished(site):
 
     site.post(f"/backfills/{IDS['one_at_a_time']}/skip")
     site.until(lambda: all(backfill.completed_at for backfill in site.airflows["production"].backfills))
-    site.post(f"/plans/{IDS['date_list_plan']}/launch")
+    # Its dates are in another zone than the DAG's, of which the release did not warn.
+    refused = site.post(f"/plans/{IDS['date_list_plan']}/launch").json()["id"]
+    site.until(lambda: site.get(f"/actions/{refused}")["replacement_plan"])
+    site.post(f"/plans/{site.get(f'/actions/{refused}')['replacement_plan']}/launch")
     site.until(is_at_rest)
     site.turn(timedelta(minutes=1))  # What waits out a grace time is now told.
     return site
@@ -148,6 +151,11 @@ class TestTheWorkIsFinished:
     def test_the_sealed_credentials_open(self, finished):
         assert finished.passwords == {name: data["password"] for name, data in STATE["airflows"].items()}
         assert {each["error"] for each in finished.get("/deployments")["items"]} == {""}
+
+    def test_a_native_backfill_that_was_launched_here_names_its_person(self, finished):
+        launches = [each for each in ANSWERS["/actions"]["items"] if each["kind"] == "launch" and each["backfill"]]
+        creators = [finished.get(f"/backfills/{each['backfill']}")["created_by"] for each in launches]
+        assert len(creators) > 1 and creators == [each["created_by"] for each in launches]
 
     def test_both_mirrors_go_on_from_their_cursors(self, finished):
         planted = finished.column(

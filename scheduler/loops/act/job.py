@@ -56,9 +56,9 @@ class Job:
         if self.memory.pop("consent", "") != question:
             raise Ask(question)
 
-    def idle_note(self) -> str:
+    def idle_note(self, backfill: Backfill | None = None) -> str:
         """To end a message with, if the runs that were sent will not start yet."""
-        return f" {admission.idle_note(self.action.dag)}".rstrip()
+        return f" {admission.idle_note(self.action.dag, backfill)}".rstrip()
 
     def mirrored(self, native: NativeBackfill) -> Backfill | None:
         rows = self.deployment.backfills.filter(airflow_id=native.airflow_id, created_at=native.created_at)

@@ -19,6 +19,8 @@ from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, Wait
 
 CREATION = "creation"
+# Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
+NO_NEWS = {"left_out", "history_may_be_purged"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
 MIRROR_ALLOWANCE = timedelta(minutes=1)
 
@@ -44,7 +46,7 @@ def require_unchanged(job: Job, plan: Plan) -> None:
     job.save()
     request = plan.request
     draft = planner.draft(request, job.deployment, job.client, plan.created_at)
-    seen = {warning.code for warning in plan.warning_remarks}
+    seen = {warning.code for warning in plan.warning_remarks} | NO_NEWS
     news = [each.text for each in (*draft.blockers, *(w for w in draft.warnings if w.code not in seen))]
     if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
         steps = "mark" if request.mode == Mode.MARK_SUCCESS else "create, re-run"
@@ -62,7 +64,10 @@ def require_unchanged(job: Job, plan: Plan) -> None:
                 **Plan.fields_of(draft),
             },
         )
-    raise PlainError(f"Airflow has changed since this plan was made, so nothing was launched. {news[0]}")
+    # A warning can be new because we check more than the release that made the plan did.
+    is_same = not draft.blockers and _essence(draft.runs) == _essence(plan.runs)
+    cause = "There is a new warning" if is_same else "Airflow has changed"
+    raise PlainError(f"{cause} since this plan was made, so nothing was launched. {news[0]}")
 
 
 def _essence(runs: list[PlannedRun]) -> list[object]:

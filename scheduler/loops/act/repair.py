@@ -65,10 +65,17 @@ def _out_of_order(job: Job, finding: Finding) -> str:
     if "ordered" not in job.memory:
         _start_ordered_rerun(job, finding)
     rerun = Backfill.objects.get(pk=job.memory["ordered"])
+    if rerun.halt_reason:
+        raise Wait(f"Backfill {rerun.number}, which re-runs the dates, has stopped. Decide on its page.")
     if rerun.is_active:
-        raise Wait(f"Backfill {rerun.number} is re-running the dates in order.{job.idle_note()}")
+        raise Wait(f"Backfill {rerun.number} is to re-run the dates in order.{job.idle_note(rerun)}")
     if rerun.status != Status.SUCCESS:
-        raise PlainError(f"Backfill {rerun.number} did not succeed, so the finding stays open.")
+        raise PlainError(
+            f"Backfill {rerun.number} did not succeed, so the finding stays open. "
+            "If a retry there mends that, acknowledge the finding."
+        )
+    if skipped := list(rerun.runs.filter(outcome=Outcome.SKIPPED).values_list("ordinal", flat=True)):
+        raise PlainError(f"{rerun.dates_of(skipped)} could not be re-run in turn, so the finding stays open.")
     if rerun.runs.filter(outcome=Outcome.SUCCESS).exclude(dag_run__state=SUCCESS).exists():
         raise Wait("Waiting for the mirror to see the re-runs.")
     with job.lease.transaction():

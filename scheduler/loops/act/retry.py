@@ -56,7 +56,7 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
     if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == place.queued_at:
         once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear, job.dag_id, run.run_id))
         was_cleared = True
-    if was_cleared and run and (native := controls.current(job)).is_closed and native.is_paused:
+    if was_cleared and run and (native := controls.current(job)).is_closed and controls.holds_runs(native):
         # Cancelled just before our clear, which would leave the run queued for ever.
         if (cleared := job.client.run(job.dag_id, run.run_id)) and cleared.state == QUEUED:
             job.client.mark(job.dag_id, run.run_id, FAILED)

@@ -50,7 +50,8 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
     for place in places.select_related("dag_run"):
         by_backfill[place.backfill_id].append(place)
     for backfill in Backfill.objects.filter(pk__in=by_backfill).select_related("dag"):
-        outcome_for, changed = _outcomes_in(backfill), []
+        run_pks = [place.dag_run_id for place in by_backfill[backfill.pk] if place.dag_run_id]
+        outcome_for, changed = _outcomes_in(backfill, run_pks), []
         for place in by_backfill[backfill.pk]:
             run = _as_record(place.dag_run, backfill.dag.name)
             if place.observe(outcome_for(run, place.skip_reason), run, now):
@@ -72,7 +73,7 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
     tasks.store(runs)
     places = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
     stored = {row[0]: row[1:] for row in bulk.select(places, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
-    outcome_for = _outcomes_in(backfill)
+    outcome_for = _outcomes_in(backfill, set(runs.ids.values()) - runs.new_ids)
     histories = {outcome: bulk.JsonText(json.dumps([history_entry(outcome, now)])) for outcome in Outcome}
 
     new, differing, unlinked_ids = [], {}, []
@@ -122,17 +123,15 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     backfill.touch()
 
 
-def _outcomes_in(backfill: Backfill) -> Callable[[RunRecord | None, str], Outcome]:
+def _outcomes_in(backfill: Backfill, run_pks: Collection[int]) -> Callable[[RunRecord | None, str], Outcome]:
     """Gives the outcome of one of a native backfill's ordinals, from its run and its skip reason."""
     marks = latest_marks(events_of(backfill))
     # An ordered backfill re-runs by clearing, so in Airflow the run still names the native one.
     cleared = BackfillRun.objects.filter(
-        backfill__in=backfill.dag.backfills.filter(is_ordered=True),
-        sent_at__isnull=False,
-        skip_reason="",
-        queued_before__gte=backfill.created_at,
+        Among("dag_run", run_pks), sent_at__isnull=False, queued_before__gte=backfill.created_at
     )
-    taken = set(cleared.values_list("run_id", flat=True))
+    landed = cleared.exclude(outcome__in=[Outcome.SKIPPED, Outcome.CANCELLED]).exclude(stage=BackfillRun.Stage.IN_DOUBT)
+    taken = set(landed.values_list("run_id", flat=True)) if run_pks else set()
 
     def outcome_for(run: RunRecord | None, skip_reason: str) -> Outcome:
         if run and run.run_id in taken:

@@ -56,9 +56,10 @@ def step(backfill_id: int, *, stay: bool = False) -> None:
                 AFTER_FAILURE,
             )
         releaser.reload()
-        releaser.sum_up()
         if error != releaser.backfill.release_error:
+            releaser.backfill.release_error = error
             releaser.backfill.touch()
+        releaser.sum_up()
         is_over = releaser.backfill.completed_at and not error
         lease.update(release_error=error, due_at=None if is_over else timezone.now() + pause)
 
@@ -67,6 +68,8 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
     """Returns how long to leave the backfill alone."""
     deadline = time.monotonic() + LONGEST_STAY_SECONDS
     releaser.obey()
+    if releaser.has_nothing_to_ask():
+        return timedelta()
     with client_of(releaser.backfill.deployment) as client:
         while True:
             releaser.advance(client)

@@ -68,6 +68,11 @@ class Releaser:
         if self.backfill.is_cancelled:
             self._complete()
 
+    def has_nothing_to_ask(self) -> bool:
+        """Whether it is over, and none of its runs has moved since."""
+        is_over = self.backfill.completed_at is not None
+        return is_over and not (self._in_flight().exists() or self.backfill.runs.filter(recheck_due=True).exists())
+
     def advance(self, client: Client) -> None:
         self.client = client
         self.obey()
@@ -206,6 +211,9 @@ class Releaser:
                 return
             else:
                 place.queued_before = run.queued_at
+                # Before the clear, so that the mirror knows whose it is when it sees the run move.
+                mirrored = self.backfill.dag.runs.filter(run_id=place.run_id, removed_at=None).first()
+                self.backfill.runs.filter(pk=place.pk).update(dag_run=mirrored)
         self._send(place)
 
     def _pass_over(self, place: BackfillRun, run: ExistingRun) -> None:
