@@ -76,7 +76,9 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "findings": on_record[:MOST_FINDINGS],
         "more_findings": max(len(on_record) - MOST_FINDINGS, 0),
         # Called only if the template's cache lacks them, so that many open tabs share one drawing.
-        "draw_grid": lambda: grid.grid_of(outline, first, last, flags, selected, picked),
+        "draw_grid": timezone.override(backfill.dag.zone)(
+            lambda: grid.grid_of(outline, first, last, flags, selected, picked)
+        ),
         "draw_chart": lambda: chart_of(outline, first, last, jumpers),
         "drawing": (backfill.pk, backfill.created_at, backfill.revision, first, last, selected, sorted(picked)),
         "has_flags": bool(flags),

@@ -16,6 +16,7 @@ from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, Remark, Step
 from backfills.planning.request import Blocked, Mode, Request
+from backfills.status import Status
 from scheduler.access import database_of
 from scheduler.airflow.causes import DatabaseUnreadable
 from scheduler.airflow.client import Client
@@ -104,6 +105,8 @@ def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[R
         return []
     if ours and ours.total and not ours.remaining:
         way_out = "Its runs have ended, and Airflow closes it within 30 seconds."
+    elif ours and ours.status == Status.EMPTY:
+        way_out = "It has no runs, and a running scheduler closes it within 3 minutes."
     else:
         way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
     text = f"Backfill {number} of {dag_id} is still open, and a DAG can have only one. {way_out}"

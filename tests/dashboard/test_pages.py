@@ -135,13 +135,13 @@ class TestBackfill:
         zoomed = page(admin_client, backfill_url(backfill), **{"from": 1001, "to": 2000})
         assert zoomed.count('<a id="run-') == 96
 
-    def test_times_follow_the_chosen_zone_with_utc_on_hover(self, admin_client, watch):
+    def test_times_follow_the_chosen_zone_and_logical_dates_the_dags(self, admin_client, watch):
         url = backfill_url(watch().backfill("race_done"))
         admin_client.post("/preferences/", {"zone": "America/New_York", "theme": "dark"})
 
         html = page(admin_client, url)
 
-        assert 'title="2025-01-02 00:00:00 UTC">2025-01-01 19:00<' in html
+        assert "Range2025-01-02 to 2025-01-05 (UTC)" in words(html) and 'title="3: 2025-01-04, ' in html
         assert re.search(r"4 January 2025 started at <time [^>]*UTC\">[\d :-]+</time> while", html)
         assert 'data-theme="dark"' in html
 

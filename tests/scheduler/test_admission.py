@@ -81,3 +81,13 @@ def test_a_retry_of_a_paused_ordered_backfill_says_that_nothing_runs(fake, admin
 
     assert told in words(page(admin_client, f"/backfills/{backfill.pk}/retry/"))
     assert told in fake.finish(fake.control(backfill, "retry")).message
+
+
+def test_an_orphan_that_cannot_be_cancelled_is_not_offered_for_cancelling(fake):
+    dates = {"from_date": "2025-01-05T00:00Z", "to_date": "2025-01-01T00:00Z", "run_backwards": False}
+    fake.airflow.create_backfill(dates | {"reprocess_behavior": "none", "max_active_runs": 1})
+    fake.sync()
+
+    (blocker,) = fake.blockers()
+
+    assert blocker.text.endswith("a running scheduler closes it within 3 minutes.")
