@@ -145,8 +145,8 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     if request.mode != Mode.MARK_SUCCESS:
         result.seconds = _estimate(deployment, proposal)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
-            created = [run.period.date for run in proposal.runs if run.step == Step.CREATE]
-            result.warnings += purged.warnings(mirrored, created, proposal.existing, proposal.range_field, request.show)
+            created = [run.period for run in proposal.runs if run.step == Step.CREATE]
+            result.warnings += purged.warnings(mirrored, created, proposal.existing, proposal.range_field, request)
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"

@@ -135,7 +135,8 @@ class TestPurgedDates:
 
 class TestWarnings:
     def told(self, dag, *numbers, existing=()):
-        remarks = purged.warnings(dag, [day(n) for n in numbers], existing, "from_date", lambda at: f"{at:%d %b}")
+        request = parse_request({"dag": dag.name, "from_date": "2025-01-01", "to_date": "2025-01-09"}, NOW)
+        remarks = purged.warnings(dag, [Period(day(n)) for n in numbers], existing, "from_date", request)
         return {remark.code: remark.text for remark in remarks}
 
     def test_purged_successes_and_unknown_history(self, dag):
@@ -144,10 +145,10 @@ class TestWarnings:
         add_runs(dag, 5)
 
         assert self.told(dag, 0, 1, 2, 3, 4, 6) == {
-            "purged_successes": "2 dates (02 Jan to 03 Jan) succeeded before and were purged from Airflow: "
-            "this loads them again.",
-            "history_may_be_purged": "History before 05 Jan may have been purged from Airflow, so 1 date (01 Jan) "
-            "may have run already.",
+            "purged_successes": "2 dates (2025-01-02 00:00 UTC to 2025-01-03 00:00 UTC) succeeded before and were "
+            "purged from Airflow: this loads them again.",
+            "history_may_be_purged": "History before 2025-01-05 00:00 UTC may have been purged from Airflow, so "
+            "1 date (2025-01-01 00:00 UTC) may have run already.",
         }
         assert self.told(dag, 4, 6) == self.told(dag) == {}
 
