@@ -8,10 +8,20 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.errors import PlainError
+from backfills.planning.date_headings import (
+    DATE_NAMES,
+    INFORMAL_ZONE,
+    LOGICAL_DATE_NAMES,
+    ZONE,
+    column_name,
+    is_aside,
+    is_date_name,
+    is_time_name,
+    parse_column_zone,
+    zone_in,
+)
 from backfills.planning.date_rows import (
     BETWEEN_DATES,
-    DATE_NAMES,
-    LOGICAL_DATE_NAMES,
     MENTIONS_DATE,
     STARTS_WITH_DATE,
     WEEKDAY,
@@ -19,7 +29,6 @@ from backfills.planning.date_rows import (
     LeftOut,
     Row,
     Sheet,
-    column_name,
     quoted,
     unwrapped,
 )
@@ -30,16 +39,8 @@ _SEPARATOR = re.compile(r"[;\t|\n]|,(?! ?\d{4}(?![-/.\d]))(?! ?\d\d?:\d\d)|" + B
 _CLOCK = re.compile(r"\d\d?(?::\d\d| ?[ap]m\b)", re.IGNORECASE)
 _HOUR = re.compile(r"(\d\d?)(?:\.0)?")
 _MIDNIGHT = re.compile(r"[ T](?:00?:00(?::00(?:\.0+)?)?|12:00(?::00)? AM)$")
-_ZONE = re.compile(
-    r"\b(?:UTC|GMT)(?:[+-][\d:]+)?|\b(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|US)/[\w/]+"
-)
-_ZONE_ABBREVIATION = re.compile(r"(?<=\()[A-Z]{1,3}T(?=\))|(?<=[_ (])utc\b")
-_TIME_NAME = re.compile(r"(?:logical_|execution_)?time(?:_of_day)?|hr|hh|(?!.*per_)(?:\w+_)?hour(?:_of_day)?")
-# Such a column describes a row. It may hold dates or times, but not those to run.
-_ASIDE_NAME = re.compile(
-    r"(?:^|_)(?:created|updated|modified|loaded|checked|exported|notes?|remarks?|comments?|reason"
-    r"|duration|elapsed|took|runtime|delay|lag)(?:_|$)"
-)
+_HALF_OF_DAY = re.compile(r"[ap]\.?m\.?$", re.IGNORECASE)
+_LISTED_DAY = re.compile(r"(?:^|, )(?:0?[1-9]|[12]\d|3[01])(?:st|nd|rd|th)?(?:, |$)|^\d\d?,\d\d?(?:,\d\d?)* [A-Za-z]")
 
 
 class _Column(NamedTuple):
@@ -61,6 +62,9 @@ class _Column(NamedTuple):
     def holds(self, pattern: re.Pattern[str]) -> bool:
         return any(map(pattern.match, set(self.cells.values())))
 
+    def holds_only(self, pattern: re.Pattern[str]) -> bool:
+        return all(map(pattern.match, set(self.cells.values())))
+
 
 def entries_of(sheet: Sheet, left_out: LeftOut) -> list[Entry]:
     headings = sheet.header.cells if sheet.header else []
@@ -69,14 +73,21 @@ def entries_of(sheet: Sheet, left_out: LeftOut) -> list[Entry]:
         return _table_entries(sheet.rows, headings, left_out)
     rows = sheet.rows
     has_times = all(len(row.cells) == 2 for row in rows) and any(_CLOCK.match(row.cells[1]) for row in rows)
-    entries = None if has_times else _plain_entries(sheet, _zone_in(" ".join(headings)))
+    entries = None if has_times else _plain_entries(sheet)
     if entries is None:
-        return _table_entries(rows, [], left_out)
+        return _table_entries(rows, headings[:1] if _heads_first_column(sheet) else [], left_out)
     _check_pairs(sheet, left_out)
-    return entries
+    zone_name = _zone_of([" ".join(headings)], left_out, has_times=any(_has_time(entry.text) for entry in entries))
+    return [entry._replace(zone_name=zone_name) for entry in entries] if zone_name else entries
 
 
-def _plain_entries(sheet: Sheet, zone_name: str) -> list[Entry] | None:
+def _heads_first_column(sheet: Sheet) -> bool:
+    """Whether a lone heading such as "ds" stands above the dates, though the rows have more cells."""
+    is_named = sheet.header is not None and is_date_name(sheet.header.cells[0])
+    return is_named and all(STARTS_WITH_DATE.match(row.cells[0]) for row in sheet.rows)
+
+
+def _plain_entries(sheet: Sheet) -> list[Entry] | None:
     """Every cell. None if rows have one date beside something else, as the rows of a table do."""
 
     @cache
@@ -85,19 +96,23 @@ def _plain_entries(sheet: Sheet, zone_name: str) -> list[Entry] | None:
         cells = [cell for cell in cells if not WEEKDAY.fullmatch(cell)] or cells
         return cells, sum(map(_may_be_date, cells)) if len(cells) > 1 else 1
 
-    entries = []
+    is_grid = len(sheet.rows) > 1 and len({len(row.cells) for row in sheet.rows}) == 1
+    entries, is_table, has_doubtful_number = [], False, False
     for row in sheet.rows:
         cells, dates = split(sheet.delimiter.join(row.cells))
-        # One line with several dates is a list, in which anything else is a mistake.
-        if 0 < dates < len(cells) and (dates == 1 or len(sheet.rows) > 1):
-            return None
-        entries += [Entry(row.line, cell, zone_name) for cell in cells]
-    return entries
+        entries += [Entry(row.line, cell) for cell in cells]
+        if 0 < dates < len(cells):
+            # One line with several dates is a list, in which anything else is a mistake.
+            is_table |= dates == 1 or len(sheet.rows) > 1
+            # So is a number beside a typed date, as in "1, 2, 3 May 2026": it may be a date too.
+            if sheet.delimiter in ",;" and (not is_grid or _LISTED_DAY.search(row.text)):
+                has_doubtful_number |= any(re.search(r"\d", cell) and not _may_be_date(cell) for cell in cells)
+    return None if is_table and not has_doubtful_number else entries
 
 
 def _may_be_date(cell: str) -> bool:
     """Where no header says what a cell is, a mistyped date must not pass for a remark."""
-    return bool(MENTIONS_DATE.search(cell) or re.match(r"\w{1,4}(?<=\d)[-/]\d", cell))
+    return bool(MENTIONS_DATE.search(cell) or re.match(r"\w{1,6}(?<=\d)[-/]\d", cell))
 
 
 def _check_pairs(sheet: Sheet, left_out: LeftOut) -> None:
@@ -128,29 +143,36 @@ def _table_entries(rows: Sequence[Row], headings: Sequence[str], left_out: LeftO
     columns = _columns(rows, headings)
     dates = _date_column(columns)
     others = [column for column in columns if column is not dates and column.cells]
-    times = _time_column(others) if not all(map(_has_time, set(dates.cells.values()))) else None
+    are_timed = set(map(_has_time, set(dates.cells.values())))
+    times = None if all(are_timed) else _time_column(others, has_header=len(headings) > 1)
+    has_times = bool(times) or any(are_timed)
     minutes = next((column for column in others if times and column.name == "minute"), None)
-    zones = next(filter(_is_zone_column, others), None)
-    used = [column for column in (dates, times, minutes, zones) if column]
-    zone_name = _zone_in(" ".join(column.heading for column in used))
+    halves = next((column for column in others if has_times and column.holds_only(_HALF_OF_DAY)), None)
+    zones = _zone_column(others, is_timed=bool(times), has_times=has_times) if has_times or dates.name != "ds" else None
+    parts = (dates, times, minutes, halves, zones)
+
+    if unused := [column.label for column in others if all(column is not each for each in parts)]:
+        noun, verb = ("Column", "was") if len(unused) == 1 else ("Columns", "were")
+        left_out.notes.append(f"{noun} {wording.names(unused, 12)} {verb} left out.")
+    if others:
+        roles = ("The dates are", "the times", "the minutes", "am or pm", "the zones")
+        sources = (f"{role} from column {each.label}" for role, each in zip(roles, parts, strict=True) if each)
+        left_out.notes.append(f"{', '.join(sources)}.")
+    named = [each.heading for each in (times, dates) if each]
+    zone_name = "" if zones and len(zones.cells) == len(rows) else _zone_of(named, left_out, has_times=has_times)
 
     entries = []
     for row in rows:
-        day, clock, minute, zone = (
-            each.cells.get(row.line, "") if each else "" for each in (dates, times, minutes, zones)
-        )
+        day, clock, minute, half, zone = (each.cells.get(row.line, "") if each else "" for each in parts)
+        entry = Entry(row.line, day, zone or zone_name)
         if not day and (clock or MENTIONS_DATE.search(row.text)):
-            entries.append(Entry(row.line, "", fault=f"{quoted(row.text)} has no date in column {dates.label}."))
+            entry = entry._replace(fault=f"{quoted(row.text)} has no date in column {dates.label}.")
         elif not day:
             left_out.add("a row without a date", row.line, row.text)
+            continue
         elif times and STARTS_WITH_DATE.match(day):
-            entries.append(_timed(Entry(row.line, day, zone or zone_name), clock, minute, times))
-        else:
-            entries.append(Entry(row.line, day, zone or zone_name))
-    if unused := [column.label for column in others if all(column is not each for each in used)]:
-        noun, verb = ("Column", "was") if len(unused) == 1 else ("Columns", "were")
-        source = " with ".join(f"column {column.label}" for column in used)
-        left_out.notes.append(f"{noun} {wording.names(unused, 12)} {verb} left out. The dates are from {source}.")
+            entry = _timed(entry, clock, minute, times)
+        entries.append(_with_half(entry, half, halves) if halves and not entry.fault else entry)
     return entries
 
 
@@ -160,9 +182,11 @@ def _date_column(columns: Sequence[_Column]) -> _Column:
             break
     else:
         found = [column for column in columns if column.name == "date" or _holds_dates(column)]
-        in_earnest = [column for column in found if not _ASIDE_NAME.search(column.name)]
-        if len(in_earnest) == 1 and in_earnest[0].name in DATE_NAMES:
-            found = in_earnest
+        if all(is_aside(column.heading) for column in found):
+            found += [each for each in columns if each.name.endswith("_date") and not is_aside(each.heading)]
+        rivals = list(filter(_is_rival, found))
+        if len(rivals) == 1 and is_date_name(rivals[0].heading):
+            found = rivals
     if len(found) > 1:
         raise _several_date_columns(found)
     # With no date anywhere, the likeliest column's cells are refused one by one, each with its cause.
@@ -176,18 +200,30 @@ def _holds_dates(column: _Column) -> bool:
     return column.holds(STARTS_WITH_DATE) if column.heading else any(map(_may_be_date, set(column.cells.values())))
 
 
+def _is_rival(column: _Column) -> bool:
+    """Whether its dates could be those to run. Not so for the odd count or remark that starts like a date."""
+    if is_aside(column.heading):
+        return False
+    is_all_dates = is_date_name(column.heading) or column.holds_only(STARTS_WITH_DATE)
+    return is_all_dates or any(map(_is_only_a_date, set(column.cells.values())))
+
+
+def _is_only_a_date(cell: str) -> bool:
+    date = STARTS_WITH_DATE.match(cell)
+    return date is not None and not cell.isdigit() and not re.search(r"[a-z]{3}", cell[date.end() :])
+
+
 def _several_date_columns(columns: Sequence[_Column]) -> PlainError:
     labels = wording.names([column.label for column in columns])
     return PlainError(f"More than one column holds dates: {labels}. Name the one to use logical_date, in a header.")
 
 
-def _time_column(columns: Sequence[_Column]) -> _Column | None:
-    found = [column for column in columns if _TIME_NAME.fullmatch(column.name)] or [
-        column for column in columns if column.holds(_CLOCK) and not _ASIDE_NAME.search(column.name)
-    ]
+def _time_column(columns: Sequence[_Column], *, has_header: bool) -> _Column | None:
+    """Times of day also tell when a job failed or was due, so a header must say that they are those to run."""
+    found = [column for column in columns if (is_time_name(column.heading) if has_header else column.holds(_CLOCK))]
     if len(found) > 1:
         labels = wording.names([column.label for column in found])
-        raise PlainError(f"More than one column holds times: {labels}. Name the one to use time, or remove them.")
+        raise PlainError(f"More than one column holds times: {labels}. Name only the one to use time, in a header.")
     return found[0] if found else None
 
 
@@ -210,16 +246,37 @@ def _timed(entry: Entry, clock: str, minute: str, times: _Column) -> Entry:
         clock = f"{hour[1]}:{minute:0>2}"
     if not _CLOCK.match(clock):
         return entry._replace(fault=f"{quoted(clock)} in column {times.label} is not a time. Write it like 14:30.")
-    return entry._replace(text=f"{_MIDNIGHT.sub('', entry.text)} {clock}")
+    return entry._replace(text=f"{_MIDNIGHT.sub('', entry.text)} {clock}", has_time_column=True)
 
 
-def _is_zone_column(column: _Column) -> bool:
-    if column.name in ("timezone", "time_zone", "tz"):
-        return True
-    return column.name in ("", "zone") and all(map(_ZONE.fullmatch, column.cells.values()))
+def _with_half(entry: Entry, half: str, halves: _Column) -> Entry:
+    if not half:
+        return entry._replace(fault=f"{quoted(entry.text)} has no am or pm in column {halves.label}.")
+    return entry._replace(text=f"{entry.text} {half.replace('.', '')}")
 
 
-def _zone_in(heading: str) -> str:
-    """The zone in a heading such as "Time (UTC)"."""
-    match = _ZONE.search(heading.replace("_UTC", " UTC")) or _ZONE_ABBREVIATION.search(heading)
-    return match[0] if match else ""
+def _zone_column(columns: Sequence[_Column], *, is_timed: bool, has_times: bool) -> _Column | None:
+    """Zone may also head sales regions. So its cells decide, unless it stands beside a column of times."""
+    for column in columns:
+        if column.name in ("timezone", "time_zone", "tz") or (is_timed and column.name == "zone"):
+            return column
+        if column.name in ("", "zone") and all(
+            ZONE.fullmatch(cell) or (has_times and INFORMAL_ZONE.fullmatch(cell)) for cell in column.cells.values()
+        ):
+            return column
+    return None
+
+
+def _zone_of(headings: Sequence[str], left_out: LeftOut, *, has_times: bool) -> str:
+    """The first zone that the headings name, if any."""
+    for heading in headings:
+        if name := zone_in(heading, has_times=has_times):
+            try:
+                left_out.notes.append(f"The dates were read in {parse_column_zone(name)}, as {quoted(heading)} says.")
+            except PlainError as error:
+                raise PlainError(f"In the heading {quoted(heading)}, {error}") from None
+            return name
+    if "ds" in map(column_name, headings):
+        left_out.notes.append("Column 'ds' was read in UTC, because Airflow's ds is the day in UTC.")
+        return "UTC"
+    return ""

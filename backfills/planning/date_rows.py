@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.errors import PlainError
+from backfills.planning.date_headings import is_date_name
 
 MOST_LINES = 250_000
 MOST_HEADER_LINES = 1000
 BETWEEN_DATES = r"(?<=\d\d) +(?=\d{4}[-/]\d)"
-LOGICAL_DATE_NAMES = ("logical_date", "execution_date", "ds")
-DATE_NAMES = (*LOGICAL_DATE_NAMES, "date", "dates", "day", "days", "dt", "datetime", "timestamp")
 
 _MONTH = f"(?:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:], 'sept'])})"
 _WEEKDAY = f"(?:{'|'.join([*calendar.day_name, *calendar.day_abbr, 'tues', 'thur', 'thurs'])})"
@@ -38,12 +37,15 @@ _INVISIBLE = re.compile(r"[\x00\x1a\u200b\u200e\u200f\ufeff]|\x1b\[[\d;]*m")
 _DASH = re.compile("[\u2010-\u2015\u2212]")
 _WRAPPING = " \t\n\ufffd'\"“”‘’`*[]="
 _BULLET = re.compile(r"^(?:[-•]|\d{1,5}[.)](?= +(?:\d{4}\D|\d\d?\D))) +")
-_DECORATION = re.compile(r"```.*|sep=.?|[-=+|:_ ]*")
+_DECORATION = re.compile(r"```.*|sep=.?|[-=+|:_ \t]*")
+_GAP = re.compile(r" {2,}")
 _FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 # A column of row or ticket numbers starts with the same sign as a comment.
 _COMMENT = re.compile(rf"(?!{_FORMULA_ERROR.pattern})#(?!\d* ?[{_DELIMITERS}])")
 _MONTH_AND_DAY = re.compile(rf"(?:{_WEEKDAY}\.? )?[a-z]{{3,9}}\.? {_DAY}", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:(?:grand |sub-? ?)?totals?|sum|count|average)\b.*|\(\d+ rows?\)", re.IGNORECASE)
+_STAMP = re.compile(r"\b(?:as of|exported|generated|printed|downloaded)\b", re.IGNORECASE)
+_NAMES_A_DAY = re.compile(rf"\b(?:{_MONTH}|{_WEEKDAY}|yesterday|today)\b", re.IGNORECASE)
 _UNIT = re.compile(r"|-|\(.*\)|utc|[ymdhs]{2,4}(?:\W[ymdhs]{2,4})+", re.IGNORECASE)
 
 
@@ -64,6 +66,7 @@ class Entry(NamedTuple):
     text: str
     zone_name: str = ""
     fault: str = ""
+    has_time_column: bool = False
 
 
 class LeftOut:
@@ -99,11 +102,6 @@ def unwrapped(cell: str) -> str:
     return _BULLET.sub("", cell.strip(_WRAPPING)).strip(_WRAPPING)
 
 
-def column_name(cell: str) -> str:
-    """For example logical_date, from "Logical Date (UTC)"."""
-    return "_".join(word for word in re.findall(r"[^\W_]+", cell.partition("(")[0].lower()) if word != "utc")
-
-
 def read_sheet(text: str, left_out: LeftOut) -> Sheet:
     """The header, if there is one, and the rows that should each hold a date."""
     if text.startswith(_SPREADSHEET_FILES):
@@ -111,14 +109,18 @@ def read_sheet(text: str, left_out: LeftOut) -> Sheet:
     lines = _DASH.sub("-", unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))).rstrip().splitlines()
     if len(lines) > MOST_LINES:
         raise PlainError(f"The list has more than {MOST_LINES:,} lines. Use a range instead.")
+    lines = _tabbed(lines)
     delimiter = _delimiter(lines)
     rows = list(_rows(lines, delimiter, left_out))
     header, start = _header(rows)
     for row in rows[:start]:
         if row is not header or not _names_dates(row):
             left_out.add("a heading", row.line, row.text)
+    end = _footer(rows, header, start)
+    for row in rows[end:]:
+        left_out.add("a total" if _TOTAL.fullmatch(row.first_cell) else "a footer", row.line, row.text)
     data = []
-    for row in rows[start:]:
+    for row in rows[start:end]:
         if header and row.cells == header.cells and _names_dates(row):
             left_out.add("a heading", row.line, row.text)
         elif _TOTAL.fullmatch(row.first_cell) and not MENTIONS_DATE.search(row.text):
@@ -126,6 +128,19 @@ def read_sheet(text: str, left_out: LeftOut) -> Sheet:
         else:
             data.append(row)
     return Sheet(header, data, delimiter)
+
+
+def _tabbed(lines: list[str]) -> list[str]:
+    """Puts tabs between columns that are lined up with spaces. A line with a cell too few or too many stays whole."""
+    for line in lines[:MOST_HEADER_LINES]:
+        if STARTS_WITH_DATE.match(line.lstrip()):
+            break
+        headings = _GAP.split(line[:2000].strip())
+        is_aligned = len(headings) > 1 and not any(each in line for each in _DELIMITERS)
+        if is_aligned and _names_dates(Row(0, headings, line)):
+            split = ((each, _GAP.split(each.strip())) for each in lines)
+            return ["\t".join(cells) if len(cells) == len(headings) else each for each, cells in split]
+    return lines
 
 
 def _delimiter(lines: Sequence[str]) -> str:
@@ -143,6 +158,10 @@ def _rows(lines: Sequence[str], delimiter: str, left_out: LeftOut) -> Iterator[R
     def feed() -> Iterator[str]:
         for index, line in enumerate(lines):
             starts_row = index == row_start
+            if not starts_row and STARTS_WITH_DATE.match(line) and delimiter in line.partition('"')[0]:
+                raise PlainError(
+                    f"Line {row_start + 1}: a quotation mark is never closed on its line, so it hides line {index + 1}."
+                )
             if starts_row and _COMMENT.match(line.lstrip(' "')):
                 left_out.add("a comment", index + 1, line)
                 yield "\n"
@@ -197,17 +216,25 @@ def _header(rows: Sequence[Row]) -> tuple[Row | None, int]:
     return max(headings, key=lambda row: sum(map(bool, row.cells)), default=None), start
 
 
-def _is_date_name(cell: str) -> bool:
-    name = column_name(cell)
-    return name in DATE_NAMES or bool(re.fullmatch(r"partition|[a-z]+_(?:date|day|partition)", name))
+def _footer(rows: Sequence[Row], header: Row | None, start: int) -> int:
+    """The index of the first row of closing words, which a blank line or the end of a table sets apart."""
+    end, is_table = len(rows), header is not None and sum(map(bool, header.cells)) > 1
+    for index in range(len(rows) - 1, start, -1):
+        row = rows[index]
+        is_prose = " " in row.first_cell and _is_heading(row) and not _NAMES_A_DAY.search(row.text)
+        if not (is_prose or _is_stamp(row)):
+            break
+        if row.line > rows[index - 1].line + 1 or (is_table and not any(row.cells[1:])):
+            end = index
+    return end
 
 
 def _names_dates(row: Row) -> bool:
-    return any(map(_is_date_name, row.cells)) and not any(map(MENTIONS_DATE.search, row.cells))
+    return any(map(is_date_name, row.cells)) and not any(map(MENTIONS_DATE.search, row.cells))
 
 
 def _gives_units(row: Row, header: Row) -> bool:
-    below_dates = (cell for cell, name in zip(row.cells, header.cells, strict=False) if _is_date_name(name))
+    below_dates = (cell for cell, name in zip(row.cells, header.cells, strict=False) if is_date_name(name))
     return _is_heading(row) and all(map(_UNIT.fullmatch, below_dates))
 
 
@@ -226,10 +253,16 @@ def _is_heading(row: Row) -> bool:
     return True
 
 
+def _is_stamp(row: Row) -> bool:
+    """Whether the row says when the list was made, as "Gaps as of 2026-05-13" does."""
+    is_data = any(map(STARTS_WITH_DATE.match, row.cells))
+    return _is_label(row.first_cell) and bool(_STAMP.search(row.first_cell)) and not is_data
+
+
 def _is_dated_title(rows: Sequence[Row], index: int) -> bool:
-    """A title such as "Gaps as of 2026-05-13" is told from a date with a remark by what sets it apart."""
+    """Words with a date could be a date to run, unless they are a stamp or stand above a table's header."""
     row = rows[index]
     if index + 1 == len(rows) or not _is_label(row.first_cell) or any(map(STARTS_WITH_DATE.match, row.cells)):
         return False
     following = rows[index + 1]
-    return row.text.rstrip().endswith(":") or following.line > row.line + 1 or _is_heading(following)
+    return _is_stamp(row) or (_is_heading(following) and sum(map(bool, following.cells)) > 1)

@@ -55,7 +55,7 @@ class Request:
     use_all_slots: bool
     note: str
     left_out: Sequence[str] = ()
-    """Sentences on the lines and columns of the list that were not read as dates."""
+    """Sentences on how the list was read, and on what was left out of it."""
     typed: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -137,7 +137,7 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
     zone, unknown = read("zone", parse_zone, parse_zone("UTC")), Span(now, now)
     if typed.get("dates", "").strip():
-        dates, left_out = read("dates", lambda text: read_list(text, zone), DateList([unknown], []))
+        dates, left_out = read("dates", lambda text: read_list(text, zone, now), DateList([unknown], []))
         first, last = dates[0].first, max(span.last for span in dates)
     else:
         dates, left_out = [], []
