@@ -133,7 +133,7 @@ class TestThePreview:
 
     def test_what_a_list_left_out_is_told(self, reader, fake, monkeypatch):
         read = date_list.DateList([Span(day(1), day(1))], ["Line 1 (<b>) was left out.", "Column 2 was left out."])
-        monkeypatch.setattr(request, "read_list", lambda text, zone: read)
+        monkeypatch.setattr(request, "read_list", lambda *given: read)
         html = shown(reader, fake.plan(mode="ordered", dates="a list"))
         assert "Line 1 (&lt;b&gt;) was left out.<br>Column 2 was left out." in html
 
