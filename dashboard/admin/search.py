@@ -1,9 +1,8 @@
 """Reads what is typed into a list's search box as the names that pages and mail show."""
 
-import calendar
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from enum import StrEnum
 from typing import Any
 
@@ -12,15 +11,18 @@ from django.db.models import ForeignObjectRel, Model, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
+from backfills.bulk import Among
+from backfills.errors import PlainError
 from backfills.models import Backfill, Dag
+from backfills.planning.dates import parse_zone
+from dashboard.admin import worded_dates
+from dashboard.admin.worded_dates import MONTHS, YEAR
 
 MOST_TERMS = 20
 
-_MONTHS = [name.lower() for name in calendar.month_abbr]
-_YEAR = r"[12]\d{3}"
-_ISO_DATE = rf"{_YEAR}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:Z| UTC|[+-]\d\d:\d\d)?)?"
-# "2 January 2025", or as the lists themselves write it: "Jan. 2, 2025, 7 p.m.".
-_WORDED_DATE = rf"(?:\d\d? [a-z]+|[a-z]+\.? \d\d?,) {_YEAR}(?:, (?:midnight|noon|[\d:]+ [ap]\.m\.))?"
+_ISO_DATE = rf"{YEAR}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:Z| UTC|[+-]\d\d:\d\d)?)?"
+# As the lists themselves write it: "Jan. 2, 2025, 7 p.m.".
+_LISTED_DATE = rf"[a-z]+\.? \d\d?, {YEAR}(?:, (?:midnight|noon|[\d:]+ [ap]\.m\.))?"
 _BACKFILL = r"(?:(?P<dag>[\w.-]+) )?(?:#(?P<native>[0-9]{1,18})|ordered (?P<ordered>[0-9]{1,18}))"
 _NUMBER = r"[0-9]{1,9}"
 _NOTHING = Q(pk__in=[])
@@ -37,6 +39,8 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     numbered: tuple[str, str] | None = None
     """A noun and a field, for names such as "ordinal 4"."""
     backfill_path: str | None = None
+    dag_path: str | None = None
+    """For a list with logical dates, which sentences name in the DAG's zone."""
 
     def get_search_results(
         self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
@@ -45,11 +49,22 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if len(terms) > MOST_TERMS:
             messages.error(request, f"Search for at most {MOST_TERMS} words.")
             return queryset.none(), False
-        return queryset.filter(*map(self._matching, terms)), False
+        try:
+            return queryset.filter(*map(self._matching, terms)), False
+        except PlainError as error:
+            messages.error(request, str(error))
+            return queryset.none(), False
 
     def of_backfills(self, backfills: QuerySet[Backfill]) -> Q:
         path = f"{self.backfill_path}__pk" if self.backfill_path else "pk"
         return _where(self.model, path, "in", backfills)
+
+    def of_removed_backfills(self, number: str, dag: str | None) -> Q:
+        """For rows that outlive their deployment."""
+        return _NOTHING
+
+    def is_a_dag(self, name: str) -> bool:
+        return Dag.objects.filter(name__iexact=name).exists()
 
     def between(self, start: datetime, end: datetime) -> Q:
         span = (start, end - timedelta.resolution)
@@ -59,7 +74,8 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         """Words, but a name of several words stays whole."""
         labels = (label for choices in self.label_fields.values() for label in map(_label, choices) if " " in label)
         shapes = [
-            rf"(?P<date>{_ISO_DATE}|{_WORDED_DATE})",
+            rf"(?P<date>{_ISO_DATE}|{_LISTED_DATE})",
+            worded_dates.PATTERN,
             *([_BACKFILL] if self.backfill_path is not None else []),
             *([rf"{self.numbered[0]} (?P<number>{_NUMBER})(?: for)?"] if self.numbered else []),
             r"""(?P<quote>["'])(?P<quoted>.+?)(?P=quote)""",
@@ -77,14 +93,30 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if parts.get("native") or parts.get("ordered"):
             number = Q(airflow_id=parts["native"]) if parts["native"] else Q(is_ordered=True, pk=parts["ordered"])
             backfills, before = Backfill.objects.filter(number), parts["dag"]
-            if before and _is_a_dag(before):
-                return self.of_backfills(backfills.filter(dag__name__iexact=before))
-            return self.of_backfills(backfills) & (self._containing(before) if before else Q())
+            shown = f"#{parts['native']}" if parts["native"] else f"ordered {parts['ordered']}"
+            if before and self.is_a_dag(before):
+                named = backfills.filter(dag__name__iexact=before)
+                return self.of_backfills(named) | self.of_removed_backfills(shown, before)
+            numbered = self.of_backfills(backfills) | self.of_removed_backfills(shown, None)
+            return numbered & (self._containing(before) if before else Q())
         found = self._containing(parts["quoted"] or parts["text"])
+        if parts["stretches"]:
+            return found | self._dated(parts["stretches"], parts["zone"])
         return found | self.between(*span) if parts["date"] and (span := _span(parts["date"])) else found
 
+    def _dated(self, stretches: str, zone_name: str | None) -> Q:
+        def within(zone: tzinfo) -> Q:
+            return Q(_NOTHING, *(self.between(*span) for span in worded_dates.spans(stretches, zone)), _connector=Q.OR)
+
+        if zone_name or not self.dag_path:
+            return within(parse_zone(zone_name) if zone_name else timezone.get_current_timezone())
+        found = _NOTHING
+        for zone, ids in worded_dates.dags_by_zone().items():
+            found |= _where(self.model, self.dag_path, "in", Dag.objects.filter(Among("pk", ids))) & within(zone)
+        return found
+
     def _containing(self, text: str) -> Q:
-        paths = [*self.search_fields, *(self.run_fields if self.run_fields and not _is_a_dag(text) else ())]
+        paths = [*self.search_fields, *(self.run_fields if self.run_fields and not self.is_a_dag(text) else ())]
         ways = [_where(self.model, path, "icontains", text) for path in paths]
         for field, choices in self.label_fields.items():
             named = [each.value for each in choices if f" {text.lower()} " in f" {each.value} {_label(each)} "]
@@ -96,10 +128,6 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
 def _label(choice: StrEnum) -> str:
     return str(getattr(choice, "label", choice.replace("_", " "))).lower()
-
-
-def _is_a_dag(name: str) -> bool:
-    return Dag.objects.filter(name__iexact=name).exists()
 
 
 def _where(model: type[Model], path: str, lookup: str, value: object) -> Q:
@@ -122,7 +150,7 @@ def _span(text: str) -> tuple[datetime, datetime] | None:
             unit = "seconds" if text[16:17] == ":" else "minutes" if text[10:] else "days"
         else:
             day, year = map(int, re.findall(r"\d+", text)[:2])
-            month = _MONTHS.index(re.findall("[a-z]+", text.lower())[0][:3])
+            month = MONTHS.index(re.findall("[a-z]+", text.lower())[0][:3])
             start, unit = datetime(year, month, day, tzinfo=timezone.get_current_timezone()), "days"
     except ValueError:
         return None

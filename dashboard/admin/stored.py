@@ -43,6 +43,7 @@ class BackfillAdmin(ReadOnlyAdmin):
     date_fields = ["created_at"]
     label_fields = {"status": Status}
     backfill_path = ""
+    dag_path = "dag"
 
     def between(self, start: datetime, end: datetime) -> Q:
         return super().between(start, end) | self.of_backfills(_covering(start, end))
@@ -62,6 +63,7 @@ class BackfillRunAdmin(ReadOnlyAdmin):
     label_fields = {"outcome": Outcome}
     numbered = ("ordinal", "ordinal")
     backfill_path = "backfill"
+    dag_path = "backfill__dag"
 
     def view_on_site(self, run: BackfillRun) -> str:
         return reverse("backfill", args=[run.backfill_id], query={"run": run.ordinal})
@@ -76,6 +78,7 @@ class DagRunAdmin(ReadOnlyAdmin):
     run_fields = ["run_id", "partition_key", "state"]
     date_fields = ["logical_date"]
     backfill_path = "places__backfill"
+    dag_path = "dag"
 
 
 @admin.register(TaskTry)
@@ -88,6 +91,7 @@ class TaskTryAdmin(ReadOnlyAdmin):
     date_fields = ["dag_run__logical_date"]
     numbered = ("try", "try_number")
     backfill_path = "dag_run__places__backfill"
+    dag_path = "dag_run__dag"
 
 
 @admin.register(LogEvent)
@@ -120,6 +124,7 @@ class FindingAdmin(ReadOnlyAdmin):
     label_fields = {"kind": Kind, "severity": Severity}
     numbered = ("finding", "pk")
     backfill_path = "backfill"
+    dag_path = "dag"
 
     def between(self, start: datetime, end: datetime) -> Q:
         return super().between(start, end) | self.of_backfills(_covering(start, end))
@@ -164,6 +169,12 @@ class ActionAdmin(ReadOnlyAdmin):
     label_fields = {"kind": ActionKind, "state": ActionState}
     numbered = ("action", "pk")
     backfill_path = "backfill"
+
+    def of_removed_backfills(self, number: str, dag: str | None) -> Q:
+        return Q(former_backfill=number) & (Q(former_dag__iexact=dag) if dag else Q())
+
+    def is_a_dag(self, name: str) -> bool:
+        return super().is_a_dag(name) or Action.objects.filter(deployment=None, former_dag__iexact=name).exists()
 
     def view_on_site(self, action: Action) -> str:
         return reverse("action", args=[action.pk])

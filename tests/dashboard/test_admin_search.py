@@ -1,11 +1,14 @@
 """The admin's lists find a row by the names that pages and mail give it."""
 
+from datetime import timedelta
+
 import pytest
 from django.contrib import admin
 from django.db import connection
 from django.urls import reverse
 
 from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, Plan, TaskTry
+from scheduler.loops import prune
 from tests.support.alerting import find
 from tests.support.fake_airflow import day
 
@@ -127,6 +130,51 @@ def test_a_date_is_in_the_readers_zone_as_the_list_is(search, backfills):
     assert days(search(BackfillRun, "Jan. 1, 2025, 7 p.m.")) == days(search(BackfillRun, "2025-01-01 19:00")) == [2]
 
 
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Seoul", "America/Los_Angeles", 19800])
+@pytest.mark.parametrize("step", [timedelta(days=1), timedelta(hours=6)])
+def test_dates_are_found_as_sentences_name_them_whatever_the_display_zone(search, db, zone, step):
+    search.client.cookies["backfillwatch_zone"] = "America/New_York"
+    add_backfill("in_utc", [200], airflow_id=2)
+    backfill = add_backfill("orders", list(range(1, 9)), airflow_id=1)
+    backfill.dag.stored_definition = {"zone_name": zone}
+    backfill.dag.save()
+    first = day(28).replace(tzinfo=backfill.dag.zone)
+    for run in backfill.runs.all():
+        backfill.runs.filter(pk=run.pk).update(logical_date=first + step * (run.ordinal - 1))
+
+    for ordinals in ([2], [1, 2, 3], [3, 4, 5, 6], [1, 2, 5, 7, 8]):
+        names = backfill.date_names(ordinals)
+        for text in (names.of(ordinals), names.briefly(ordinals), names.of(ordinals).partition(" (")[0]):
+            assert [run.ordinal for run in search(BackfillRun, text)] == ordinals, text
+
+
+def test_a_worded_date_in_the_other_lists(search, backfills):
+    search.client.cookies["backfillwatch_zone"] = "America/New_York"
+    assert days(search(DagRun, "2 January 2025")) == [2]
+    assert days(each.dag_run for each in search(TaskTry, "billing_daily #3 2-3 jan")) == [2]
+    assert search(Backfill, "2 January") == [backfills["native"]]
+    assert search(Finding, "2 January") == [backfills["native"].findings.get()]
+    assert len(search(Plan, "9 April 2025")) == len(search(Plan, "10 April 2025 (UTC)")) == 4
+
+
+def test_an_unknown_zone_is_named(search, backfills):
+    assert search(DagRun, "2 January (Asia/Atlantis)") == [] and "is not a time zone" in search.response.text
+
+
+def test_the_longest_search_for_dates_is_answered(search, backfills):
+    Backfill.objects.update(from_date=day(-9000))
+    Dag.objects.filter(name="billing_daily").update(stored_definition={"zone_name": "Asia/Seoul"})
+    assert len(search(Finding, " ".join([", ".join(["2 Jan"] * 6)] * 20))) == 4
+
+
+def test_actions_are_found_by_their_backfill_after_its_deployment_is_removed(search, backfills):
+    native, ordered, _, longer_name = (each.actions.get() for each in backfills.values())
+    prune.remove(Deployment.objects.get())
+    assert search(Action, "billing_daily #3") == [native]
+    assert search(Action, "billing_daily ordered 700") == [ordered]
+    assert search(Action, "#3") == search(Action, "billing #3") == [native, longer_name]
+
+
 @pytest.mark.parametrize("text", ["out_of_order", "Out of order", "billing_daily OUT OF ORDER", "2025-01-02"])
 def test_a_finding_is_found_by_its_kind_or_its_backfills_dates(search, backfills, text):
     assert search(Finding, text) == [backfills["native"].findings.get()]
@@ -146,6 +194,8 @@ def test_odd_text_finds_nothing_and_breaks_nothing(search, backfills):
         "2025-13-45",
         "0001-01-01 00:00+14:00",
         "31 Foo 2025",
+        "31 February",
+        "9-2 January 2025 25:61",
         "%",
         "'",
         '"a b" \\',
