@@ -36,8 +36,9 @@ class BadConnection(PlainError):
 class AnotherAirflow(BadConnection):
     """The connection works, but only a person can say whether it is meant."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *, starts_afresh: bool = False) -> None:
         super().__init__("accepts_another_airflow", message)
+        self.starts_afresh = starts_afresh
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,21 @@ class Connection:
     accepts_another_airflow: bool = False
     is_new: bool = False
     """A deployment of this name is then never changed."""
+    keeps_history: bool = False
+    """The question that was accepted left the history alone. If it would now be deleted, that is asked anew."""
 
 
 class Saved(NamedTuple):
     deployment: Deployment
     caveat: str = ""
     """What to say in place of "Connected", where that would not be true."""
+
+
+class _Doubts(NamedTuple):
+    is_split: bool
+    """The database and the API are of two Airflows."""
+    is_other_history: bool
+    """What would be read is not the Airflow that the history came from."""
 
 
 def connect(given: Connection) -> Deployment:
@@ -124,17 +134,26 @@ def _test_and_store(given: Connection, stored: Deployment | None) -> Saved:
     wanted = Deployment(name=given.name)
     _take_database(given, before, wanted)
     _take_api(given, before, wanted)
-    doubt = _why_another_airflow(before, wanted)
-    if doubt and not given.accepts_another_airflow:
-        raise AnotherAirflow(f"{doubt} {_cost_of_starting_afresh(stored)}" if stored else doubt)
-    deployment = _store(given, stored, wanted, starts_afresh=bool(doubt))
-    if deployment.api_state != ApiState.LINKS_ONLY:
-        return Saved(deployment)
-    return Saved(
-        deployment,
-        f"Watching {deployment.name}: Airflow {deployment.airflow_version} at {deployment.database_label}. Its API "
-        "has no credentials, so that address serves only for links, and nothing can be created or changed.",
-    )
+    doubts = _doubts(before, wanted)
+    is_accepted = given.accepts_another_airflow and not (doubts.is_other_history and given.keeps_history)
+    if any(doubts) and not is_accepted:
+        raise AnotherAirflow(_question(doubts, stored, wanted), starts_afresh=doubts.is_other_history)
+    deployment = _store(given, stored, wanted, starts_afresh=doubts.is_other_history)
+    return Saved(deployment, _caveat(deployment, doubts))
+
+
+def _caveat(deployment: Deployment, doubts: _Doubts) -> str:
+    address = deployment.database_label or deployment.api_url
+    what = f"{deployment.name}: Airflow {deployment.airflow_version} at {address}."
+    afresh = " It is another Airflow, so the history starts afresh." if doubts.is_other_history else ""
+    if doubts.is_split:
+        return f"Saved {what}{afresh} You accepted a mismatch. {_two_airflows(deployment)}"
+    if deployment.api_state == ApiState.LINKS_ONLY:
+        return (
+            f"Watching {what}{afresh} Its API has no credentials, so that address serves only for links, "
+            "and nothing can be created or changed."
+        )
+    return f"Connected {what}{afresh}" if afresh else ""
 
 
 @contextmanager
@@ -232,7 +251,7 @@ def _api_credentials(given: Connection, before: Deployment, url: str) -> tuple[s
     return "", "", kept.token
 
 
-def _why_another_airflow(before: Deployment, wanted: Deployment) -> str:
+def _doubts(before: Deployment, wanted: Deployment) -> _Doubts:
     """Only what is new is compared, so that a connection that was accepted once is not asked about again."""
     kept = _readable_credentials(before)
     if kept and kept.database_url:  # A user or an option can lead to another schema behind the same label.
@@ -246,23 +265,39 @@ def _why_another_airflow(before: Deployment, wanted: Deployment) -> str:
     try:
         with client_of(wanted) as client:
             database, api = marks.DatabaseWitness(partial(database_of, wanted)), marks.ApiWitness(client)
-            has_both = wanted.database_label and wanted.api_state == ApiState.WORKS
-            if has_both and is_new_pair and marks.differ(database, api):
-                return (
-                    f"The database at {wanted.database_label} and the API at {wanted.api_url} are of two different "
-                    "Airflows: neither has the other's newest runs. Pages would show one, and changes go to the other."
-                )
+            has_both = bool(wanted.database_label) and wanted.api_state == ApiState.WORKS
             source: marks.Witness = api if wanted.is_api_only else database
-            if before.pk and is_new_source and (history := History(before)).exists() and marks.differ(history, source):
-                return (
-                    f"{wanted.database_label or wanted.api_url} is another Airflow than the one that {before.name} "
-                    "has been watching: it has neither the oldest nor the newest backfills and runs seen there."
-                )
+            history = History(before) if before.pk and is_new_source else None
+            return _Doubts(
+                is_split=has_both and is_new_pair and marks.differ(database, api),
+                is_other_history=history is not None and history.exists() and marks.differ(history, source),
+            )
     except DatabaseUnreadable as error:
         raise BadConnection("database_url", str(error)) from None
     except rest.ApiError as error:
         raise BadConnection("api_url", str(error)) from None
-    return ""
+
+
+def _two_airflows(wanted: Deployment) -> str:
+    return (
+        f"The database at {wanted.database_label} and the API at {wanted.api_url} are of two different "
+        "Airflows: neither has the other's newest runs. Pages show the one, and changes go to the other."
+    )
+
+
+def _question(doubts: _Doubts, stored: Deployment | None, wanted: Deployment) -> str:
+    parts = [_two_airflows(wanted)] if doubts.is_split else []
+    if stored and doubts.is_other_history:
+        parts.append(
+            f"{wanted.database_label or wanted.api_url} is another Airflow than the one that {stored.name} "
+            "has been watching: it has neither the oldest nor the newest backfills and runs seen there."
+        )
+        parts.append(_cost_of_starting_afresh(stored))
+    elif stored:
+        parts.append(f"If you go on, {stored.name} keeps its history.")
+        if work := removal.Losses.of(stored).work_text:
+            parts.append(f"Work under way goes on, and is sent to that API: {work}.")
+    return " ".join(parts)
 
 
 def _cost_of_starting_afresh(stored: Deployment) -> str:

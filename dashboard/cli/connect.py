@@ -20,7 +20,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--token-env", metavar="VAR", help="the variable that holds a bearer token")
     parser.add_argument("--ca-file", metavar="FILE", help="a PEM file with the CA that signed the API's certificate")
     parser.add_argument("--watch-only", action=argparse.BooleanOptionalAction, help="never change this Airflow")
-    parser.add_argument("--yes", action="store_true", help="if it is another Airflow, start afresh without asking")
+    parser.add_argument("--yes", action="store_true", help="if an address is of another Airflow, go on without asking")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -44,7 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     except AnotherAirflow as question:
         print(question, file=sys.stderr)
         confirm("Go on?", yes=arguments.yes)
-        deployment, caveat = save(replace(given, accepts_another_airflow=True))
+        deployment, caveat = save(
+            replace(given, accepts_another_airflow=True, keeps_history=not question.starts_afresh)
+        )
     address = deployment.database_label or deployment.api_url
     print(caveat or f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {address}")
     return 0

@@ -60,6 +60,7 @@ class ConnectForm(forms.Form):
     )
     is_watch_only = forms.BooleanField(label="Watch only: never change this Airflow", required=False)
     accepts_another_airflow = forms.BooleanField(label="Yes, I mean this", required=False)
+    keeps_history = forms.BooleanField(required=False, widget=forms.HiddenInput)
 
     def __init__(self, data: Any, deployment: Deployment | None, last_added: int | None = None) -> None:
         stored = {
@@ -110,6 +111,8 @@ def connect_form(request: HttpRequest, pk: int | None = None) -> HttpResponse:
             saved, caveat = save(Connection(**form.cleaned_data, is_new=form.is_new))
         except AnotherAirflow as error:
             question = str(error)
+            # Each question needs a tick of its own.
+            form.data = {**request.POST.dict(), "accepts_another_airflow": "", "keeps_history": not error.starts_afresh}
         except BadConnection as error:
             form.add_error(error.field_name, str(error))
         else:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from backfills.models import Action, Backfill, Deployment, Silence, Subscription, Webhook
 from dashboard.cli import main
-from scheduler.connecting import AnotherAirflow, Connection, connect
+from scheduler.connecting import AnotherAirflow, Connection, connect, save
 from scheduler.loops import mirror, prune
 from tests.support.airflow_database import AirflowDatabase, expected_findings
 from tests.support.alerting import subscribe
@@ -66,6 +66,7 @@ def test_if_it_is_meant_histories_do_not_mix_and_no_recovery_is_mailed(
         prune.step(pk)
 
     assert "Connected production: Airflow 3.2" in answers[0] and "already been removed or replaced" in answers[1]
+    assert "the history starts afresh" in answers[0]
     assert mailed == post.subjects(minutes=60) == []
     assert Backfill.objects.count() == new.backfills.in_airflow().count() == 22
     assert comparable(each.as_json() for each in new.findings.all()) == comparable(expected_findings("af321_1_healthy"))
@@ -143,6 +144,32 @@ class TestWithTheApi:
         with pytest.raises(AnotherAirflow, match="two different Airflows"):
             connect(Connection("production", **NEW_API))
         assert stored() == before
+
+    def test_accepting_another_api_keeps_the_databases_history_and_says_what_was_accepted(self, used):
+        used.launch(mode="ordered", from_date="2025-02-01", to_date="2025-02-09")
+        self.become_another(used.airflow)
+        used.airflow.runs = {key: run for key, run in used.airflow.runs.items() if run.logical_date < day(20)}
+        with pytest.raises(AnotherAirflow, match=r"keeps its history.*sent to that API: 1 ordered backfill\."):
+            save(Connection("production", **NEW_API))
+
+        kept, caveat = save(Connection("production", **NEW_API, accepts_another_airflow=True))
+
+        assert (kept.pk, kept.backfills.count(), kept.api_url) == (used.deployment.pk, 2, NEW_API["api_url"])
+        assert "two different Airflows" in caveat and "Connected" not in caveat
+
+    def test_a_yes_to_a_mismatch_is_no_yes_to_losing_the_history(self, used, elsewhere, admin_client):
+        self.become_another(used.airflow)
+        url, fields = f"/deployments/{used.deployment.pk}/", {**NEW_API, "api_username": "admin"}
+        assert 'name="keeps_history" value="True"' in admin_client.post(url, fields).text
+        fields |= {"accepts_another_airflow": "on", "keeps_history": "True"}
+        fields["database_url"] = elsewhere.load("af332_6_natural_two_schedulers").url
+
+        asked = admin_client.post(url, fields, headers={"HX-Request": "true"}).text
+
+        assert "its history is deleted" in asked and 'name="keeps_history" value="False"' in asked
+        assert " checked" not in asked and Backfill.objects.count() == 1
+        done = admin_client.post(url, fields | {"keeps_history": "False"}, follow=True).text
+        assert "starts afresh" in done and "two different Airflows" in done and not Backfill.objects.exists()
 
     def test_a_new_deployment_of_two_airflows_is_asked_about_once(self, used, elsewhere):
         given = Connection("staging", elsewhere.load("af332_6_natural_two_schedulers").url, URL, "admin", "password")
