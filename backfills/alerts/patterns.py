@@ -2,17 +2,22 @@
 
 from fnmatch import fnmatchcase
 
+from backfills import wording
 from backfills.models import Dag, Deployment
 
 
-def mismatch(pattern: str, deployment: Deployment | None) -> str:
-    """Say that the pattern matches no DAG, and the likely cause. Empty if it matches one."""
+def mismatch(pattern: str, deployment: Deployment | None, *, accepts_stale: bool = False) -> str:
+    """Say that the pattern matches no current DAG, and the likely cause. Empty if it matches one."""
     if not pattern:
         return ""
     dags = deployment.dags.all() if deployment else Dag.objects.all()
-    names = list(dags.order_by("name").values_list("name", flat=True))
-    if any(fnmatchcase(name, pattern) for name in names):
-        return ""
+    known = list(dags.order_by("name").values_list("name", "is_stale"))
+    if matches := [(name, is_stale) for name, is_stale in known if fnmatchcase(name, pattern)]:
+        if accepts_stale or not all(is_stale for _, is_stale in matches):
+            return ""
+        stale = wording.names(list(dict(matches)))
+        return f"“{pattern}” matches only {stale}, which Airflow does not list as current: deleted, or stale."
+    names = [name for name, _ in known]
     fact = f"“{pattern}” matches no DAG{f' of {deployment}' if deployment else ''}."
     if any(separator in pattern for separator in ",;| "):
         return f"{fact} It takes one pattern, not a list: add one for each DAG, or use *."

@@ -44,11 +44,15 @@ class ScopeForm(forms.ModelForm):  # type: ignore[type-arg]
             field.empty_label = "Every deployment"
 
     def clean(self) -> None:
-        """Refuse a silence that would hold nothing. A subscription or webhook may be meant for a DAG to come."""
+        """Refuse a silence that would hold nothing. A subscription or webhook may be meant for a DAG to come.
+
+        A stale DAG can still have findings, so its silence is stored, with a warning.
+        """
         super().clean()
         typed = self.cleaned_data
         is_judged = isinstance(self.instance, Silence) and {"dag_pattern", "deployment"} & set(self.changed_data)
-        if is_judged and (mismatch := patterns.mismatch(typed.get("dag_pattern", ""), typed.get("deployment"))):
+        pattern, deployment = typed.get("dag_pattern", ""), typed.get("deployment")
+        if is_judged and (mismatch := patterns.mismatch(pattern, deployment, accepts_stale=True)):
             self.add_error("dag_pattern", mismatch)
 
 
@@ -189,6 +193,8 @@ def new_silence(request: HttpRequest) -> HttpResponse:
     else:
         until = clock(form.instance.expires_at)
         messages.success(request, format_html("You have that silence already. It lasts until {}.", until))
+    if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+        messages.warning(request, mismatch)
     return redirect("alerts")
 
 

@@ -142,6 +142,6 @@ def test_the_subscribe_command_warns_and_still_succeeds(db, capsys):
         return capsys.readouterr().err
 
     assert "No DAG has been read yet" in warning("orders")
-    running_backfill("orders")
+    running_backfill("orders").deployment.dags.update(is_stale=False)
     assert warning("orders") == "" and "not a list" in warning("orders,stock")
     assert Subscription.objects.count() == 2
