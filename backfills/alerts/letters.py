@@ -90,16 +90,19 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
 
 
 def launch_stopped(action: Action) -> Letter:
-    """Say that an action of any kind has failed, or needs an answer."""
+    """Say that an action of any kind has failed, was stopped, or needs an answer."""
     if action.plan_id:
         noun, place, verb, meanwhile = "launch", str(action.dag), "launched", "this DAG takes no other launch"
     else:
         noun, place, verb, meanwhile = "action", str(action.backfill or action.dag), "asked for", "it goes no further"
+    label, advice = action.state_label, f"The {noun}'s page lists the steps that were done."
     if action.state == ActionState.ASKING:
         news, advice = "needs an answer", f"Answer on the {noun}'s page. Until then, {meanwhile}."
+    elif person := action.memory.get("stopped_by"):
+        news, label = f"was stopped by {person}", "Stopped"
     else:
-        news, advice = "failed", f"The {noun}'s page lists the steps that were done."
-    item = Item(action.state_label, "warning", action.message, advice=advice)
+        news = "failed"
+    item = Item(label, "warning", action.message, advice=advice)
     what = _ACTION_NAMES.get(action.kind, f"“{action.kind_label}”")
     subject = _tagged(f"{place}: {what} {news}", action.deployment)
     lead = f"{action.created_by} {verb} it at {wording.moment(action.created_at)}."

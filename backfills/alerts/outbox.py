@@ -13,9 +13,10 @@ from django.db.models import Q, QuerySet
 
 from backfills.alerts import letters
 from backfills.alerts.letters import Letter
-from backfills.alerts.recipients import Recipient, has_unsubscribed, subscriptions_by_address
+from backfills.alerts.recipients import Recipient, accounts_of, has_unsubscribed, subscriptions_by_address
 from backfills.batches import batched
-from backfills.models import Alert, Mail, Silence, Telling
+from backfills.models import Alert, Deployment, Mail, Silence, Telling
+from backfills.models.alert import ENDED
 from backfills.models.mail import MailState, Purpose
 
 LONGEST_SUBJECT = 250
@@ -33,7 +34,7 @@ def queue(
     purpose: Purpose = Purpose.ALERT,
     alerts: Sequence[Alert] = (),
 ) -> Mail:
-    """Add a letter to the outbox. A silence of any of `alerts` withholds it."""
+    """Add a letter to the outbox. `alerts` are those that it tells of."""
     thread = Mail.objects.filter(recipient=recipient.key, thread=letter.thread).exclude(thread="")
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
     return Mail.objects.create(
@@ -96,12 +97,26 @@ def reason_to_withhold(mail: Mail, now: datetime) -> str:
         return "A reset link is never stored, so its user must ask for a new one."
     if has_unsubscribed(mail.recipient):
         return f"{mail.recipient} has unsubscribed."
+    if reason := _why_gone(mail):
+        return reason
     if silences := list(Silence.objects.in_force(now)):
-        alerts = _alerts_of(mail)
+        # No silence keeps a person from hearing how their own request ended.
+        is_own = not (mail.needs_subscription or mail.is_for_webhook)
+        alerts = [alert for alert in _alerts_of(mail) if not (is_own and alert.kind == ENDED)]
         for silence in silences:
             if any(map(silence.covers, alerts)):
                 return f"The silence “{silence.reason}” covered it."
     return ""
+
+
+def _why_gone(mail: Mail) -> str:
+    """Why its address gets such mail no longer, if that is so. Mail about one's own request needs no subscription."""
+    if mail.is_for_webhook or mail.recipient in subscriptions_by_address():
+        return ""
+    accounts = accounts_of(mail.recipient)
+    if accounts and not any(user.is_active for user in accounts):
+        return f"The user of {mail.recipient} has been deactivated."
+    return f"{mail.recipient} is no longer subscribed." if mail.needs_subscription else ""
 
 
 def _alerts_of(mail: Mail) -> list[Alert]:
@@ -131,8 +146,11 @@ def note_mended(recipient: str) -> None:
 
 
 def drop_unwanted(mails: QuerySet[Mail]) -> None:
-    """Waiting mail whose address has lost its last subscription, in whatever way. A new one hears afresh."""
-    waiting = mails.filter(state=MailState.PENDING, needs_subscription=True)
+    """Waiting mail whose address has lost its last subscription, in whatever way. A new one hears afresh.
+
+    Mail that is being sent again is a record, so it is withheld instead.
+    """
+    waiting = mails.filter(state=MailState.PENDING, needs_subscription=True, resent_at=None)
     if addresses := set(waiting.values_list("recipient", flat=True).distinct()):
         for address in addresses - subscriptions_by_address().keys():
             with transaction.atomic():
@@ -140,12 +158,25 @@ def drop_unwanted(mails: QuerySet[Mail]) -> None:
                 waiting.filter(recipient=address).delete()
 
 
+def withhold_about(deployment: Deployment, reason: str) -> None:
+    """Keep back the waiting mail that tells of this deployment's alerts. Call it while they still exist."""
+    alerts, waiting = set(deployment.alerts.values_list("pk", flat=True)), Mail.objects.pending()
+    ids = {pk for pk, told in waiting.values_list("pk", "alert_ids") if alerts.intersection(told)}
+    ids.update(Telling.objects.filter(alert__deployment=deployment, mail__in=waiting).values_list("mail", flat=True))
+    for batch in batched(ids):
+        waiting.filter(pk__in=batch).update(state=MailState.KEPT, due_at=None, error=reason)
+
+
 def reason_not_to_resend(mail: Mail, now: datetime) -> str:
     if mail.state == MailState.SENT and mail.resent_at and now - mail.resent_at < SAME_REQUEST_WITHIN:
         return "That was done a moment ago."
-    return reason_to_withhold(mail, now)
+    if reason := reason_to_withhold(mail, now):
+        return reason
+    if not (mail.is_for_webhook or accounts_of(mail.recipient) or mail.recipient in subscriptions_by_address()):
+        return f"{mail.recipient} is no longer subscribed, and is no user's address."
+    return ""
 
 
 def resend(mails: QuerySet[Mail], now: datetime) -> int:
-    afresh = {"attempts": 0, "error": "", "deferred_since": None, "needs_subscription": False, "is_mended": False}
+    afresh = {"attempts": 0, "error": "", "deferred_since": None, "is_mended": False}
     return mails.update(state=MailState.PENDING, due_at=now, resent_at=now, **afresh)

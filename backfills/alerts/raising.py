@@ -65,11 +65,13 @@ def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
     """Raise an alert for each action, of any kind, that has failed or asks. Its person may have left long ago.
 
     The stored action is the record until this runs. What failed well before the last round is history.
+    One that a person stopped is no news, unless it is a launch, whose backfill others may be waiting for.
     """
     failed = Q(state=ActionState.FAILED)
     if last_round := Notifier.objects.filter(deployment=deployment).values_list("ran_at", flat=True).first():
         failed &= Q(finished_at__gt=last_round - STILL_RECENT)
     stopped = deployment.actions.filter(failed | Q(state=ActionState.ASKING))
+    stopped = stopped.exclude(plan=None, memory__has_key="stopped_by")
     for action in stopped.exclude(alerts__detail=ActionState.FAILED.value):
         defaults = {"kind": ENDED, "dag_id": action.dag_id, "raised_at": action.finished_at or now}
         deployment.alerts.get_or_create(launch=action, detail=stop_of(action), defaults=defaults)

@@ -113,6 +113,11 @@ def addresses_of(user: User) -> list[str]:
     return list(dict.fromkeys(filter(None, own)))
 
 
+def accounts_of(address: str) -> list[User]:
+    """The users, active or not, whose account or subscription has this address."""
+    return list(User.objects.filter(Q(email__iexact=address) | Q(subscriptions__address=address)).distinct())
+
+
 def launch_address(user: User) -> str:
     """Where a user hears of their own launches, if anywhere."""
     address = next(iter(addresses_of(user)), "")

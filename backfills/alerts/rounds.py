@@ -182,10 +182,8 @@ class Round:
         self, letter: Letter, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
     ) -> Mail:
         is_awaited = any(map(recipient.awaits, alerts))
-        # No silence keeps a person from hearing how their own request ended.
-        silenceable = [] if is_awaited and alerts[0].kind == ENDED else alerts
         return outbox.queue(
-            letter, recipient, self.now, needs_subscription=not is_awaited, purpose=purpose, alerts=silenceable
+            letter, recipient, self.now, needs_subscription=not is_awaited, purpose=purpose, alerts=alerts
         )
 
     def _over_at(self, alert: Alert) -> datetime | None:

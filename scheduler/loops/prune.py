@@ -12,6 +12,7 @@ from django.db.models import Exists, F, Max, OuterRef, QuerySet
 from django.utils import timezone
 
 from backfills import removal
+from backfills.alerts import outbox
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
 from backfills.retention import Retention
@@ -97,7 +98,10 @@ def remove(deployment: Deployment, *, user: str = "", successor: Deployment | No
         successor.save()
     removal.pass_on_audience(deployment, successor)
     what = "pointed at another Airflow" if successor else "removed"
-    removal.keep_audit_log(deployment, deployment.name, f"{deployment.name} was {what}{user and f' by {user}'}")
+    cause = f"{deployment.name} was {what}{user and f' by {user}'}"
+    removal.keep_audit_log(deployment, deployment.name, cause)
+    Notifier.objects.filter(deployment=deployment).update(**halt)  # First, so that no round adds mail afterwards.
+    outbox.withhold_about(deployment, f"{cause}.")
     ordinals = BackfillRun.objects.filter(backfill__deployment=deployment)
     large = (ordinals, DagRun.objects.filter(dag__deployment=deployment), deployment.events.all())
     if not any(rows[FEW_ROWS:].exists() for rows in large):
@@ -107,7 +111,6 @@ def remove(deployment: Deployment, *, user: str = "", successor: Deployment | No
     deployment.backfills.filter(is_ordered=True, completed_at=None).update(is_cancelled=True)  # It takes no control.
     ordinals.filter(recheck_due=True).update(recheck_due=False)
     deployment.plans.exclude(due_at=None).update(**halt)
-    Notifier.objects.filter(deployment=deployment).update(**halt)
     Pruning.objects.create(name=f"removal {deployment.pk}", deployment=deployment)
     return False
 

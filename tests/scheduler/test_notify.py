@@ -317,7 +317,7 @@ def test_the_launcher_hears_each_question_that_is_left_open_even_in_an_outage(po
         assert message["Subject"] == "[production] orders: the launch needs an answer"
         assert "Send it again?" in body(message) and f"{SITE}/activity/{action.pk}/" in body(message)
         actions.answer(action.pk, user="admin", go_on=hour == 1)
-    assert post.subjects(hours=3) == ["[production] orders: the launch failed"]
+    assert post.subjects(hours=3) == ["[production] orders: the launch was stopped by admin"]
 
 
 def test_the_launcher_hears_once_that_runs_were_marked(post, fake):
