@@ -161,6 +161,7 @@ def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = N
         action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()
     elif not go_on and action.can_be_stopped:
         action.add_step(action.message)
+        action.memory["stopped_by"] = user
         action.finish(ActionState.FAILED, f"{user} stopped it. What it had done by then stays as it is.")
         Action.objects.filter(pk=action.pk).update(lease_token=None, leased_until=None)
     action.store()
