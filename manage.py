@@ -3,7 +3,8 @@
 
 import sys
 
-from dashboard.cli import COMMANDS, main
+from dashboard.cli import main
+from dashboard.cli.entry import COMMANDS
 
 if __name__ == "__main__":
     arguments = sys.argv[1:]

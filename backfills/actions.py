@@ -12,10 +12,10 @@ from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
-from backfills.outcomes import RETRYABLE
 from backfills.planning.facts import Remark
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
-from backfills.status import Status
+from backfills.progress.outcomes import RETRYABLE
+from backfills.progress.status import Status
 
 
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:

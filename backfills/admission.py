@@ -3,8 +3,8 @@
 from backfills.detectors.fault import Kind
 from backfills.models import Action, Backfill, Dag
 from backfills.models.action import ActionKind
-from backfills.outcomes import Outcome
 from backfills.planning.request import Mode
+from backfills.progress.outcomes import Outcome
 
 _STARTING = (ActionKind.LAUNCH, ActionKind.MARK_SUCCESS, ActionKind.RETRY, ActionKind.REPAIR)
 

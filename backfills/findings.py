@@ -7,12 +7,12 @@ from django.db.models import F, Q
 
 from backfills import detectors
 from backfills.alerts import raising
-from backfills.blind_spots import blind_spots
-from backfills.bulk import Among
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
-from backfills.outcomes import Outcome
+from backfills.progress.blind_spots import blind_spots
+from backfills.progress.outcomes import Outcome
 from backfills.records import WholeBackfill
+from backfills.storage.bulk import Among
 
 REPAIRED = "Nothing more: it has been repaired."
 

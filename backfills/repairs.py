@@ -10,7 +10,7 @@ from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Finding
 from backfills.models.action import ActionKind
-from backfills.outcomes import Outcome
+from backfills.progress.outcomes import Outcome
 
 MOST_CALLS_SHOWN = 200
 # A repair that stopped half way has marked some failed already.

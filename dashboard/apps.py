@@ -10,9 +10,10 @@ class DashboardConfig(AppConfig):
     verbose_name = "API"
 
     def ready(self) -> None:
-        from dashboard import pulse, throttling
+        from dashboard.auth import throttling
+        from dashboard.runtime import liveness
 
-        task_postrun.connect(pulse.after_task)
+        task_postrun.connect(liveness.after_task)
         post_migrate.connect(_create_groups, sender=self)
         post_save.connect(throttling.unlock_on_new_password, sender="auth.User")
 

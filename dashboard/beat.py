@@ -5,8 +5,8 @@ from typing import Any
 
 from celery import Celery, signals
 
-from dashboard import environment
-from dashboard.serving import plain_errors
+from dashboard.config import environment
+from dashboard.runtime.serving import plain_errors
 from scheduler.beat import SCHEDULE
 
 with plain_errors(exit_status=2):

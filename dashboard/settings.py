@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from dashboard import environment, logs
-from dashboard.mail_settings import *  # noqa: F403
+from dashboard.config import environment, logs
+from dashboard.config.mail_settings import *  # noqa: F403
 
 BACKFILLWATCH_HOME = environment.prepare_home()
 BACKFILLWATCH_URL = environment.public_url()
@@ -53,7 +53,7 @@ CSRF_COOKIE_NAME = "backfillwatch_csrf"
 INSTALLED_APPS = [
     "backfills",
     "dashboard",
-    "dashboard.admin_config.RoleAdminConfig",
+    "dashboard.config.admin_config.RoleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -70,21 +70,21 @@ MIDDLEWARE = [
     "django.middleware.gzip.GZipMiddleware",
     "csp.middleware.CSPMiddleware",
     "dashboard.api.errors.json_errors",
-    "dashboard.middleware.refuse_large_body",
+    "dashboard.config.middleware.refuse_large_body",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "dashboard.access.Gate",
-    "dashboard.middleware.chosen_time_zone",
-    "dashboard.middleware.refuse_nul",
+    "dashboard.auth.access.Gate",
+    "dashboard.config.middleware.chosen_time_zone",
+    "dashboard.config.middleware.refuse_nul",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
 DATA_UPLOAD_MAX_MEMORY_SIZE = environment.LARGEST_INPUT
-ROOT_URLCONF = "dashboard.urls"
+ROOT_URLCONF = "dashboard.config.urls"
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 LOGOUT_REDIRECT_URL = "login"
@@ -101,8 +101,8 @@ AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
-AXES_CLIENT_IP_CALLABLE = "dashboard.throttling.client_address"
-AXES_USERNAME_CALLABLE = "dashboard.throttling.username"
+AXES_CLIENT_IP_CALLABLE = "dashboard.auth.throttling.client_address"
+AXES_USERNAME_CALLABLE = "dashboard.auth.throttling.username"
 AXES_LOCKOUT_TEMPLATE = "account/locked.html"
 
 # A wheel carries these folders inside the package; a checkout has them beside it.

@@ -1,7 +1,7 @@
 """gunicorn's settings: `gunicorn --config python:dashboard.web dashboard.wsgi`."""
 
-from dashboard import logs
-from dashboard.serving import plain_errors
+from dashboard.config import logs
+from dashboard.runtime.serving import plain_errors
 
 with plain_errors(exit_status=2):
     logconfig_dict = logs.configuration()

@@ -8,7 +8,8 @@ from celery import signals
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
 
-from dashboard import environment, logs, serving
+from dashboard.config import environment, logs
+from dashboard.runtime import serving
 from scheduler.celery import app
 
 __all__ = ["app"]

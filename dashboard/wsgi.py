@@ -1,6 +1,6 @@
 from django.core.wsgi import get_wsgi_application
 
-from dashboard import serving
+from dashboard.runtime import serving
 
 # With any other status, gunicorn would start the worker again for ever.
 APP_FAILED_TO_LOAD = 4

@@ -7,12 +7,12 @@ from django.conf import settings
 
 from backfills.models import Deployment
 from scheduler import pool
-from scheduler.airflow import tokens
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.api_reader import ApiReader, Memory
-from scheduler.airflow.client import Client
-from scheduler.airflow.database import Database, open_database
-from scheduler.airflow.rest import Api
+from scheduler.airflow.api import tokens
+from scheduler.airflow.api.client import Client
+from scheduler.airflow.api.reader import ApiReader, Memory
+from scheduler.airflow.api.rest import Api
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.reader import Database, open_database
 
 Reader = Database | ApiReader
 

@@ -8,7 +8,7 @@ from typing import Any
 from backfills import detectors
 from backfills.detectors import state_mismatch
 from backfills.records import UNFINISHED, BackfillRecord, EventKind, EventRecord, WholeBackfill
-from scheduler.airflow.database import Database, Snapshot
+from scheduler.airflow.db.reader import Database, Snapshot
 
 EVENT_PAGE = 5000
 

@@ -11,14 +11,15 @@ from django.db import IntegrityError, transaction
 from django.db.models import F
 from django.utils import timezone
 
-from backfills import removal
 from backfills.errors import PlainError
 from backfills.models import Credentials, Deployment
 from backfills.models.deployment import API_CHECKED_EVERY, ApiState
+from backfills.storage import removal
 from scheduler.access import client_of, database_of
-from scheduler.airflow import marks, rest, tokens
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.causes import DatabaseUnreadable
+from scheduler.airflow import marks
+from scheduler.airflow.api import rest, tokens
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.causes import DatabaseUnreadable
 from scheduler.history import History
 from scheduler.loops import prune
 

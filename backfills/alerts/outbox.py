@@ -11,13 +11,13 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from backfills.alerts import letters
-from backfills.alerts.letters import Letter
+from backfills.alerts import messages
+from backfills.alerts.messages import Letter
 from backfills.alerts.recipients import Recipient, accounts_of, has_unsubscribed, subscriptions_by_address
-from backfills.batches import batched
 from backfills.models import Alert, Deployment, Mail, Silence, Telling
 from backfills.models.alert import ENDED
 from backfills.models.mail import MailState, Purpose
+from backfills.storage.batches import batched
 
 LONGEST_SUBJECT = 250
 MOST_TESTS_AN_HOUR = 3
@@ -66,7 +66,7 @@ def queue_test(recipient: Recipient, *, user: str, now: datetime, needs_subscrip
     """Queue a test, unless one is under way. Earlier mail goes first, so that is tried again at once."""
     Mail.objects.pending().filter(recipient=recipient.key).update(due_at=now)
     return _test_under_way(recipient.key, now) or queue(
-        letters.trial(user), recipient, now, needs_subscription=needs_subscription, purpose=Purpose.TEST
+        messages.trial(user), recipient, now, needs_subscription=needs_subscription, purpose=Purpose.TEST
     )
 
 
@@ -83,7 +83,7 @@ def has_had_enough_tests(address: str, now: datetime) -> bool:
 @transaction.atomic
 def record_failed_reset(user: User, error: str, now: datetime) -> None:
     """Show admins that a password reset was not mailed. Anyone can ask for one, so a user's tries share a row."""
-    letter, recipient = letters.failed_reset(user), Recipient(user.email.lower())
+    letter, recipient = messages.failed_reset(user), Recipient(user.email.lower())
     earlier = Mail.objects.filter(purpose=Purpose.PASSWORD_RESET, recipient=recipient.key, thread=letter.thread)
     mail = earlier.first() or queue(letter, recipient, now, needs_subscription=False, purpose=Purpose.PASSWORD_RESET)
     mail.state, mail.error, mail.is_mended = MailState.FAILED, error, False

@@ -9,7 +9,7 @@ from backfills.detectors.fault import Severity
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
 from backfills.models.alert import ENDED, UNREADABLE
-from backfills.status import ACTIVE, Status
+from backfills.progress.status import ACTIVE, Status
 
 # What ended this shortly before a deployment was connected is likely why it was connected.
 STILL_RECENT = timedelta(days=1)

@@ -10,12 +10,12 @@ from django.db import transaction
 from django.db.models import Q
 
 from backfills import wording
-from backfills.batches import batched
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Action, Alert, Dag, Mail, OptOut, Plan, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED
 from backfills.models.audience import Interest
-from backfills.status import Status
+from backfills.progress.status import Status
+from backfills.storage.batches import batched
 
 # A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
 DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.outcomes import latest_marks
+from backfills.progress.outcomes import latest_marks
 from backfills.records import RUNNING, WholeBackfill
 
 ADVICE = (

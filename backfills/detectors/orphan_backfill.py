@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.progress.status import is_being_created
 from backfills.records import WholeBackfill
-from backfills.status import is_being_created
 
 # 10,000 runs take Airflow over 3 minutes to create, and none is visible until the last is written.
 LONGEST_CREATION = timedelta(hours=1)

@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.progress.status import was_cancelled
 from backfills.records import FAILED, QUEUED, EventKind, RunRecord, WholeBackfill
-from backfills.status import was_cancelled
 
 # A creator that was overtaken by the closing goes on queueing runs straight afterwards.
 CREATION_RESUMES_WITHIN = timedelta(minutes=10)

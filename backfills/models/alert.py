@@ -15,7 +15,7 @@ from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.finding import Finding
 from backfills.models.leased import Leased
-from backfills.status import Status
+from backfills.progress.status import Status
 
 # The kinds of alert that are not findings.
 ENDED = "backfill_ended"

@@ -9,10 +9,10 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 
-from backfills import sealing
 from backfills.detectors.fault import Kind, Severity
 from backfills.models.alert import ENDED, UNREADABLE, Alert
 from backfills.models.deployment import Deployment
+from backfills.storage import sealing
 
 
 def kind_labels() -> dict[str, str]:

@@ -5,17 +5,17 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
-from backfills.bulk import Among
 from backfills.date_names import DateNames
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
-from backfills.outcomes import UNSETTLED, Outcome
-from backfills.pace import Forecast
 from backfills.planning.timetable import Timetable
+from backfills.progress.forecast import Forecast
+from backfills.progress.outcomes import UNSETTLED, Outcome
+from backfills.progress.status import ACTIVE, Status
+from backfills.progress.waiting import Wait
 from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
-from backfills.status import ACTIVE, Status
-from backfills.waiting import Wait
+from backfills.storage.bulk import Among
 
 
 class BackfillQuerySet(models.QuerySet["Backfill"]):

@@ -4,8 +4,8 @@ from django.db import models
 
 from backfills.models.backfill import Backfill
 from backfills.models.dag_run import DagRun
-from backfills.outcomes import LOST, UNSETTLED, Outcome
 from backfills.planning.facts import ExistingRun
+from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
 from backfills.records import RunRecord
 
 LONGEST_HISTORY = 200

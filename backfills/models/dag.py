@@ -5,8 +5,8 @@ from django.db import models
 
 from backfills.models.deployment import Deployment
 from backfills.planning.definition import Definition
+from backfills.progress.status import Status
 from backfills.records import RUNS_IN_HISTORY, SUCCESS, DagRecord
-from backfills.status import Status
 
 if TYPE_CHECKING:
     from backfills.models.backfill import Backfill

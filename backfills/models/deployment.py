@@ -5,8 +5,8 @@ from enum import StrEnum
 from django.db import models
 from django.utils import timezone
 
-from backfills import sealing
 from backfills.models.leased import Leased
+from backfills.storage import sealing
 
 STALE_AFTER = timedelta(seconds=30)
 API_CHECKED_EVERY = timedelta(minutes=1)

@@ -4,7 +4,7 @@ from backfills.models.backfill import Backfill
 
 
 class Outline(models.Model):
-    """What a backfill's page would otherwise have to read every run for. `backfills.outlines` works it out."""
+    """What a backfill's page would otherwise have to read every run for. `backfills.progress.outlines` works it out."""
 
     backfill = models.OneToOneField(Backfill, models.CASCADE, primary_key=True, related_name="+")
     letters = models.TextField(blank=True, help_text="The outcome of each ordinal.")

@@ -11,10 +11,10 @@ from django.db.models import ForeignObjectRel, Model, Q, QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from backfills.bulk import Among
 from backfills.errors import PlainError
 from backfills.models import Backfill, Dag
 from backfills.planning.dates import parse_zone
+from backfills.storage.bulk import Among
 from dashboard.admin import worded_dates
 from dashboard.admin.worded_dates import MONTHS, YEAR
 

@@ -11,9 +11,9 @@ from backfills.detectors.fault import Kind, Severity
 from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, LogEvent, Plan, TaskTry
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
-from backfills.outcomes import Outcome
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, RUNNING, SUCCESS, EventKind
-from backfills.status import Status
 from dashboard.admin.base import ReadOnlyAdmin, choice_filter
 
 

@@ -1,1 +1,1 @@
-"""The JSON API. `dashboard.access` checks tokens and roles before a call gets here."""
+"""The JSON API. `dashboard.auth.access` checks tokens and roles before a call gets here."""

@@ -9,11 +9,11 @@ from ninja.pagination import paginate
 from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
-from backfills.outcomes import Outcome
-from backfills.pace import Forecast
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.request import HIGHEST_COUNT
-from backfills.status import Status
+from backfills.progress.forecast import Forecast
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import Status
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, Id, Paging, Text, accepted, narrowed, one, reads, writes
 from dashboard.presenters.progress import Progress

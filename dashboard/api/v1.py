@@ -19,7 +19,7 @@ A call that changes Airflow answers 202 with an action, which the loops carry ou
 
 
 class Token(HttpBearer):
-    """Only puts the scheme in the docs: `dashboard.access` has already checked the token."""
+    """Only puts the scheme in the docs: `dashboard.auth.access` has already checked the token."""
 
     def __call__(self, request: HttpRequest) -> bool:
         return request.user.is_authenticated

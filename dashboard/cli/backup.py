@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from backfills.errors import PlainError
-from dashboard import environment
+from dashboard.config import environment
 
 
 def describe(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from backfills import wording
 from backfills.detectors.fault import Severity
 from backfills.errors import PlainError
-from backfills.status import Status
-from dashboard import environment
+from backfills.progress.status import Status
 from dashboard.cli.startup import deployment_named, start_django
+from dashboard.config import environment
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _read(url: str, now: datetime | None) -> list[dict[str, Any]]:
     from scheduler import checking
-    from scheduler.airflow.address import DatabaseAddress
-    from scheduler.airflow.database import open_database
+    from scheduler.airflow.db.address import DatabaseAddress
+    from scheduler.airflow.db.reader import open_database
 
     with open_database(DatabaseAddress(url), environment.statement_timeout()) as database:
         return checking.check(database, history=timedelta(days=environment.history_days()), now=now)

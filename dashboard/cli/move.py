@@ -5,9 +5,9 @@ import os
 import sys
 
 from backfills.errors import PlainError
-from dashboard import environment
 from dashboard.cli.reseal import no_key_opens
 from dashboard.cli.startup import sole_use_of_home, start_django
+from dashboard.config import environment
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
         start_django()
         from django.conf import settings
 
-        from backfills.resealing import reseal_all
-        from dashboard import moving
+        from backfills.storage.resealing import reseal_all
+        from dashboard.runtime import moving
 
         moving.move(database, lambda table, count: print(f"{count:>11,} {table}", flush=True))
         if key.exists():

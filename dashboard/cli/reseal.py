@@ -13,7 +13,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     start_django()
-    from backfills.resealing import reseal_all
+    from backfills.storage.resealing import reseal_all
 
     count, unreadable = reseal_all()
     print(f"Sealed {wording.count(count, 'secret')} with the current key.")

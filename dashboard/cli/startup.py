@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backfills.errors import PlainError
-from dashboard.environment import LARGEST_INPUT, prepare_home
+from dashboard.config.environment import LARGEST_INPUT, prepare_home
 
 if TYPE_CHECKING:
     from backfills.models import Deployment
@@ -28,7 +28,7 @@ def start_django() -> None:
 
     choose_settings()
     django.setup()
-    from dashboard import schema
+    from dashboard.runtime import schema
 
     try:
         schema.bring_up_to_date()
@@ -53,7 +53,7 @@ def ensure_admin() -> str:
     """Create the first user, and say how to sign in. An admin that was replaced by another is not made again."""
     from django.contrib.auth.models import User
 
-    from dashboard import schema
+    from dashboard.runtime import schema
 
     chosen = os.environ.get("BACKFILLWATCH_ADMIN_PASSWORD")
     password = chosen or secrets.token_urlsafe(12)

@@ -12,9 +12,9 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 
 from backfills.errors import PlainError
-from dashboard import environment, logs
 from dashboard.cli.startup import ensure_admin, sole_use_of_home, start_django
-from dashboard.supervisor import Child, Supervisor
+from dashboard.config import environment, logs
+from dashboard.runtime.supervisor import Child, Supervisor
 
 # Long creations and busy ordered backfills each hold one, and the mirror must still get its turn.
 WORKER_THREADS = 64
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         with Supervisor(stopping) as supervisor:
             if arguments.demo:
                 start_django()
-                from dashboard import demo
+                from dashboard.demo import startup as demo
 
                 demo.begin(supervisor)
             for child in _children(listener):
@@ -68,10 +68,11 @@ def _get_ready() -> str:
     start_django()
     from django.db import connection
 
-    from dashboard import demo, pulse
+    from dashboard.demo import startup as demo
+    from dashboard.runtime import liveness
 
     demo.forget_start()
-    pulse.note_start()
+    liveness.note_start()
     login = ensure_admin()
     connection.close()
     return login

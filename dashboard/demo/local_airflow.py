@@ -14,9 +14,9 @@ from typing import TypeVar
 from uv import find_uv_bin
 
 from backfills.errors import PlainError
-from dashboard import environment
-from dashboard.supervisor import Child, Stopping, Supervisor
-from scheduler.airflow.rest import Api, ApiError
+from dashboard.config import environment
+from dashboard.runtime.supervisor import Child, Stopping, Supervisor
+from scheduler.airflow.api.rest import Api, ApiError
 
 VERSION = "3.3.2"
 FILES = Path(__file__).with_name("airflow_files")

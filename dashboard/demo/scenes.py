@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 from dashboard.demo.local_airflow import LocalAirflow
-from scheduler.airflow import staging
-from scheduler.airflow.rest import Api
+from scheduler.airflow.api.rest import Api
+from scheduler.airflow.db import staging
 
 DAG_IDS = (
     "orders_daily",

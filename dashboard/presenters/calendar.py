@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import date, tzinfo
 from typing import NamedTuple
 
-from backfills.coverage import Absence, Covered
-from backfills.outcomes import FAILURES, Outcome
+from backfills.progress.coverage import Absence, Covered
+from backfills.progress.outcomes import FAILURES, Outcome
 
 WORST_FIRST: list[Outcome | Absence] = [
     *FAILURES,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from backfills.bulk import Among
 from backfills.models import Outline
+from backfills.storage.bulk import Among
 
 MOST_POINTS = 500
 

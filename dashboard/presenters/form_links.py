@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from backfills.coverage import Absence, Backlog, Covered, first_stretch
 from backfills.models import Dag
+from backfills.progress.coverage import Absence, Backlog, Covered, first_stretch
 
 # More would not fit into an address.
 MOST_LISTED = 80

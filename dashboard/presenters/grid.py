@@ -10,13 +10,13 @@ from typing import NamedTuple
 from django.utils import timezone
 from django.utils.safestring import SafeString, mark_safe
 
-from backfills.batches import batched
 from backfills.models import Outline
-from backfills.outcomes import Outcome
-from backfills.outlines import LETTERS
 from backfills.planning import preview
 from backfills.planning.facts import Period, PlannedRun, Step
 from backfills.planning.request import Mode
+from backfills.progress.outcomes import Outcome
+from backfills.progress.outlines import LETTERS
+from backfills.storage.batches import batched
 from dashboard.templatetags.dashboard import day_text
 
 MOST_CELLS = 2000

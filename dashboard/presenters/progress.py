@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from backfills.models import Backfill
-from backfills.outcomes import UNSETTLED, Outcome
-from backfills.pace import Forecast
+from backfills.progress.forecast import Forecast
+from backfills.progress.outcomes import UNSETTLED, Outcome
 
 # One failure in a thousand must still be visible.
 NARROWEST_PERCENT = 0.8

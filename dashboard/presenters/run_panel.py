@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from backfills.models import Backfill, BackfillRun, LogEvent, TaskTry
 from backfills.models.backfill_run import TIME_FIELDS
-from backfills.outcomes import LOST, UNSETTLED, Outcome
+from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
 from backfills.records import EventKind
-from scheduler.airflow import links
+from scheduler.airflow.api import links
 
 MOST_TRIES = 50
 

@@ -3,8 +3,8 @@
 from django import template
 from django.utils import timezone
 
-from dashboard import pulse
-from dashboard.access import may_use
+from dashboard.auth.access import may_use
+from dashboard.runtime import liveness
 
 register = template.Library()
 
@@ -12,5 +12,5 @@ register.filter("may", may_use)
 
 
 @register.inclusion_tag("parts/loops.html")
-def loops_banner() -> dict[str, pulse.Loops]:
-    return {"loops": pulse.loops(timezone.now())}
+def loops_banner() -> dict[str, liveness.Loops]:
+    return {"loops": liveness.loops(timezone.now())}

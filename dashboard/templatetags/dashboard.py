@@ -13,7 +13,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from backfills import repairs, wording
 from backfills.models import Finding
-from backfills.outcomes import Outcome
+from backfills.progress.outcomes import Outcome
 
 register = template.Library()
 

@@ -7,13 +7,14 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from backfills import actions, failures, outlines
-from backfills.blind_spots import blind_spots
-from backfills.bulk import Among
+from backfills import actions
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill, Outline
 from backfills.models.action import ActionState
-from backfills.outcomes import Outcome
+from backfills.progress import failures, outlines
+from backfills.progress.blind_spots import blind_spots
+from backfills.progress.outcomes import Outcome
+from backfills.storage.bulk import Among
 from dashboard.presenters import grid
 from dashboard.presenters.chart import chart_of
 from dashboard.presenters.progress import Progress
@@ -21,7 +22,7 @@ from dashboard.presenters.run_panel import panel_of
 from dashboard.views import controls
 from dashboard.views.live import live_page
 from dashboard.views.requests import ordinals_in, pick_text, whole_number
-from scheduler.airflow import links
+from scheduler.airflow.api import links
 
 MOST_FINDINGS = 5
 MOST_GROUPS = 10

@@ -7,10 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_safe
 
-from backfills import coverage, purged
-from backfills.coverage import Absence
 from backfills.models import Dag, Deployment
 from backfills.planning.dates import YEARS, day_start
+from backfills.progress import coverage, purged
+from backfills.progress.coverage import Absence
 from dashboard.presenters.calendar import WORST_FIRST, months_of
 from dashboard.presenters.form_links import FormLinks
 from dashboard.presenters.progress import Progress

@@ -11,7 +11,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 from django.views.decorators.http import require_http_methods, require_safe
 
 from backfills.models import Backfill, Dag, Deployment, Finding
-from backfills.removal import Losses
+from backfills.storage.removal import Losses
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to, is_htmx
 from scheduler.connecting import AnotherAirflow, BadConnection, Connection, name_is_taken, save

@@ -5,7 +5,7 @@ from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from dashboard import pulse
+from dashboard.runtime import liveness
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -17,7 +17,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 def readyz(request: HttpRequest) -> HttpResponse:
     """An Airflow that cannot be read does not count: restarting us would not cure it."""
     try:
-        problem = pulse.loops(timezone.now()).problem
+        problem = liveness.loops(timezone.now()).problem
     except DatabaseError:
         problem = "backfillwatch's own database cannot be read."
     return JsonResponse({"ready": not problem, "problem": problem or None}, status=503 if problem else 200)
@@ -26,4 +26,4 @@ def readyz(request: HttpRequest) -> HttpResponse:
 @never_cache
 @require_safe
 def loops_banner(request: HttpRequest) -> HttpResponse:
-    return render(request, "parts/loops.html", {"loops": pulse.loops(timezone.now())})
+    return render(request, "parts/loops.html", {"loops": liveness.loops(timezone.now())})

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 
 from backfills.models import Backfill, Deployment
-from backfills.status import Status
+from backfills.progress.status import Status
 
 
 def live_page(

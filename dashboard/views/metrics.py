@@ -16,9 +16,9 @@ from prometheus_client.registry import Collector
 
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Backfill, Deployment, Finding, Mail
-from backfills.outcomes import Outcome
-from backfills.status import Status
-from dashboard import pulse
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import Status
+from dashboard.runtime import liveness
 
 Samples = dict[tuple[str, ...], float]
 
@@ -60,7 +60,7 @@ class _Gauges(Collector):
         )
 
         yield _gauge("outbox_depth", "Messages waiting to be sent.", {(): Mail.objects.pending().count()})
-        yield _gauge("loops_up", "1 if the loops are running.", {(): not pulse.loops(now).problem})
+        yield _gauge("loops_up", "1 if the loops are running.", {(): not liveness.loops(now).problem})
 
 
 def _zeros(*labels: Iterable[str]) -> Samples:

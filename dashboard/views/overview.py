@@ -8,7 +8,7 @@ from django.views.decorators.http import require_safe
 
 from backfills.models import Action, Backfill, Deployment, Finding
 from backfills.models.action import ActionState
-from backfills.status import ACTIVE, Status
+from backfills.progress.status import ACTIVE, Status
 from dashboard.presenters.progress import Progress
 from dashboard.views.findings import just_acknowledged
 from dashboard.views.live import live_page

@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from backfills.alerts import outbox
 from backfills.errors import PlainError
-from dashboard.throttling import client_address
+from dashboard.auth.throttling import client_address
 from scheduler.loops.notify import channels
 
 logger = logging.getLogger(__name__)

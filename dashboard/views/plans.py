@@ -20,9 +20,9 @@ from backfills.planning import preview
 from backfills.planning.dates import zone_names
 from backfills.planning.facts import Remark
 from backfills.planning.request import FIELDS, Blocked
-from dashboard.access import may_use
-from dashboard.forms import BackfillForm, default_conf, default_zone
+from dashboard.auth.access import may_use
 from dashboard.presenters.grid import period_name, preview_of
+from dashboard.views.forms import BackfillForm, default_conf, default_zone
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to, whole_number
 

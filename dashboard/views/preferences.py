@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_http_methods
 
 from backfills.planning.dates import zone_names
-from dashboard.middleware import ZONE_COOKIE
+from dashboard.config.middleware import ZONE_COOKIE
 from dashboard.views.requests import own_url
 
 THEME_COOKIE = "backfillwatch_theme"

@@ -10,9 +10,9 @@ from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from backfills.errors import PlainError
-from scheduler.airflow.client import Client, optional_time
-from scheduler.airflow.database import Database
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import Client, optional_time
+from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.db.reader import Database
 
 SAMPLE_SIZE = 10
 

@@ -6,13 +6,13 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from backfills import failures
 from backfills.errors import PlainError
 from backfills.models import ErrorSearch, TaskTry
+from backfills.progress import failures
 from scheduler import leases, polling
 from scheduler.access import client_of
-from scheduler.airflow.client import Client, dag_path
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import Client, dag_path
+from scheduler.airflow.api.rest import ApiError
 
 LOGS_PER_STEP = 25
 AFTER_FAILURE = timedelta(minutes=1)

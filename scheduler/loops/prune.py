@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.models import Exists, F, Max, OuterRef, QuerySet
 from django.utils import timezone
 
-from backfills import removal
 from backfills.alerts import outbox
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
-from backfills.retention import Retention
+from backfills.storage import removal
+from backfills.storage.retention import Retention
 from scheduler import leases, polling
 
 logger = logging.getLogger(__name__)

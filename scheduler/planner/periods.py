@@ -13,8 +13,8 @@ from backfills.planning.mode_checks import uncertain_intervals
 from backfills.planning.request import Blocked, Mode, Request
 from backfills.planning.timetable import Timetable, from_summary
 from backfills.records import UNFINISHED
-from scheduler.airflow.client import BackfillOrder, Client
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import BackfillOrder, Client
+from scheduler.airflow.api.rest import ApiError
 
 # An ordered backfill's own dates are compared with Airflow's this far: three years of a daily schedule.
 DATES_COMPARED = 1100

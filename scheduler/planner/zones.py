@@ -13,7 +13,7 @@ from backfills.planning import zones
 from backfills.planning.facts import DagFacts, Period, Remark
 from backfills.planning.request import Request
 from backfills.planning.timetable import Timetable, from_summary
-from scheduler.airflow.client import Client
+from scheduler.airflow.api.client import Client
 from scheduler.planner.periods import WIDEST_OFFSET, Lister, dry_run
 
 # Often enough to meet summer time, through one year.

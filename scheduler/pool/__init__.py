@@ -1,21 +1,5 @@
-"""A worker's many threads share a few connections to our PostgreSQL, and hold none while they wait for Airflow."""
+"""A database backend that lets a worker's many threads share a few connections."""
 
-from typing import Any
+from scheduler.pool.hooks import give_back, install
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections
-from sqlalchemy import Engine, event
-
-
-def install(**signal: Any) -> None:
-    database = connections.settings[DEFAULT_DB_ALIAS]
-    if database["ENGINE"] == "django.db.backends.postgresql":
-        database["ENGINE"] = __name__
-        # Only Airflow's database is read through an Engine.
-        for name in ("before_cursor_execute", "commit", "rollback"):
-            event.listen(Engine, name, give_back)
-
-
-def give_back(*details: Any) -> None:
-    """Call before a wait. The thread's next query borrows a connection again."""
-    if connection.settings_dict["ENGINE"] == __name__ and not connection.in_atomic_block:
-        connection.close()
+__all__ = ["give_back", "install"]

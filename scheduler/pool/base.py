@@ -7,7 +7,7 @@ from django.db import connections
 from django.db.backends.postgresql import base
 from sqlalchemy import PoolProxiedConnection, QueuePool, event, exc
 
-from scheduler.airflow.engines import BoundedConnection
+from scheduler.airflow.db.engines import BoundedConnection
 
 # Five workers and two web processes then fit into PostgreSQL's default of 100.
 CONNECTIONS = 16

@@ -6,7 +6,7 @@ import uuid
 import psycopg
 
 from dashboard.demo.local_airflow import LocalAirflow
-from dashboard.supervisor import Supervisor
+from dashboard.runtime.supervisor import Supervisor
 from tests.support.waiting import wait_for
 
 DEFINITION = {

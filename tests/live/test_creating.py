@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
-from backfills import coverage
 from backfills.planning.facts import Period
-from scheduler.airflow import client
+from backfills.progress import coverage
+from scheduler.airflow.api import client
 from tests.support.browser import signed_in_page
 from tests.support.fake_airflow import day
 from tests.support.rig import outcomes

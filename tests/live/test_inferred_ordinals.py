@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from backfills.models import DagRun, Deployment
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.rest import ApiError
 from scheduler.loops import mirror
 from tests.support.real_airflow import LiveLoops
 from tests.support.waiting import wait_for

@@ -1,6 +1,7 @@
 from django.urls import reverse
 
-from backfills import failures, repairs
+from backfills import repairs
+from backfills.progress import failures
 from scheduler.loops import errors
 from tests.support.fake_airflow import day
 from tests.support.pages import page, words

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scheduler.airflow.database import Snapshot
+from scheduler.airflow.db.reader import Snapshot
 
 TIMETABLES = (
     "cron",

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from backfills import waiting
-from scheduler.airflow.client import BackfillOrder
+from backfills.progress import waiting
+from scheduler.airflow.api.client import BackfillOrder
 from tests.support.fake_airflow import day
 from tests.support.rig import outcomes
 

@@ -1,7 +1,7 @@
 """One Airflow, mirrored by its database and by its API alone."""
 
 from backfills import repairs
-from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.api.client import BackfillOrder
 from tests.support.fake_airflow import day
 from tests.support.mirroring import comparable
 from tests.support.real_airflow import LiveLoops

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.api.client import BackfillOrder
 from tests.support.real_airflow import LiveLoops
 from tests.support.remarks import codes, remark
 from tests.support.rig import outcomes

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.database import open_database
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.reader import open_database
 from scheduler.checking import check
 from tests.support.airflow_database import SNAPSHOTS, captured_at, expected_findings
 from tests.support.mirroring import comparable

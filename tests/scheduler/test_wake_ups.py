@@ -45,7 +45,7 @@ def test_a_worker_that_is_told_to_stop_leaves_its_ordered_backfill(fake, monkeyp
         assert len(pauses) == 1
         monkeypatch.setattr("celery.worker.state.should_stop", 0)  # Its exit status, as SIGTERM sets it.
 
-    monkeypatch.setattr(release.time, "sleep", pause)
+    monkeypatch.setattr(release.loop.time, "sleep", pause)
     Backfill.objects.update(due_at=timezone.now())
     release.step(backfill.pk, stay=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from scheduler.airflow.address import DatabaseAddress
+from scheduler.airflow.db.address import DatabaseAddress
 
 SNAPSHOTS = json.loads(lzma.decompress((Path(__file__).parents[1] / "fixtures/snapshots.json.xz").read_bytes()))
 TYPES = {

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.database import open_database
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.reader import open_database
 
 LONG_AGO = datetime(1960, 1, 1, tzinfo=UTC)
 # What needs an optional grant.

@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from backfills.planning.facts import Period
-from scheduler.airflow.client import BackfillOrder
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.rest import ApiError
 from tests.support.fake_airflow import day
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace as Row
 
 import httpx
 
-from scheduler.airflow import rest
+from scheduler.airflow.api import rest
 
 URL = "http://127.0.0.1:1/airflow"
 DAY = timedelta(days=1)

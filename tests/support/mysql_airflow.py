@@ -5,7 +5,7 @@ from pathlib import Path
 import pymysql
 
 from dashboard.demo.local_airflow import LocalAirflow
-from dashboard.supervisor import Supervisor
+from dashboard.runtime.supervisor import Supervisor
 
 LOCAL_SETTINGS = """
 import sys

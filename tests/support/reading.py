@@ -1,8 +1,8 @@
 import pytest
 
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.causes import DatabaseUnreadable
-from scheduler.airflow.database import open_database
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.causes import DatabaseUnreadable
+from scheduler.airflow.db.reader import open_database
 
 
 def release_of(url):

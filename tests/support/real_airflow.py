@@ -14,9 +14,9 @@ import psycopg
 from psycopg.rows import namedtuple_row
 
 from dashboard.demo.local_airflow import USERNAME, LocalAirflow
-from dashboard.supervisor import Supervisor
-from scheduler.airflow.client import Client
-from scheduler.airflow.rest import ApiError
+from dashboard.runtime.supervisor import Supervisor
+from scheduler.airflow.api.client import Client
+from scheduler.airflow.api.rest import ApiError
 from scheduler.connecting import Connection, connect
 from tests.support.rig import Loops
 from tests.support.waiting import wait_for

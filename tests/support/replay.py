@@ -1,4 +1,4 @@
-from backfills.pace import forecast
+from backfills.progress.forecast import forecast
 
 
 def error_of_estimate(runs, *, cap, done):

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pymysql
 
-from dashboard import environment
+from dashboard.config import environment
 from dashboard.demo.local_airflow import free_port
 from tests.support.waiting import wait_for
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace as Row
 from django.utils import timezone
 
 from backfills.models import Backfill, Deployment
-from scheduler.airflow import api_reader
-from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.api import reader
+from scheduler.airflow.api.client import BackfillOrder
 from scheduler.connecting import Connection, connect
 from scheduler.loops import mirror
 from tests.support.fake_airflow import URL, FakeAirflow, day
@@ -17,7 +17,7 @@ from tests.support.rig import Loops
 
 class ByApi(Loops):
     def __init__(self, monkeypatch, airflow=None):
-        monkeypatch.setattr(api_reader, "CUT_MARGIN", timedelta())
+        monkeypatch.setattr(reader, "CUT_MARGIN", timedelta())
         self.airflow = (airflow or FakeAirflow()).install(monkeypatch)
         super().__init__(connect(Connection("production", None, URL, "admin", "password")))
 

@@ -7,8 +7,8 @@ from django.db.models import Max
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models.action import ActionKind
-from backfills.status import Status
-from scheduler.airflow.client import NativeBackfill
+from backfills.progress.status import Status
+from scheduler.airflow.api.client import NativeBackfill
 from scheduler.loops.act.job import Job, Wait
 
 # On SQLite a backfill's runs appear one by one. When none has for this long, the creation is over.

@@ -8,7 +8,7 @@ from django.utils import timezone
 from backfills import admission
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Deployment
-from scheduler.airflow.client import Client, NativeBackfill
+from scheduler.airflow.api.client import Client, NativeBackfill
 from scheduler.leases import Lease
 
 

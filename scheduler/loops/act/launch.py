@@ -9,12 +9,12 @@ from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, Plan
-from backfills.outcomes import Outcome
 from backfills.planning.facts import PlannedRun, Step
 from backfills.planning.request import Mode
-from backfills.summary import Summary
+from backfills.progress.outcomes import Outcome
+from backfills.progress.summary import Summary
 from scheduler import planner
-from scheduler.airflow.client import BackfillOrder
+from scheduler.airflow.api.client import BackfillOrder
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, Wait
 

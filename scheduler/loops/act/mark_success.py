@@ -12,7 +12,7 @@ from backfills.errors import PlainError
 from backfills.models import Plan
 from backfills.planning.facts import DagFacts, ExistingRun, Step
 from backfills.records import QUEUED, SUCCESS
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.act import launch, once
 from scheduler.loops.act.job import Job, Wait
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from backfills.models import Backfill
-from scheduler.airflow.client import BackfillOrder, NativeBackfill
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import BackfillOrder, NativeBackfill
+from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.act.job import Job, Wait
 
 # Airflow lists the dates before it commits the backfill, which takes long for a long range.

@@ -9,10 +9,10 @@ from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
 from backfills.models.action import ActionKind, ActionState
-from backfills.outcomes import Outcome
 from backfills.planning.request import parse_request
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, SUCCESS
-from backfills.status import Status
 from scheduler import planner
 from scheduler.loops.act import controls, launch, once, retry
 from scheduler.loops.act.job import Job, Wait

@@ -10,7 +10,7 @@ from backfills.errors import PlainError
 from backfills.models import BackfillRun
 from backfills.records import FAILED, QUEUED
 from scheduler import planner
-from scheduler.airflow.client import BackfillOrder, NativeBackfill
+from scheduler.airflow.api.client import BackfillOrder, NativeBackfill
 from scheduler.loops.act import controls, once
 from scheduler.loops.act.job import Job, Wait
 

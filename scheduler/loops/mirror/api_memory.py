@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from django.db.models import Q
 
-from backfills.batches import batched
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Plan
 from backfills.records import BackfillRecord, EventKind, EventRecord, OrderSource
-from scheduler.airflow.api_reader.inference import Held, Slot
-from scheduler.airflow.api_reader.layouts import Key, Layout
+from backfills.storage.batches import batched
+from scheduler.airflow.api.inference import Held, Slot
+from scheduler.airflow.api.layouts import Key, Layout
 
 
 class StoredMemory:

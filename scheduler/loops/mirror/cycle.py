@@ -8,24 +8,24 @@ from django.db.models import Count, F, Q, Sum
 from django.utils import timezone
 
 from backfills import wording
-from backfills.bulk import Among
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.models.changes import assign
 from backfills.planning.definition import Definition
+from backfills.progress.status import ACTIVE, Status
+from backfills.progress.summary import Summary
 from backfills.records import EventKind, EventRecord
-from backfills.status import ACTIVE, Status
-from backfills.summary import Summary
+from backfills.storage.bulk import Among
 from scheduler.access import Reader
-from scheduler.airflow.api_reader import ApiReader
+from scheduler.airflow.api.reader import ApiReader
 from scheduler.leases import INTERRUPTIONS, Lease
 from scheduler.loops.mirror import ordinals, setbacks, store, tries, waits
-from scheduler.loops.mirror.api_look import ApiLook
+from scheduler.loops.mirror.api_changes import ApiLook
 from scheduler.loops.mirror.cursor import Cursor
-from scheduler.loops.mirror.look import Look
-from scheduler.loops.mirror.manners import manners_for
-from scheduler.loops.mirror.whole import WholeReads
+from scheduler.loops.mirror.database_changes import Look
+from scheduler.loops.mirror.full_read import WholeReads
+from scheduler.loops.mirror.polling_policy import manners_for
 
 SUM_BUDGET_SECONDS = 1.5
 # Summing up reads every ordinal. A large backfill then rests for a multiple of the time that it took.

@@ -8,13 +8,13 @@ from operator import attrgetter
 
 from django.db.models import QuerySet
 
-from backfills import bulk
-from backfills.bulk import Among
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
-from backfills.outcomes import LOST, Outcome, latest_marks, outcome_of
+from backfills.progress.outcomes import LOST, Outcome, latest_marks, outcome_of
+from backfills.progress.summary import events_of
 from backfills.records import OrdinalRecord, RunRecord
-from backfills.summary import events_of
+from backfills.storage import bulk
+from backfills.storage.bulk import Among
 from scheduler.loops.mirror import store
 from scheduler.loops.mirror.tries import FirstRead
 

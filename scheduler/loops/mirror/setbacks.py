@@ -14,10 +14,10 @@ from sqlalchemy.exc import DBAPIError
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.models import Backfill, Deployment
-from backfills.status import ACTIVE
-from scheduler.airflow.address import DatabaseAddress
-from scheduler.airflow.causes import explain
-from scheduler.airflow.rest import ApiError
+from backfills.progress.status import ACTIVE
+from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.causes import explain
 from scheduler.leases import Lease
 
 logger = logging.getLogger(__name__)

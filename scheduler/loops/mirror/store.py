@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from django.db.models import Max, Model, Q
 
-from backfills import bulk, findings
-from backfills.batches import batched
-from backfills.bulk import Among
+from backfills import findings
 from backfills.detectors import state_mismatch
 from backfills.models import Backfill, Dag, DagRun, Deployment, LogEvent
 from backfills.models.changes import assign
+from backfills.progress.status import Status
 from backfills.records import UNFINISHED, BackfillRecord, DagRecord, EventKind, EventRecord, RunRecord
-from backfills.status import Status
+from backfills.storage import bulk
+from backfills.storage.batches import batched
+from backfills.storage.bulk import Among
 
 RunKey = tuple[str, str]
 _RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
-from backfills import bulk, findings, outlines
+from backfills import findings
 from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, TaskTry
+from backfills.progress import outlines
+from backfills.progress.status import Status
 from backfills.records import RUNNING, EventKind, OrdinalRecord, TryRecord
-from backfills.status import Status
+from backfills.storage import bulk
 from scheduler.access import Reader
-from scheduler.airflow.database import Snapshot
+from scheduler.airflow.db.reader import Snapshot
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks, store
-from scheduler.loops.mirror.manners import manners_for
+from scheduler.loops.mirror.polling_policy import manners_for
 
 MISMATCHES_PER_CYCLE = 200
 

@@ -6,16 +6,16 @@ from functools import partial
 
 from django.db.models import F
 
-from backfills import waiting
-from backfills.bulk import Among
 from backfills.models import Backfill, Deployment
-from backfills.outcomes import Outcome
-from backfills.standing import standing_of
-from backfills.status import ACTIVE, MOVING
-from backfills.surroundings import Machinery, RunAtWork, Standing
+from backfills.progress import waiting
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import ACTIVE, MOVING
+from backfills.progress.stored_evidence import standing_of
+from backfills.progress.wait_evidence import Machinery, RunAtWork, Standing
+from backfills.storage.bulk import Among
 from scheduler.access import Reader
-from scheduler.airflow.api_reader.tasks import Tasks
-from scheduler.airflow.surroundings import Surroundings
+from scheduler.airflow.api.tasks import Tasks
+from scheduler.airflow.db.wait_evidence import Surroundings
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from backfills import actions, admission, wording
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind, ActionState
-from backfills.outcomes import FAILURES, Outcome
+from backfills.progress.outcomes import FAILURES, Outcome
 
 _PLACE_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
 _BACKFILL_FIELDS = [

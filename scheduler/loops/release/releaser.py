@@ -11,14 +11,14 @@ from django.utils import timezone
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun
-from backfills.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
 from backfills.planning.facts import ExistingRun, Period, Step
 from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
+from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
+from backfills.progress.summary import Summary, events_of
 from backfills.records import UNFINISHED
-from backfills.summary import Summary, events_of
-from scheduler.airflow.client import Client
-from scheduler.airflow.rest import ApiError
+from scheduler.airflow.api.client import Client
+from scheduler.airflow.api.rest import ApiError
 from scheduler.leases import Lease
 from scheduler.loops.act import once
 from scheduler.loops.release import commands

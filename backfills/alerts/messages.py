@@ -1,0 +1,185 @@
+"""What each mail says, as plain data that becomes text, HTML, a webhook's payload or a page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from django.contrib.auth.models import User
+from django.urls import reverse
+
+from backfills import wording
+from backfills.models import Action, Alert, Backfill, Deployment
+from backfills.models.action import ActionKind, ActionState
+from backfills.progress.outcomes import FAILURES, Outcome
+from backfills.progress.status import Status
+
+MOST_ITEMS = 20
+TRIAL_SUBJECT = "Test from backfillwatch"
+_ACTION_NAMES: dict[str, str] = {
+    ActionKind.LAUNCH: "the launch",
+    ActionKind.MARK_SUCCESS: "marking runs successful",
+    ActionKind.PAUSE: "pausing",
+    ActionKind.RESUME: "resuming",
+    ActionKind.CANCEL: "cancelling",
+    ActionKind.RETRY: "the retry",
+    ActionKind.REPAIR: "the repair",
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    label: str
+    tone: str
+    """A severity, or "success"."""
+    title: str
+    place: str = ""
+    evidence: list[str] = field(default_factory=list)
+    advice: str = ""
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Letter:
+    subject: str
+    lead: str
+    items: list[Item]
+    path: str
+    link_text: str
+    thread: str = ""
+    closing: str = ""
+
+
+def opened(alerts: Sequence[Alert]) -> Letter:
+    if alerts[0].finding is None:
+        return _unreadable(alerts[0])
+    need = "needs" if len(alerts) == 1 else "need"
+    return _findings(alerts, "", f"{wording.count(len(alerts), 'finding')} {need} attention.")
+
+
+def reminder(alerts: Sequence[Alert]) -> Letter:
+    return _findings(alerts, "Reminder: ", "Still critical. Reminders stop when you acknowledge it in the dashboard.")
+
+
+def recovered(alerts: Sequence[Alert]) -> Letter:
+    first = alerts[0]
+    if first.finding is None:
+        item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
+        return _about(first, item.title, "Its alerts are no longer held.", [item])
+    items = [
+        Item("Resolved", "success", finding.summary, evidence=[f"Resolved at {wording.moment(finding.resolved_at)}."])
+        for alert in alerts[:MOST_ITEMS]
+        if (finding := alert.finding) and finding.resolved_at
+    ]
+    return _listing(alerts, items, "Resolved: ", "This is no longer so.")
+
+
+def ended(alert: Alert, backfill: Backfill) -> Letter:
+    counts = ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := backfill.counts.get(outcome)))
+    evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
+    if backfill.ended_at:
+        took = wording.duration(backfill.ended_at - backfill.created_at)
+        evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it was requested.")
+    if failed := list(backfill.runs.filter(outcome__in=FAILURES).values_list("ordinal", flat=True)):
+        evidence.append(f"Failed: {backfill.dates_of(failed)}.")
+    if waiting := backfill.findings.needing_attention().count():
+        evidence.append(f"Not yet acknowledged: {wording.count(waiting, 'finding')}.")
+    advice = "Look at the failed runs on the backfill's page, then retry them." if failed else ""
+    tone = "success" if backfill.status == Status.SUCCESS else alert.severity.value
+    item = Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
+    subject = f"{_name(alert)} ended: {backfill.status_label} ({counts})"
+    return _about(alert, subject, "The backfill has ended.", [item])
+
+
+def launch_stopped(action: Action) -> Letter:
+    """Say that an action of any kind has failed, was stopped, or needs an answer."""
+    if action.plan_id:
+        noun, place, verb, meanwhile = "launch", str(action.dag), "launched", "this DAG takes no other launch"
+    else:
+        noun, place, verb, meanwhile = "action", str(action.backfill or action.dag), "asked for", "it goes no further"
+    label, advice = action.state_label, f"The {noun}'s page lists the steps that were done."
+    if action.state == ActionState.ASKING:
+        news, advice = "needs an answer", f"Answer on the {noun}'s page. Until then, {meanwhile}."
+    elif person := action.memory.get("stopped_by"):
+        news, label = f"was stopped by {person}", "Stopped"
+    else:
+        news = "failed"
+    item = Item(label, "warning", action.message, advice=advice)
+    what = _ACTION_NAMES.get(action.kind, f"“{action.kind_label}”")
+    subject = _tagged(f"{place}: {what} {news}", action.deployment)
+    lead = f"{action.created_by} {verb} it at {wording.moment(action.created_at)}."
+    return Letter(subject, lead, [item], reverse("action", args=[action.pk]), f"Open the {noun}")
+
+
+def trial(sender: str) -> Letter:
+    lead = f"{sender} asked for this test. Alerts reach you the same way."
+    return Letter(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
+
+
+def failed_reset(user: User) -> Letter:
+    lead = (
+        f"Someone asked to reset the password of {user.username}, and the link could not be mailed. It is not stored. "
+        "They can ask again once mail works, or you can set their password."
+    )
+    path = reverse("admin:auth_user_change", args=[user.pk])
+    return Letter(f"Password reset for {user.username}", lead, [], path, "Open the user", f"user {user.pk}")
+
+
+def _unreadable(alert: Alert) -> Letter:
+    deployment = alert.deployment
+    evidence = [alert.detail]
+    if deployment.mirrored_at:
+        evidence.append(f"It was last read at {wording.moment(deployment.mirrored_at)}.")
+    advice = "Check that Airflow's database is up, and that the stored connection is still right."
+    item = Item("Critical", "critical", f"{deployment.name} cannot be read", evidence=evidence, advice=advice)
+    return _about(alert, item.title, "Its other alerts are held until it can be read again.", [item])
+
+
+def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
+    alerts = sorted(alerts, key=lambda alert: (-alert.severity.rank, -alert.pk))
+    items = [
+        Item(each.severity.capitalize(), each.severity, each.summary, evidence=each.evidence, advice=each.advice)
+        for alert in alerts[:MOST_ITEMS]
+        if (each := alert.finding)
+    ]
+    return _listing(alerts, items, prefix, lead)
+
+
+def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str) -> Letter:
+    """The items are those of the first alerts. Alerts of several places make a digest, which names each place."""
+    first, left_out = alerts[0], len(alerts) - len(items)
+    closing = f"And {left_out:,} more in the dashboard." if left_out else ""
+    subject = f"{prefix}{_name(first)}: {_headline(items, left_out)}"
+    if len({alert.place for alert in alerts}) == 1:
+        return _about(first, subject, lead, items, closing)
+    items = [replace(item, place=_name(alert), path=_path(alert)) for item, alert in zip(items, alerts, strict=False)]
+    path = reverse("findings", query={"deployment": first.deployment.name})
+    return Letter(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
+
+
+def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Letter:
+    if alert.backfill_id:
+        noun, thread = "backfill", f"backfill {alert.backfill_id}"
+    elif alert.dag_id:
+        noun, thread = "DAG", f"DAG {alert.dag_id}"
+    else:
+        noun, thread = "deployments", f"deployment {alert.deployment_id}"
+    subject = _tagged(subject, alert.deployment) if alert.dag_id else subject
+    return Letter(subject, lead, items, _path(alert), f"Open the {noun}", thread, closing)
+
+
+def _tagged(subject: str, deployment: Deployment) -> str:
+    return f"[{deployment.name}] {subject}"
+
+
+def _headline(items: Sequence[Item], left_out: int = 0) -> str:
+    more = len(items) - 1 + left_out
+    return items[0].title + (f" (and {more:,} more)" if more else "")
+
+
+def _name(alert: Alert) -> str:
+    return f"{alert.dag} {alert.backfill.number}" if alert.backfill else str(alert.dag)
+
+
+def _path(alert: Alert) -> str:
+    if alert.backfill_id:
+        return reverse("backfill", args=[alert.backfill_id])
+    return reverse("dag", args=[alert.dag_id]) if alert.dag_id else reverse("deployments")

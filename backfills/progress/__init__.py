@@ -1,0 +1,1 @@
+"""How a backfill stands: its status, outcomes, forecast, waits, failures and coverage."""

@@ -1,0 +1,1 @@
+"""How rows are written and kept: in bulk, encrypted, and for how long."""

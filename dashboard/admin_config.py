@@ -1,5 +1,0 @@
-from django.contrib.admin.apps import AdminConfig
-
-
-class RoleAdminConfig(AdminConfig):
-    default_site = "dashboard.admin_site.RoleAdminSite"

@@ -1,0 +1,1 @@
+"""What Django is configured with: the environment, routes, middleware and logging."""

@@ -1,0 +1,1 @@
+"""Running the processes and our own database: start-up, supervision, liveness and moving."""

@@ -1,0 +1,1 @@
+"""Airflow's REST API: its routes and answers, and what must be inferred from them."""

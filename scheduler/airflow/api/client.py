@@ -1,0 +1,267 @@
+"""What we ask of Airflow's REST API, in our own words."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
+from scheduler.airflow.api import logs
+from scheduler.airflow.api.rest import Api, ApiError
+
+# Airflow lists and creates runs one by one, within the request.
+DRY_RUN_TIMEOUT_SECONDS = 900
+CREATE_TIMEOUT_SECONDS = 3 * 3600
+_NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned Asset")
+
+
+class BackfillOrder(NamedTuple):
+    dag_id: str
+    first: datetime
+    last: datetime
+    reprocess: str
+    cap: int = 1
+    is_reversed: bool = False
+    conf: dict[str, Any] | None = None
+    run_on_latest: bool | None = None
+    zone: tzinfo = UTC
+    """The bounds are written in it, for a timetable that reads their wall time and ignores their offset."""
+
+    def body(self) -> dict[str, Any]:
+        body = {
+            "dag_id": self.dag_id,
+            "from_date": self.first.astimezone(self.zone).isoformat(),
+            "to_date": self.last.astimezone(self.zone).isoformat(),
+            "reprocess_behavior": self.reprocess,
+            "max_active_runs": self.cap,
+            "run_backwards": self.is_reversed,
+        }
+        # Left out unless set: an empty conf would replace a re-run's own, and 3.0 lacks the other field.
+        optional = {"dag_run_conf": self.conf or None, "run_on_latest_version": self.run_on_latest}
+        return body | {name: value for name, value in optional.items() if value is not None}
+
+
+class NativeBackfill(NamedTuple):
+    airflow_id: int
+    first: datetime
+    last: datetime
+    reprocess: str
+    cap: int
+    is_paused: bool
+    created_at: datetime
+    is_closed: bool
+
+
+class Client:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+
+    def dag(self, dag_id: str) -> DagFacts | None:
+        """With no tasks; `tasks` adds a request that few callers need."""
+        details = self.find(f"{dag_path(dag_id)}/details")
+        if details is None:
+            # The details of a DAG whose file is gone may be gone too.
+            details = self.find(dag_path(dag_id))
+            if details is None:
+                return None
+        version = self.api.call("GET", "/version")["version"]
+        schedule = details.get("timetable_summary")
+        return DagFacts(
+            dag_id=dag_id,
+            airflow_version=tuple(map(int, re.findall(r"\d+", version)[:3])),
+            schedule="" if schedule in (None, "None") else schedule,
+            is_periodic=details.get("timetable_periodic", schedule not in _NOT_PERIODIC),
+            is_partitioned=bool(details.get("timetable_partitioned")),
+            is_paused=bool(details["is_paused"]),
+            is_stale=bool(details["is_stale"]),
+            catchup=bool(details.get("catchup")),
+            max_active_runs=details.get("max_active_runs") or 0,
+            start_date=optional_time(details.get("start_date")),
+            end_date=optional_time(details.get("end_date")),
+            next_date=optional_time(details.get("next_dagrun_logical_date")),
+            next_interval_end=optional_time(details.get("next_dagrun_data_interval_end")),
+            allowed_run_types=details.get("allowed_run_types"),
+            params={name: _param(param) for name, param in (details.get("params") or {}).items()},
+        )
+
+    def has_dags(self) -> bool:
+        return bool(self.api.call("GET", "/dags", params={"limit": 1})["dags"])
+
+    def tasks(self, dag_id: str) -> list[TaskFacts]:
+        return [
+            TaskFacts(
+                task["task_id"],
+                optional_time(task.get("start_date")),
+                optional_time(task.get("end_date")),
+                depends_on_past=bool(task.get("depends_on_past")),
+                is_latest_only="LatestOnly" in str(task.get("class_ref")),
+                is_teardown=task.get("trigger_rule") == "all_done_setup_success",
+            )
+            for task in self.api.call("GET", f"{dag_path(dag_id)}/tasks")["tasks"]
+        ]
+
+    def downstream_dags(self, dag_id: str) -> list[str]:
+        """The DAGs scheduled on assets that this one produces."""
+        return sorted(
+            {
+                consumer["dag_id"]
+                for asset in self.api.pages("/assets", "assets", dag_ids=dag_id)
+                if any(task["dag_id"] == dag_id for task in asset["producing_tasks"])
+                for consumer in asset.get("scheduled_dags", asset.get("consuming_dags", ()))
+            }
+        )
+
+    def set_dag_paused(self, dag_id: str, paused: bool) -> None:
+        self.api.call("PATCH", dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
+
+    def dry_run(self, order: BackfillOrder) -> list[Period]:
+        """The dates that would run, oldest first. Skipped ones are not listed."""
+        body = order._replace(is_reversed=False, run_on_latest=None).body()
+        answer = self.api.call("POST", "/backfills/dry_run", json=body, is_read=True, timeout=DRY_RUN_TIMEOUT_SECONDS)
+        return [
+            Period(required_time(row.get("logical_date") or row["partition_date"]), row.get("partition_key") or "")
+            for row in answer["backfills"]
+        ]
+
+    def backfills(self, dag_id: str) -> list[NativeBackfill]:
+        return [_backfill(row) for row in self.api.pages("/backfills", "backfills", dag_id=dag_id, order_by="id")]
+
+    def backfill(self, backfill_id: int) -> NativeBackfill:
+        return _backfill(self.api.call("GET", f"/backfills/{backfill_id}"))
+
+    def create_backfill(self, order: BackfillOrder) -> NativeBackfill:
+        return _backfill(self.api.call("POST", "/backfills", json=order.body(), timeout=CREATE_TIMEOUT_SECONDS))
+
+    def control_backfill(self, backfill_id: int, verb: str) -> None:
+        """`verb` is pause, resume or cancel."""
+        self.api.call("PUT", f"/backfills/{backfill_id}/{'unpause' if verb == 'resume' else verb}", timeout=300)
+
+    def runs(
+        self,
+        dag_id: str,
+        first: datetime | None = None,
+        last: datetime | None = None,
+        states: Sequence[str] = (),
+    ) -> list[ExistingRun]:
+        """With logical dates from `first` to `last`, where those are given."""
+        bounds = {"logical_date_gte": first, "logical_date_lte": last}
+        query = {name: _text(at) for name, at in bounds.items() if at} | {
+            "state": list(states),
+            "order_by": "id",
+        }
+        rows = self.api.pages(f"{dag_path(dag_id)}/dagRuns", "dag_runs", identity="dag_run_id", **query)
+        return [_run(row) for row in rows]
+
+    def scheduled_date_near(self, dag_id: str, moment: datetime) -> datetime | None:
+        """The logical date of the last scheduled run up to `moment`, or else of the first one after it."""
+        for bound, order in (("logical_date_lte", "-logical_date"), ("logical_date_gte", "logical_date")):
+            query = {bound: _text(moment), "run_type": "scheduled", "order_by": order, "limit": 1}
+            for row in self.api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query)["dag_runs"]:
+                return _run(row).logical_date
+        return None
+
+    def run(self, dag_id: str, run_id: str) -> ExistingRun | None:
+        row = self.find(run_path(dag_id, run_id))
+        return _run(row) if row else None
+
+    def trigger(self, dag_id: str, run_id: str, period: Period, conf: dict[str, Any]) -> ExistingRun:
+        """Left to itself, Airflow would give a manual run the period before its logical date."""
+        start, end = _text(period.date), _text(period.interval_end or period.date)
+        body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
+        body |= {"data_interval_start": start, "data_interval_end": end}
+        return _run(self.api.call("POST", f"{dag_path(dag_id)}/dagRuns", json=body))
+
+    def clear(self, dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> ExistingRun:
+        body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
+        return _run(self.api.call("POST", f"{run_path(dag_id, run_id)}/clear", json=body))
+
+    def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
+        return _run(self.api.call("PATCH", run_path(dag_id, run_id), json={"state": state}))
+
+    def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
+        """A task's state, and a marker that any clear of it changes."""
+        index = f"/{map_index}" if map_index >= 0 else ""
+        row = self.find(f"{task_path(dag_id, run_id, task_id)}{index}") or {}
+        return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
+
+    def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
+        """With all that is downstream of it."""
+        task = task_id if map_index < 0 else [task_id, map_index]
+        body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
+        defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+        self.api.call("POST", f"{dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
+
+    def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
+        path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
+        try:
+            return logs.error_line(self.api.lines(path, map_index=map_index))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return "Its log is gone"
+
+    def find(self, path: str) -> Any:
+        try:
+            return self.api.call("GET", path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+
+def dag_path(dag_id: str) -> str:
+    return f"/dags/{quote(dag_id, safe='~')}"
+
+
+def run_path(dag_id: str, run_id: str) -> str:
+    return f"{dag_path(dag_id)}/dagRuns/{quote(run_id, safe='')}"
+
+
+def task_path(dag_id: str, run_id: str, task_id: str) -> str:
+    return f"{run_path(dag_id, run_id)}/taskInstances/{quote(task_id, safe='')}"
+
+
+def _text(at: datetime) -> str:
+    return at.astimezone(UTC).isoformat()
+
+
+def required_time(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC)
+
+
+def optional_time(text: str | None) -> datetime | None:
+    return required_time(text) if text else None
+
+
+def _param(row: Any) -> Param:
+    is_described = isinstance(row, dict) and "schema" in row
+    return Param(row.get("value"), row["schema"] or {}) if is_described else Param(row, {})
+
+
+def _backfill(row: Any) -> NativeBackfill:
+    return NativeBackfill(
+        row["id"],
+        required_time(row["from_date"]),
+        required_time(row["to_date"]),
+        row["reprocess_behavior"],
+        row["max_active_runs"],
+        bool(row["is_paused"]),
+        required_time(row["created_at"]),
+        row["completed_at"] is not None,
+    )
+
+
+def _run(row: Any) -> ExistingRun:
+    return ExistingRun(
+        row["dag_run_id"],
+        row["state"],
+        row["run_type"],
+        optional_time(row["logical_date"]),
+        row.get("partition_key") or "",
+        optional_time(row["queued_at"]),
+        optional_time(row["start_date"]),
+        optional_time(row["end_date"]),
+        row.get("conf") or {},
+        optional_time(row.get("partition_date")),
+    )

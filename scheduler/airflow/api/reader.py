@@ -1,0 +1,346 @@
+"""Reads Airflow through its REST API alone, into the records that the database reader gives."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import islice
+from time import sleep
+from typing import Any, Protocol, Self
+from urllib.parse import urlencode
+
+from backfills.planning.definition import Definition
+from backfills.planning.timetable import Timetable, from_summary
+from backfills.records import (
+    RUNNING,
+    BackfillRecord,
+    DagRecord,
+    EventKind,
+    EventRecord,
+    Expectation,
+    OrderSource,
+    OrdinalRecord,
+    RunRecord,
+)
+from scheduler.airflow import events
+from scheduler.airflow.api import beat, inference, layouts, partitions, rows
+from scheduler.airflow.api.client import Client, dag_path, optional_time, required_time, run_path
+from scheduler.airflow.api.inference import Held, Slot
+from scheduler.airflow.api.layouts import Key, Layout, key_of
+from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.api.tasks import Tasks
+
+# Longer than a scheduler takes between stamping a run and committing it.
+CUT_MARGIN = timedelta(seconds=2)
+LONGEST_WAIT_FOR_THE_CUT = timedelta(seconds=10)
+EVENTS_PER_CYCLE = 500
+# After these, a DAG's backfills are listed.
+CHANGES_OF_BACKFILLS = (*events.CREATIONS, "delete_dag", "cli_dag_delete")
+PURGE = "cli_cleanup_tables"
+MOST_TICKS = 200_000
+# Younger than this, a backfill with no runs has not had them purged.
+TOO_YOUNG_FOR_A_PURGE = timedelta(days=1)
+
+
+class Memory(Protocol):
+    """What the mirror already knows, which inference builds on."""
+
+    def backfills(self, dag_id: str) -> list[BackfillRecord]: ...
+    def events(self, dag_id: str) -> list[EventRecord]: ...
+    def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, Held]: ...
+    def layout(self, backfill: BackfillRecord) -> Layout: ...
+    def plan(self, backfill: BackfillRecord) -> Layout: ...
+    def had_runs(self, backfill: BackfillRecord) -> set[Key]: ...
+    def skipped(self, backfill: BackfillRecord) -> set[Key]: ...
+
+
+class ApiReader:
+    """Lives for one cycle, and shows Airflow as of the start of that cycle."""
+
+    def __init__(self, client: Client, memory: Memory) -> None:
+        self._client, self._api, self._memory = client, client.api, memory
+        self._tasks = Tasks(client)
+        self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
+        self._listed: dict[str, list[BackfillRecord]] = {}
+        self._new_events: list[EventRecord] = []
+        self._layouts: dict[int, Layout] = {}
+        self._halted_at: dict[int, datetime | None] = {}
+        self.definitions_wanted: set[str] = set()
+        self.replaced: set[tuple[str, str]] = set()
+        """The DAG and run ids of stored runs that are gone, and whose id another run now has."""
+        self.release = ""
+        self._cut = self._api.now() - CUT_MARGIN
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Self]:
+        yield self
+
+    def now(self) -> datetime:
+        return self._api.now()
+
+    def read_release(self) -> None:
+        self.release = ".".join(re.findall(r"\d+", self._api.call("GET", "/version")["version"])[:2])
+
+    def surroundings(self) -> Tasks:
+        return self._tasks
+
+    def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
+        if dag_ids is None:
+            found = list(self._api.pages("/dags", "dags", identity="dag_id", exclude_stale=False, order_by="dag_id"))
+        else:
+            found = list(filter(None, (self._client.find(dag_path(dag_id)) for dag_id in dag_ids)))
+        self._tasks.dag_rows |= {row["dag_id"]: row for row in found}
+        return [rows.dag(row) for row in found]
+
+    def definition_times(self) -> dict[str, datetime]:
+        return dict.fromkeys(self.definitions_wanted, self._cut)
+
+    def definition(self, dag_id: str) -> Definition | None:
+        """Without a timetable: the API tells neither its class nor its time zone."""
+        dag = self._client.dag(dag_id)
+        if dag is None or dag.is_stale:
+            return None
+        return Definition(
+            catchup=dag.catchup,
+            start_date=dag.start_date,
+            end_date=dag.end_date,
+            past_dependent_tasks=[task.task_id for task in self._client.tasks(dag_id) if task.depends_on_past],
+            param_defaults={name: param.default for name, param in dag.params.items() if param.default is not None},
+        )
+
+    def expectation(self, record: BackfillRecord) -> Expectation | None:
+        """Like `order_source`, known once its ordinals have been read."""
+        return self._layouts[record.airflow_id].expectation
+
+    def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
+        found = list(filter(None, (self._client.find(f"/backfills/{number}") for number in ids)))
+        self._halted_at |= {
+            row["id"]: optional_time(row["completed_at"] or (row.get("updated_at") if row["is_paused"] else None))
+            for row in found
+        }
+        return [rows.backfill(row) for row in found]
+
+    def visible_backfills(self, ids: Collection[int]) -> tuple[list[BackfillRecord], set[int]]:
+        """Also the ids that this user may not see."""
+        found, forbidden = [], set()
+        for number in ids:
+            try:
+                found += self.backfills([number])
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                forbidden.add(number)
+        return found, forbidden
+
+    def backfills_of(self, dag_id: str, *, afresh: bool = False) -> list[BackfillRecord]:
+        if afresh or dag_id not in self._listed:
+            listed = self._api.pages("/backfills", "backfills", identity="id", dag_id=dag_id, order_by="id")
+            self._listed[dag_id] = [rows.backfill(row) for row in listed]
+        return self._listed[dag_id]
+
+    @property
+    def listed_backfills(self) -> dict[str, list[BackfillRecord]]:
+        return self._listed
+
+    def events(self, after: datetime | None) -> tuple[list[EventRecord], set[str], datetime | None]:
+        """Events, the DAGs that may have gained or lost a backfill, and the time to go on from if there are more."""
+        names = [*events.KINDS, *CHANGES_OF_BACKFILLS]
+        query = {"included_events": names, "order_by": "event_log_id"} | ({"after": after.isoformat()} if after else {})
+        page = list(
+            islice(self._api.pages("/eventLogs", "event_logs", identity="event_log_id", **query), EVENTS_PER_CYCLE)
+        )
+        found = [record for row in page if row["event"] in events.KINDS for record in rows.event_records(row)]
+        self._new_events = [self._with_deferral(record) for record in found]
+        requested = {row["dag_id"] for row in page if row["event"] in CHANGES_OF_BACKFILLS and row["dag_id"]}
+        more_after = required_time(page[-1]["when"]) - timedelta.resolution if len(page) == EVENTS_PER_CYCLE else None
+        return self._new_events, requested, more_after
+
+    def _with_deferral(self, event: EventRecord) -> EventRecord:
+        if event.kind != EventKind.MISMATCH:
+            return event
+        same_try = {name: getattr(event, name) for name in ("dag_id", "task_id", "run_id", "map_index", "try_number")}
+        deferrals = self._api.call("GET", "/eventLogs", params={"event": "deferred", **same_try})["event_logs"]
+        times = [required_time(row["when"]) for row in deferrals if row["event_log_id"] < event.airflow_id]
+        return event._replace(deferred_at=max(times, default=None))
+
+    def running_runs(self) -> list[RunRecord]:
+        """Like every run read here, they still need `attribute`."""
+        self._tasks.running_rows = list(self._runs("~", state=RUNNING))
+        return [rows.run(row, self._cut) for row in self._tasks.running_rows]
+
+    def run(self, dag_id: str, run_id: str) -> RunRecord | None:
+        row = self._client.find(run_path(dag_id, run_id))
+        return rows.run(row, self._cut) if row else None
+
+    def latest_runs(self, dag_id: str) -> list[RunRecord]:
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?order_by=-id&limit=100") or {"dag_runs": []}
+        return [rows.run(row, self._cut) for row in page["dag_runs"]]
+
+    def first_start(self, dag_id: str) -> datetime | None:
+        """When the earliest of a DAG's surviving runs started."""
+        # Only an upper bound in the past leaves out those that have not started.
+        query = urlencode({"order_by": "start_date", "start_date_lte": self._cut.isoformat(), "limit": 1})
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?{query}") or {"dag_runs": []}
+        return next((optional_time(row["start_date"]) for row in page["dag_runs"]), None)
+
+    def runs_until(self, dag_id: str, until: datetime | None) -> dict[str, RunRecord]:
+        """By run id, those with logical dates up to `until`, or all."""
+        try:
+            listed = self._runs(dag_id, **{"logical_date_lte": until.isoformat()} if until else {})
+            return {row["dag_run_id"]: rows.run(row, self._cut) for row in listed}
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return {}
+
+    def count_queued(self, dag_id: str) -> int:
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?state=queued&run_type=backfill&limit=1")
+        return int(page["total_entries"]) if page else 0
+
+    def _runs(self, dag_id: str, **query: Any) -> Iterator[Any]:
+        path = f"{dag_path(dag_id)}/dagRuns"
+        return self._api.pages(path, "dag_runs", identity=("dag_id", "dag_run_id"), order_by="id", **query)
+
+    def attribute(self, dag_id: str, runs: Sequence[RunRecord]) -> list[RunRecord]:
+        """Adds the backfill that each run belongs to, and whether it has been cleared."""
+        held = self._memory.held(dag_id, [run.run_id for run in runs])
+        theirs = [run for run in runs if run.run_type == "backfill"]
+        # Listed after the runs were read, so that no run is of a backfill that we have not heard of.
+        has_news = any(run.run_id not in held or held[run.run_id].queued_at != run.queued_at for run in theirs)
+        backfills = self.backfills_of(dag_id, afresh=True) if has_news else self._memory.backfills(dag_id)
+        logged = [*self._memory.events(dag_id), *(event for event in self._new_events if event.dag_id == dag_id)]
+        confs = {backfill.airflow_id: json.loads(backfill.conf or "null") for backfill in backfills}
+        skipped = cache(self._memory.skipped)
+        found = []
+        for run in runs:
+            by_hand = inference.was_requeued_by_hand(run, logged, backfills)
+            if (was := held.get(run.run_id)) and was.queued_at != run.queued_at:
+                maker = None if by_hand else inference.maker_anew(run, backfills, was)
+                has_lost_its_backfill = run.run_type == "backfill" and was.backfill_id not in (None, *confs)
+                if has_lost_its_backfill or (maker and key_of(run) not in skipped(maker)):
+                    self.replaced.add((dag_id, run.run_id))
+                    del held[run.run_id]
+            number = inference.owner(run, backfills, held.get(run.run_id), by_hand=by_hand)
+            # A run that its backfill created has that backfill's conf, so one with another is a re-run.
+            is_rerun = by_hand or bool(number and confs.get(number) and confs[number] != json.loads(run.rerun_conf))
+            conf = run.rerun_conf if is_rerun and number else ""
+            found.append(run._replace(airflow_backfill_id=number, clear_number=int(is_rerun), rerun_conf=conf))
+        return found
+
+    def order_source(self, backfill_id: int) -> OrderSource:
+        return self._layouts[backfill_id].source
+
+    def ordinals_of(self, backfill: BackfillRecord) -> list[OrdinalRecord]:
+        number, dag_id = backfill.airflow_id, backfill.dag_id
+        if backfill.from_date > backfill.to_date:
+            self._layouts[number] = Layout()
+            return []
+        self._move_cut_past(self._halted_at.get(number))
+        dag = self._tasks.dag_rows.get(dag_id) or self._client.find(dag_path(dag_id)) or {}
+        bounds = {"run_after_gte": backfill.from_date.isoformat(), "logical_date_lte": backfill.to_date.isoformat()}
+        listed = self._runs(dag_id, **{} if dag.get("timetable_partitioned") else bounds)
+        runs = self.attribute(dag_id, [rows.run(row, self._cut) for row in listed])
+        own = [run for run in runs if run.airflow_backfill_id == number]
+        layout = self._layouts[number] = self._layout(backfill, dag, runs, own)
+        known = self._listed.get(dag_id) or self._memory.backfills(dag_id)
+        makers = {each.airflow_id for each in known if each.reprocess == "none"}
+        return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number, makers)
+
+    def _move_cut_past(self, halted_at: datetime | None) -> None:
+        """A run taken back to before its backfill was closed or paused would seem to be stuck in the queue."""
+        if halted_at and halted_at > self._cut:
+            wait = min(halted_at + CUT_MARGIN - self.now(), LONGEST_WAIT_FOR_THE_CUT)
+            sleep(max(wait.total_seconds(), 0))
+            self._cut = self.now() - CUT_MARGIN
+
+    def _layout(
+        self, backfill: BackfillRecord, dag: Any, runs: Sequence[RunRecord], own: Sequence[RunRecord]
+    ) -> Layout:
+        stored = self._memory.layout(backfill)
+        if stored.source == OrderSource.PLAN and stored.holds(own):
+            return stored
+        covered = (run for run in runs if inference.covers(backfill, run))
+        has_runs = bool(own) or any((run.airflow_backfill_id or 0) >= backfill.airflow_id for run in covered)
+        awaits_runs = not (stored.slots or has_runs) and self._is_young(backfill)
+
+        if (plan := self._memory.plan(backfill)).holds(own):
+            if awaits_runs:
+                return Layout()
+            if not has_runs or self._may_have_lost_runs(backfill):
+                return plan
+            seen = {*map(key_of, runs), *self._memory.had_runs(backfill)}
+            return layouts.as_created(plan, seen, own, self._cut) or stored
+
+        if stored.source == OrderSource.EVIDENCE and stored.holds(own):
+            return stored
+        slots = stored.slots
+        if not stored.holds(own):
+            slots = layouts.merged(self._slots(backfill, dag, runs), slots)
+        is_all_skipped = backfill.completed_at and slots and all(slot.skip_reason for slot in slots)
+        if not slots or (awaits_runs and not is_all_skipped):
+            if not self._may_hide_ordinals(backfill, runs):
+                return Layout()
+            if not slots:
+                return Layout(source=OrderSource.UNKNOWN)
+        is_reversed, source = self._direction(backfill, own)
+        return Layout(slots[::-1] if is_reversed else slots, source)
+
+    def _slots(self, backfill: BackfillRecord, dag: Any, runs: Sequence[RunRecord]) -> list[Slot]:
+        if dag.get("timetable_partitioned") or any(map(partitions.is_partition, runs)):
+            members = partitions.members(backfill, runs, self._request(backfill) or "")
+            if members or dag.get("timetable_partitioned"):
+                return inference.partition_slots(backfill, members)
+        timetable = from_summary(dag.get("timetable_summary") or "")
+        return inference.slots(backfill, beat.on_the_beat(backfill, runs, timetable), self._ticks(backfill, timetable))
+
+    def _may_hide_ordinals(self, backfill: BackfillRecord, runs: Sequence[RunRecord]) -> bool:
+        """Whether a backfill that shows no run may be something else than an orphan."""
+        if not self._is_young(backfill):
+            return True
+        if backfill.completed_at is None:
+            return False
+        may_have_skipped = any(partitions.is_partition(run) and partitions.is_near(backfill, run) for run in runs)
+        return may_have_skipped or bool(self._last_logged([PURGE], after=backfill.created_at.isoformat()))
+
+    def _may_have_lost_runs(self, backfill: BackfillRecord) -> bool:
+        logged = self._memory.events(backfill.dag_id)
+        was_deletion = any(event.kind == EventKind.DELETED and event.at >= backfill.created_at for event in logged)
+        return was_deletion or not self._is_young(backfill)
+
+    def _is_young(self, backfill: BackfillRecord) -> bool:
+        return self._cut - backfill.created_at < TOO_YOUNG_FOR_A_PURGE
+
+    def _ticks(self, backfill: BackfillRecord, timetable: Timetable | None) -> list[datetime] | None:
+        if (
+            timetable is None
+            or timetable.roughly_count(backfill.from_date, min(backfill.to_date, backfill.created_at)) > MOST_TICKS
+        ):
+            return None
+        return [each.start for each in timetable.intervals(backfill.from_date, backfill.to_date, backfill.created_at)]
+
+    def _direction(self, backfill: BackfillRecord, own: Sequence[RunRecord]) -> tuple[bool, OrderSource]:
+        if (is_reversed := inference.is_reversed([run for run in own if not run.clear_number])) is not None:
+            return is_reversed, OrderSource.EVIDENCE
+        if (request := self._request(backfill)) is not None:
+            return events.asks_for_reverse(request), OrderSource.EVIDENCE
+        return False, OrderSource.UNKNOWN
+
+    def _request(self, backfill: BackfillRecord) -> str | None:
+        """The body or the command line that asked for it, if the log shows that."""
+        after, before = backfill.created_at - timedelta(minutes=15), backfill.created_at
+        row = self._last_logged(
+            events.CREATIONS, dag_id=backfill.dag_id, after=after.isoformat(), before=before.isoformat()
+        )
+        return row["extra"] or "" if row else None
+
+    def _last_logged(self, names: Sequence[str], **query: str) -> Any:
+        """None too if this user may not read the log."""
+        params = {"included_events": names, "order_by": "-event_log_id", "limit": 1, **query}
+        try:
+            return next(iter(self._api.call("GET", "/eventLogs", params=params)["event_logs"]), None)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None

@@ -1,0 +1,340 @@
+"""Reads Airflow's database into typed records."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import psycopg
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Select,
+    TableClause,
+    Text,
+    and_,
+    any_,
+    bindparam,
+    case,
+    cast,
+    exists,
+    func,
+    literal_column,
+    or_,
+    select,
+    true,
+    type_coerce,
+)
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.types import NullType
+
+from backfills import wording
+from backfills.detectors import missing_runs
+from backfills.planning.definition import Definition
+from backfills.records import (
+    QUEUED,
+    RUNNING,
+    RUNS_IN_HISTORY,
+    SUCCESS,
+    BackfillRecord,
+    DagRecord,
+    EventKind,
+    EventRecord,
+    Expectation,
+    OrderSource,
+    OrdinalRecord,
+    QueueDigest,
+    RunRecord,
+    TryRecord,
+)
+from backfills.storage.batches import batched
+from scheduler.airflow import events
+from scheduler.airflow.db import definitions, schema
+from scheduler.airflow.db.address import DatabaseAddress
+from scheduler.airflow.db.causes import explain
+from scheduler.airflow.db.engines import engine_for
+from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_history, task_instance
+from scheduler.airflow.db.wait_evidence import Surroundings
+
+DEFAULT_TIMEOUT_SECONDS = 30.0
+
+
+@contextmanager
+def open_database(address: DatabaseAddress, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Iterator["Database"]:
+    """Driver failures inside the block leave it as DatabaseUnreadable."""
+    try:
+        with engine_for(address.url, timeout).connect() as connection:
+            yield Database(connection)
+    except (DBAPIError, psycopg.Error) as error:
+        # Not chained: a driver's own message may quote the address.
+        raise explain(getattr(error, "orig", None) or error, address, timeout) from None
+
+
+class Database:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        with connection.begin():
+            self._schema = schema.inspect(connection)
+
+    @property
+    def release(self) -> str:
+        return self._schema.release
+
+    @contextmanager
+    def snapshot(self) -> Iterator["Snapshot"]:
+        with self._connection.begin():
+            yield Snapshot(self._connection, self._schema)
+
+
+class Snapshot:
+    """Airflow as of one moment: all its answers agree with each other."""
+
+    def __init__(self, connection: Connection, found: schema.Schema) -> None:
+        self._connection = connection
+        self._schema = found
+
+    def now(self) -> datetime:
+        if self._connection.dialect.name == "sqlite":
+            return datetime.now(UTC)
+        # MySQL's clock gives whole seconds unless asked for more.
+        digits: list[Any] = [literal_column("6")] if self._connection.dialect.name == "mysql" else []
+        clock = type_coerce(func.now(*digits), schema.Moment())
+        return self._connection.execute(select(clock)).scalar_one()
+
+    def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
+        query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
+        rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
+        return [
+            DagRecord(name, bool(paused), bool(stale), cap, schedule or "", next_date)
+            for name, paused, stale, cap, schedule, next_date in rows
+        ]
+
+    def definition_times(self) -> dict[str, datetime]:
+        """When each DAG's definition last changed. Empty without the grant."""
+        if not self._schema.can_read(serialized_dag):
+            return {}
+        query = select(serialized_dag.c.dag_id, func.max(serialized_dag.c.last_updated))
+        return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
+
+    def definition(self, dag_id: str, as_of: datetime | None = None) -> Definition | None:
+        """The newest, or the one that was in force at `as_of` if it has not been rewritten since."""
+        if not self._schema.can_read(serialized_dag):
+            return None
+        stored = serialized_dag.c
+        # Not ORDER BY: MySQL would sort the definitions themselves, and a large one overflows its sort buffer.
+        newest = select(func.max(stored.created_at)).where(stored.dag_id == dag_id).correlate(None)
+        newest = newest.where(stored.created_at <= as_of) if as_of else newest
+        query = select(*stored["data", "data_compressed", "last_updated"]).where(
+            stored.dag_id == dag_id, stored.created_at == newest.scalar_subquery()
+        )
+        for data, compressed, rewritten_at in self._rows(query.limit(1)):
+            if as_of is None or rewritten_at <= as_of:
+                return definitions.parse(data, compressed)
+        return None
+
+    def expectation(self, record: BackfillRecord) -> Expectation | None:
+        definition = self.definition(record.dag_id, as_of=record.created_at)
+        return missing_runs.expectation(record, definition.timetable if definition else None)
+
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self._connection, self._schema)
+
+    def run_seconds(self, dag_id: str) -> list[float]:
+        """How long the latest successful runs of a DAG took."""
+        query = select(*dag_run.c["start_date", "end_date"]).where(
+            dag_run.c.dag_id == dag_id, dag_run.c.state == SUCCESS
+        )
+        spans = self._rows(query.order_by(dag_run.c.id.desc()).limit(RUNS_IN_HISTORY))
+        return [(end - start).total_seconds() for start, end in spans if start and end]
+
+    def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
+        """The versions that each run's tasks have run on, such as "1, 2"."""
+        if not self._schema.can_read(schema.dag_version):
+            return {}
+        task, version = task_instance.c, schema.dag_version.c
+        query = select(task.run_id, version.version_number).distinct().order_by(version.version_number)
+        query = query.where(task.dag_id == dag_id, task.start_date.is_not(None), version.id == task.dag_version_id)
+        found = defaultdict(list)
+        for run_id, number in self._rows_in(query, task.run_id, run_ids):
+            found[run_id].append(str(number))
+        texts = {numbers: wording.names(numbers) for numbers in set(map(tuple, found.values()))}
+        return {run_id: texts[tuple(numbers)] for run_id, numbers in found.items()}
+
+    def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
+        query = select(
+            *backfill.c["id", "dag_id", "from_date", "to_date"],
+            func.coalesce(backfill.c.is_paused, False),
+            *backfill.c["max_active_runs", "reprocess_behavior"],
+            _or_blank(cast(backfill.c.dag_run_conf, Text)),
+            _or_blank(self._schema.optional(backfill, "triggering_user_name")),
+            *backfill.c["created_at", "completed_at"],
+        ).order_by(backfill.c.id)
+        rows = self._rows(query) if ids is None else self._rows_in(query, backfill.c.id, ids)
+        return [BackfillRecord._make(row) for row in rows]
+
+    def open_or_new_backfill_ids(self, after_id: int) -> set[int]:
+        query = select(backfill.c.id).where(or_(backfill.c.completed_at.is_(None), backfill.c.id > after_id))
+        return set(self._connection.scalars(query))
+
+    def ordinals(self, backfill_id: int, after: int = 0, last: int | None = None) -> list[OrdinalRecord]:
+        query = (
+            select(
+                *link.c["sort_ordinal", "logical_date"],
+                _or_blank(self._schema.optional(link, "partition_key")),
+                _or_blank(link.c.exception_reason),
+                *self._run_columns(),
+            )
+            .select_from(link.outerjoin(dag_run, dag_run.c.id == link.c.dag_run_id))
+            .where(link.c.backfill_id == backfill_id, link.c.sort_ordinal > after)
+            .where(true() if last is None else link.c.sort_ordinal <= last)
+            .order_by(link.c.sort_ordinal)
+        )
+        return [
+            OrdinalRecord._make((*row[:4], None if row[4] is None else RunRecord._make(row[4:])))
+            for row in self._rows(query)
+        ]
+
+    def last_ordinal(self, backfill_id: int) -> int:
+        query = select(func.max(link.c.sort_ordinal)).where(link.c.backfill_id == backfill_id)
+        return self._connection.scalar(query) or 0
+
+    def order_source(self, backfill_id: int) -> OrderSource:
+        return OrderSource.AIRFLOW
+
+    def having_ordinals(self, backfill_ids: Collection[int]) -> set[int]:
+        query = select(link.c.backfill_id).distinct()
+        return {row[0] for row in self._rows_in(query, link.c.backfill_id, backfill_ids)}
+
+    def queue_digests(self) -> dict[int, QueueDigest]:
+        query = (
+            select(dag_run.c.backfill_id, func.count(), func.sum(dag_run.c.id))
+            .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
+            .group_by(dag_run.c.backfill_id)
+        )
+        return {backfill_id: QueueDigest(size, int(total)) for backfill_id, size, total in self._rows(query)}
+
+    def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
+        """Of the queued runs that name this backfill, those that it has no ordinal for."""
+        number = backfill.airflow_id
+        is_listed = exists().where(link.c.backfill_id == number, link.c.dag_run_id == dag_run.c.id)
+        query = select(func.count(), func.sum(dag_run.c.id)).where(
+            schema.in_state(QUEUED), dag_run.c.dag_id == backfill.dag_id, dag_run.c.backfill_id == number, ~is_listed
+        )
+        ((size, total),) = self._rows(query)
+        return QueueDigest(size, int(total or 0))
+
+    def running_runs(self) -> list[RunRecord]:
+        return self._runs(schema.in_state(RUNNING))
+
+    def runs(self, dag_id: str, run_ids: Collection[str]) -> list[RunRecord]:
+        query = select(*self._run_columns()).where(dag_run.c.dag_id == dag_id)
+        return [RunRecord._make(row) for row in self._rows_in(query, dag_run.c.run_id, run_ids)]
+
+    def other_runs(self, after_id: int, last_id: int, since: datetime) -> list[RunRecord]:
+        """Runs of no backfill, in a span of ids, that were due, queued or at work after `since`."""
+        times = dag_run.c["run_after", "queued_at", "start_date", "end_date"]
+        return self._runs(
+            dag_run.c.id > after_id,
+            dag_run.c.id <= last_id,
+            dag_run.c.backfill_id.is_(None),
+            or_(*(each >= since for each in times)),
+        )
+
+    def newest_runs(self, limit: int) -> list[RunRecord]:
+        query = select(*self._run_columns()).order_by(dag_run.c.id.desc()).limit(limit)
+        return [RunRecord._make(row) for row in self._rows(query)]
+
+    def first_run_queued_at(self) -> datetime | None:
+        query = select(dag_run.c.queued_at, dag_run.c.run_after).order_by(dag_run.c.id).limit(1)
+        return next((queued_at or run_after for queued_at, run_after in self._rows(query)), None)
+
+    def last_run_id(self) -> int:
+        return self._connection.scalar(select(func.max(dag_run.c.id))) or 0
+
+    def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
+        """Unless `every_task`, leaves out tasks that have not begun or that succeeded first time."""
+        found: dict[tuple[Any, ...], TryRecord] = {}
+        # A cleared task is in both tables until its next try begins; the current row wins.
+        for source in (task_history, task_instance):
+            is_current = source is task_instance
+            query = select(
+                *source.c["run_id", "task_id", "map_index", "try_number"],
+                _or_blank(source.c.state),
+                *source.c["start_date", "end_date"],
+            ).where(source.c.dag_id == dag_id, _notable(source) if is_current and not every_task else true())
+            for row in self._rows_in(query, source.c.run_id, run_ids):
+                found[row[:4]] = TryRecord._make((*row, is_current))
+        return list(found.values())
+
+    def backfills_of(self, dag_id: str, run_id: str) -> list[tuple[int, int]]:
+        """The id of each backfill that has held a run, with the run's ordinal in it."""
+        query = (
+            select(link.c.backfill_id, link.c.sort_ordinal)
+            .select_from(backfill)
+            .join(link, link.c.backfill_id == backfill.c.id)
+            .join(dag_run, dag_run.c.id == link.c.dag_run_id)
+            .where(backfill.c.dag_id == dag_id, dag_run.c.dag_id == dag_id, dag_run.c.run_id == run_id)
+        )
+        return [(backfill_id, ordinal) for backfill_id, ordinal in self._rows(query)]
+
+    def events(self, after_id: int, limit: int) -> tuple[list[EventRecord], int | None]:
+        """A page of events, and the id to go on from if there may be more."""
+        query = select(log).where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
+        rows = self._rows(query.order_by(log.c.id).limit(limit))
+        # MySQL matches names whatever their case.
+        known = (row for row in rows if row.event in events.KINDS)
+        found = [self._with_deferral(event) for row in known for event in events.parse(row)]
+        return found, rows[-1].id if len(rows) == limit else None
+
+    def last_log_id_before(self, moment: datetime) -> int:
+        query = select(log.c.id).where(log.c.dttm < moment).order_by(log.c.dttm.desc()).limit(1)
+        return self._connection.scalar(query) or 0
+
+    def log_time(self, log_id: int) -> datetime | None:
+        time: datetime | None = self._connection.scalar(select(log.c.dttm).where(log.c.id == log_id))
+        return time
+
+    def _with_deferral(self, event: EventRecord) -> EventRecord:
+        if event.kind != EventKind.MISMATCH:
+            return event
+        same_try = ("dag_id", "task_id", "run_id", "map_index", "try_number")
+        query = select(log.c.dttm).where(
+            *(log.c[name] == getattr(event, name) for name in same_try),
+            log.c.event == "deferred",
+            log.c.id < event.airflow_id,
+        )
+        return event._replace(deferred_at=max(self._connection.scalars(query), default=None))
+
+    def _run_columns(self) -> list[ColumnElement[Any]]:
+        return [
+            *dag_run.c["id", "dag_id", "run_id"],
+            _or_blank(dag_run.c.state),
+            *dag_run.c["run_type", "backfill_id", "logical_date"],
+            _or_blank(self._schema.optional(dag_run, "partition_key")),
+            *dag_run.c["run_after", "queued_at", "start_date", "end_date", "clear_number"],
+            dag_run.c.last_scheduling_decision.is_not(None),
+            _or_blank(case((and_(dag_run.c.clear_number > 0, dag_run.c.backfill_id > 0), cast(dag_run.c.conf, Text)))),
+        ]
+
+    def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:
+        return [RunRecord._make(row) for row in self._rows(select(*self._run_columns()).where(*conditions))]
+
+    def _rows(self, query: Executable) -> Sequence[Any]:
+        return self._connection.execute(query).all()
+
+    def _rows_in(self, query: Select[Any], key: ColumnElement[Any], values: Collection[Any]) -> list[Any]:
+        if values and self._connection.dialect.name == "postgresql":
+            # One parameter, of no type, which the server reads as an array like the column.
+            return list(self._rows(query.where(key == any_(bindparam("among", list(values), type_=NullType())))))
+        return [row for batch in batched(values) for row in self._rows(query.where(key.in_(batch)))]
+
+
+def _or_blank(text: ColumnElement[Any]) -> ColumnElement[str]:
+    return func.coalesce(text, "")
+
+
+def _notable(source: TableClause) -> ColumnElement[bool]:
+    went_wrong_or_is_at_work = source.c.state.not_in((SUCCESS, "skipped"))
+    return or_(source.c.try_number > 1, went_wrong_or_is_at_work)

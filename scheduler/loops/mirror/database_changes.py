@@ -1,0 +1,170 @@
+"""What one cycle reads from Airflow, in one snapshot: only what is live, and one page of the slow sweep.
+
+`updated_at` is no use here. It has no index, and it is not the time of the commit.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Max, Q, QuerySet
+
+from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.models import Backfill, DagRun, Deployment
+from backfills.progress.outcomes import Outcome
+from backfills.progress.status import ACTIVE, Status
+from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunRecord
+from scheduler.airflow.db.reader import Snapshot
+from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.ordinals import unlinked_places
+from scheduler.loops.mirror.store import RunKey as RunKey
+
+EVENT_PAGE = 2000
+RUN_PAGE = 2000
+FIRST_SWEEP_PAGES = 5
+# Log rows are read again for this long: ids commit out of order, and a request is logged before it acts.
+LOG_OVERLAP = timedelta(seconds=30)
+RUN_ID_OVERLAP = 20
+QUEUE_HEAD_MARGIN = 20
+
+
+class Look:
+    def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
+        self._deployment, self._airflow = deployment, airflow
+        self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
+        self.now = airflow.now()
+        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
+        self.cursor = self._checked(cursor)
+        self.starts_afresh = self.cursor.is_fresh
+        self.is_survey = survey or self.starts_afresh
+        self.has_backlog = False
+        self.history_starts_at: datetime | None = deployment.history_starts_at
+        self.runs: dict[RunKey, RunRecord | None] = {}
+        """None for a run that we asked about and Airflow does not have."""
+
+        self.digests = airflow.queue_digests()
+        self._take(airflow.running_runs())
+        self.events = self._read_events()
+        self._read_backfills()
+        self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
+        self.unexplained_ids = airflow.having_ordinals(
+            _ids([b for b in self.empty if not b.sum_due or not b.runs.exists()])
+        )
+        wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
+        wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
+        wanted |= set(unlinked_places(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
+        self._read_runs(wanted)
+        self.cursor.is_fresh = False
+
+    def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
+        return digest == self.digest_of(backfill)
+
+    def digest_of(self, backfill: Backfill) -> QueueDigest:
+        whole, unlisted = (
+            self.digests.get(backfill.airflow_id or 0, QueueDigest()),
+            QueueDigest(*backfill.unlisted_queue),
+        )
+        return QueueDigest(whole.size - unlisted.size, whole.id_sum - unlisted.id_sum)
+
+    def _checked(self, cursor: Cursor) -> Cursor:
+        """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""
+        self._last_run_id = self._airflow.last_run_id()
+        if cursor.log_id:
+            time = self._airflow.log_time(cursor.log_id)
+            # A purge can remove the row too; starting afresh is then needless but harmless.
+            if time is None or time.isoformat() != cursor.log_time:
+                return Cursor()
+        return replace(cursor, newest_run_id=min(cursor.newest_run_id, self._last_run_id))
+
+    def _read_events(self) -> list[EventRecord]:
+        events, more_after = self._airflow.events(self.cursor.log_id, EVENT_PAGE)
+        self.has_backlog |= more_after is not None
+        self.has_all_events = more_after is None
+        settled_id = more_after or self._airflow.last_log_id_before(self.now - LOG_OVERLAP)
+        if settled_id > self.cursor.log_id and (time := self._airflow.log_time(settled_id)):
+            self.cursor.log_id, self.cursor.log_time = settled_id, time.isoformat()
+        return events
+
+    def _read_backfills(self) -> None:
+        present = self._deployment.backfills.in_airflow().select_related("dag")
+        if self.is_survey:
+            self.stored = list(present)
+            self.backfills = self._airflow.backfills()
+            self.dags = self._airflow.dags()
+            self.dag_names = None
+            first_run = self._airflow.first_run_queued_at()
+            self.history_starts_at = self.horizon if first_run and first_run < self.horizon else None
+            return
+        newest_id = present.aggregate(newest=Max("airflow_id"))["newest"] or 0
+        live_ids = self._airflow.open_or_new_backfill_ids(newest_id) | set(self.digests)
+        live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
+        may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
+        is_unsettled = Q(status__in=ACTIVE) | Q(sum_due=True) | may_get_runs
+        self.stored = list(present.filter(Q(airflow_id__in=live_ids) | is_unsettled))
+        self.backfills = self._airflow.backfills(live_ids | _ids(self.stored))
+        ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None)
+        self.dag_names = {*(b.dag_id for b in self.backfills), *ordered.values_list("dag__name", flat=True)}
+        self.dags = self._airflow.dags(self.dag_names)
+
+    def _unfinished_here(self) -> set[RunKey]:
+        return _keys(self._our_runs.filter(Q(state=RUNNING) | Q(state=QUEUED, airflow_backfill_id=None)))
+
+    def _queue_heads(self) -> set[RunKey]:
+        """Runs leave a queue from its head. If others left too, the digest says so afterwards."""
+        keys: set[RunKey] = set()
+        for backfill in self.stored:
+            theirs = self.digest_of(backfill)
+            if not backfill.read_due and (backfill.sum_due or backfill.queue_digest != theirs):
+                left = max(backfill.runs.filter(outcome=Outcome.QUEUED).count() - theirs.size, 0)
+                keys |= _queue_head(backfill, min(left + QUEUE_HEAD_MARGIN, RUN_PAGE))
+        return keys
+
+    def _read_other_runs(self) -> set[RunKey]:
+        """Read new ids, and on a survey one page of the sweep. Returns ours in that page, to be confirmed."""
+        cursor, last_id = self.cursor, self._last_run_id
+        if self.starts_afresh:
+            cursor.newest_run_id = last_id  # The first sweep covers all that is older.
+        upto = min(last_id, cursor.newest_run_id + RUN_PAGE)
+        if upto > cursor.newest_run_id or self.is_survey:
+            self._take(self._airflow.other_runs(cursor.newest_run_id - RUN_ID_OVERLAP, upto, self.horizon))
+        cursor.newest_run_id = upto
+        self.has_backlog |= upto < last_id
+        if not (self.is_survey or cursor.is_first_sweep):
+            return set()
+
+        after = cursor.swept_run_id
+        upto = after + RUN_PAGE * (FIRST_SWEEP_PAGES if cursor.is_first_sweep else 1)
+        self._take(self._airflow.other_runs(after, upto, self.horizon))
+        ours = self._our_runs.filter(airflow_backfill_id=None, airflow_id__gt=after)
+        if upto < last_id:
+            cursor.swept_run_id = upto
+            ours = ours.filter(airflow_id__lte=upto)
+        else:
+            cursor.swept_run_id, cursor.is_first_sweep = 0, False
+        self.has_backlog |= cursor.is_first_sweep
+        return _keys(ours)
+
+    def _read_runs(self, wanted: set[RunKey]) -> None:
+        by_dag = defaultdict(list)
+        for dag_id, run_id in wanted - self.runs.keys():
+            by_dag[dag_id].append(run_id)
+            self.runs[dag_id, run_id] = None
+        for dag_id, run_ids in by_dag.items():
+            self._take(self._airflow.runs(dag_id, run_ids))
+
+    def _take(self, runs: list[RunRecord]) -> None:
+        self.runs.update(((run.dag_id, run.run_id), run) for run in runs)
+
+
+def _ids(backfills: list[Backfill]) -> set[int]:
+    return {backfill.airflow_id for backfill in backfills if backfill.airflow_id}
+
+
+def _keys(runs: QuerySet[DagRun]) -> set[RunKey]:
+    return set(runs.values_list("dag__name", "run_id"))
+
+
+def _queue_head(backfill: Backfill, size: int) -> set[RunKey]:
+    head = backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")[:size]
+    return {(backfill.dag.name, run_id) for run_id in head.values_list("dag_run__run_id", flat=True) if run_id}

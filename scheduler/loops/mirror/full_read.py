@@ -1,0 +1,126 @@
+"""Reads a backfill's every ordinal from Airflow. A large one is read a page at a time, over many cycles."""
+
+import time
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+from django.db.models import F
+from django.utils import timezone
+
+from backfills.models import Backfill, Deployment
+from backfills.models.changes import assign
+from backfills.progress.summary import Summary
+from backfills.records import BackfillRecord, OrdinalRecord
+from backfills.storage.batches import batched
+from scheduler.access import Reader
+from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.db.reader import Snapshot
+from scheduler.leases import INTERRUPTIONS, Lease
+from scheduler.loops.mirror import ordinals, setbacks, store, tries
+
+PAGE = 5000
+BUDGET_SECONDS = 1.5
+# Between whole reads a backfill rests for a multiple of the time that the last one took.
+REST = 3
+AFTER_REFUSAL = setbacks.AFTER_REFUSAL
+_WRITTEN_AT_THE_END = (
+    *("read_due", "read_upto", "read_at", "read_took", "sum_due"),
+    *("stored_expectation", "order_source", "unlisted_queue"),
+)
+
+
+class WholeReads:
+    def __init__(self, deployment: Deployment, lease: Lease, database: Reader) -> None:
+        self.lease, self.database = lease, database
+        self.present = deployment.backfills.in_airflow().select_related("dag")
+        self.failed_ids: set[int] = set()
+        """The backfills whose read failed, other than by a refusal."""
+
+    def read_due(self, *, hurry: bool) -> bool:
+        """True if more is due than one cycle has time for."""
+        deadline = time.monotonic() + BUDGET_SECONDS
+        # Each gets its first page before any gets a second, so that small ones never wait for a large one.
+        order = (F("completed_at").desc(nulls_first=True), "-airflow_id")
+        due = self.present.filter(read_due=True).exclude(due_at__gt=timezone.now())
+        for backfill in due.filter(read_upto=0).order_by(*order):
+            if time.monotonic() > deadline:
+                return True
+            if hurry or not backfill.was_read_within(REST * backfill.read_took):
+                self._read_or_rest(backfill)
+        # One that fails rests, and so is no longer due.
+        while large := due.filter(read_upto__gt=0).order_by(*order).first():
+            self._read_or_rest(large)
+            if time.monotonic() > deadline:
+                return True
+        return False
+
+    def _read_or_rest(self, backfill: Backfill) -> None:
+        started = timezone.now()
+        try:
+            self._read_page(backfill, started)
+        except INTERRUPTIONS:
+            raise
+        except Exception as error:
+            if isinstance(error, ApiError) and error.status in (401, 429):
+                raise  # About the whole API.
+            setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
+            if not setbacks.is_refusal(error):
+                self.failed_ids.add(backfill.pk)
+
+    def _read_page(self, backfill: Backfill, started: datetime) -> None:
+        after, tasks = backfill.read_upto, tries.FirstRead(backfill)
+        with self.database.snapshot() as airflow:
+            now = airflow.now()
+            record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
+            if record is None or record.created_at != backfill.created_at:
+                with self.lease.transaction():
+                    store.store_backfills(backfill.deployment, [backfill], [], now)
+                return
+            if isinstance(airflow, Snapshot):
+                places = airflow.ordinals(record.airflow_id, after, after + PAGE)
+                is_last = airflow.last_ordinal(record.airflow_id) <= after + PAGE
+                tasks.read(airflow, places)
+                if is_last:
+                    backfill.unlisted_queue = list(airflow.unlisted_queue(record))
+            else:
+                after, places, is_last = 0, airflow.ordinals_of(record), True
+            has_new_source = assign(backfill, {"order_source": airflow.order_source(record.airflow_id).value})
+            if is_last and (backfill.stored_expectation is None or has_new_source):
+                expected = airflow.expectation(record)
+                backfill.stored_expectation = (
+                    {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}
+                )
+
+        if not isinstance(airflow, Snapshot):
+            with self.lease.transaction():
+                affected = ordinals.retire_runs(backfill.deployment, airflow.replaced, now)
+                self.present.filter(pk__in=affected).update(sum_due=True)
+                ordinals.renumber(backfill, places)
+            airflow.replaced.clear()
+        for batch in batched(places, PAGE):
+            with self.lease.transaction():
+                affected = ordinals.store_ordinals(backfill, batch, now, tasks)
+                self.present.filter(pk__in=affected).update(sum_due=True)
+        backfill.read_took = timezone.now() - started + (backfill.read_took if after else timedelta())
+        with self.lease.transaction():
+            if is_last:
+                self._finish(backfill, record, places, now, after=after)
+            else:
+                backfill.read_upto = after + PAGE
+                backfill.save(update_fields=["read_upto", "read_took"])
+
+    def _finish(
+        self, backfill: Backfill, record: BackfillRecord, places: list[OrdinalRecord], now: datetime, *, after: int
+    ) -> None:
+        backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else after).delete()
+        fields = store.copy_fields(record, backfill)
+        backfill.read_due, backfill.read_upto, backfill.read_at = False, 0, timezone.now()
+        # Pages read at different moments are no one view, until a later cycle finds that the queue agrees.
+        backfill.sum_due = after > 0
+        if not backfill.sum_due:
+            fields += assign(backfill, {"read_error": ""})
+        backfill.save(update_fields=[*fields, *_WRITTEN_AT_THE_END])
+        if fields:
+            backfill.touch()
+        if not backfill.sum_due:
+            Summary(backfill).save(now)

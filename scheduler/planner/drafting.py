@@ -1,0 +1,175 @@
+"""Gathers from Airflow what the planning rules need. It only reads."""
+
+import math
+import re
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from difflib import get_close_matches
+
+from backfills import wording
+from backfills.models import DagRun, Deployment
+from backfills.planning import checks, mode_checks, offers, steps
+from backfills.planning.checks import Proposal
+from backfills.planning.definition import Definition
+from backfills.planning.facts import DagFacts, Draft, Remark, Step
+from backfills.planning.request import Blocked, Mode, Request
+from backfills.progress import purged
+from backfills.progress.forecast import HANDOVER_SECONDS
+from backfills.progress.status import Status
+from scheduler.access import database_of
+from scheduler.airflow.api.client import Client
+from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.db.causes import DatabaseUnreadable
+from scheduler.planner.periods import Lister
+from scheduler.planner.retries import with_retry
+from scheduler.planner.zones import with_inferred_zone, zone_warning
+
+
+def draft(
+    request: Request,
+    deployment: Deployment,
+    client: Client,
+    as_of: datetime,
+    say: Callable[[str], None] = lambda text: None,
+) -> Draft:
+    """Periods that end after `as_of` are left out, and `say` is told each stage."""
+    result, dag, proposal = Draft(warnings=list(checks.list_warnings(request))), None, None
+    try:
+        say("Reading the DAG")
+        dag = dag_facts(deployment, client, request.dag_id)
+        found = [*checks.dag_blockers(request, dag), *mode_checks.dag_blockers(request, dag)]
+        if found := [*found, *open_backfill(deployment, client, dag.dag_id)]:
+            raise Blocked(*found)
+        dag = with_inferred_zone(request, dag, client, as_of)
+        result.dag_zone, result.is_zone_inferred = dag.zone, dag.is_zone_inferred
+        # Before the listing, whose blockers it may explain.
+        if warning := zone_warning(request, dag, client, as_of):
+            result.warnings.insert(0, warning)
+        proposal = _propose(Lister(request, dag, client, as_of, say), deployment, result)
+        _check(proposal, deployment, client, result)
+    except Blocked as blocked:
+        result.blockers = blocked.blockers
+    if dag:
+        offers.complete_native_offers(result, request, dag, proposal)
+    return result
+
+
+def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
+    # Airflow reads "~" as every DAG, and dots alone would climb out of the path.
+    dag = client.dag(dag_id) if re.fullmatch(r"[\w.-]*\w[\w.-]*", dag_id) else None
+    if dag is None:
+        raise Blocked(_unknown_dag(deployment, client, dag_id))
+    if dag.is_stale:
+        return dag
+    definition = _definition(deployment, dag_id)
+    timetable = definition.timetable if definition else None
+    return replace(
+        dag,
+        tasks=client.tasks(dag_id),
+        timetable=timetable,
+        is_custom_timetable=bool(definition and not timetable),
+        zone=definition.zone if definition else None,
+    )
+
+
+def _definition(deployment: Deployment, dag_id: str) -> Definition | None:
+    if deployment.is_api_only:
+        return None
+    try:
+        with database_of(deployment) as database, database.snapshot() as airflow:
+            return airflow.definition(dag_id)
+    except DatabaseUnreadable:
+        mirrored = deployment.dags.filter(name=dag_id).exclude(stored_definition={}).first()
+        return mirrored.definition if mirrored else None
+
+
+def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> Remark:
+    if not client.has_dags():
+        return Remark("unknown_dag", "dag", "Airflow's API lists no DAGs: it has none, or its user may see none.")
+    known = deployment.dags.filter(is_stale=False).exclude(name=dag_id).values_list("name", flat=True)
+    close = get_close_matches(dag_id, list(known), n=1)
+    hint = f"Did you mean {close[0]}?" if close else "Check the spelling, and that Airflow has parsed its file."
+    return Remark("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
+
+
+def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[Remark]:
+    """Airflow's word on native backfills, and ours on ordered ones and those closed early."""
+    mirrored = deployment.backfills.filter(dag__name=dag_id, removed_at=None)
+    ours = (dag := deployment.dags.filter(name=dag_id).first()) and dag.open_backfill()
+    if native := next((each for each in client.backfills(dag_id) if not each.is_closed), None):
+        number, ours = f"#{native.airflow_id}", mirrored.filter(airflow_id=native.airflow_id).first()
+    elif ours and (ours.is_ordered or ours.completed_at):
+        number = ours.number
+    else:
+        return []
+    if ours and ours.total and not ours.remaining:
+        way_out = "Its runs have ended, and Airflow closes it within 30 seconds."
+    elif ours and ours.status == Status.EMPTY:
+        way_out = "It has no runs, and a running scheduler closes it within 3 minutes."
+    else:
+        way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
+    text = f"Backfill {number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
+    return [Remark("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
+
+
+def _propose(lister: Lister, deployment: Deployment, result: Draft) -> Proposal:
+    """Lists the dates into `result`, and gathers what the checks need."""
+    request, dag, listing = lister.request, lister.dag, lister.listing()
+    result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
+    result.range_start, result.range_end = listing.range_start, listing.range_end
+    result.reprocess, result.task_count = request.reprocess, len(dag.tasks)
+    lister.say(f"Checking {wording.count(len(result.runs), 'date')}")
+    return Proposal(
+        *(request, dag, result.runs, listing.existing, lister.now),
+        paused_backfill_run_ids=paused_backfill_run_ids(deployment, dag.dag_id),
+        schedule=listing.schedule,
+        anchor=None if request.dates else lister.anchor(listing.existing),
+    )
+
+
+def _check(proposal: Proposal, deployment: Deployment, client: Client, result: Draft) -> None:
+    """Adds the blockers, the warnings and the estimate to `result`."""
+    request, dag = proposal.request, proposal.dag
+    result.blockers = list(checks.blockers(proposal))
+    if result.blockers:
+        return
+    result.can_be_ordered = offers.can_be_ordered(proposal)
+    proposal = replace(proposal, can_be_ordered=result.can_be_ordered)
+    try:
+        proposal = replace(proposal, downstream_dags=client.downstream_dags(dag.dag_id))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        text = "The API user may not read assets, so DAGs that this one would trigger are not known."
+        result.warnings.append(Remark("downstream_unknown", "dag", text))
+    result.blockers = [with_retry(remark, deployment, proposal) for remark in mode_checks.blockers(proposal)]
+    result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
+    if request.mode != Mode.MARK_SUCCESS:
+        result.seconds = _estimate(deployment, proposal)
+        if mirrored := deployment.dags.filter(name=dag.dag_id).first():
+            created = [run.period for run in proposal.runs if run.step == Step.CREATE]
+            result.warnings += purged.warnings(mirrored, created, proposal.existing, proposal.range_field, request)
+    elif dag.past_dependent_tasks and request.reprocess == "none":
+        # Airflow insists. The checks have made sure that no failed run is in the range.
+        result.reprocess = "failed"
+
+
+def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[str]:
+    paused = deployment.backfills.holding_runs().filter(dag__name=dag_id)
+    runs = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag_id, removed_at=None)
+    held = runs.filter(airflow_backfill_id__in=paused.values("airflow_id"))
+    return frozenset(held.values_list("run_id", flat=True))
+
+
+def _estimate(deployment: Deployment, proposal: Proposal) -> float | None:
+    request, dag = proposal.request, proposal.dag
+    mirrored = deployment.dags.filter(name=dag.dag_id).first()
+    seconds = mirrored.run_seconds() if mirrored else []
+    if not seconds:
+        return None
+    at_once = 1 if dag.past_dependent_tasks else request.cap
+    if request.mode == Mode.ORDERED:
+        at_once = mode_checks.usable_slots(at_once, dag.max_active_runs, use_all_slots=request.use_all_slots)
+    return math.ceil(len(proposal.dates_to_run) / at_once) * (statistics.mean(seconds) + HANDOVER_SECONDS)
