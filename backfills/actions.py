@@ -12,7 +12,7 @@ from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
 from backfills.progress.outcomes import RETRYABLE
 from backfills.progress.status import Status
@@ -21,7 +21,7 @@ from backfills.progress.status import Status
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:
     """Raises Blocked, and stores nothing, for a request that is wrong on its face."""
     if deployment.write_refusal:
-        raise Blocked(Remark("no_writes", "deployment", deployment.write_refusal))
+        raise Blocked(PlanIssue("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
     parse_request(typed, now)
     # Exports pad their cells with NUL, which PostgreSQL cannot store.

@@ -11,13 +11,13 @@ from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import Outcome
-from backfills.records import WholeBackfill
+from backfills.records import BackfillSnapshot
 from backfills.storage.bulk import Among
 
 REPAIRED = "Nothing more: it has been repaired."
 
 
-def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> bool:
+def review_backfill(backfill: Backfill, whole: BackfillSnapshot, now: datetime) -> bool:
     """Bring a backfill's findings in line with a whole, consistent view of it. True if any changed."""
     judged = [kind for kind in detectors.BACKFILL_DETECTORS if kind not in whole.unjudged]
     rows = backfill.findings.select_for_update().filter(kind__in=judged)
@@ -41,7 +41,7 @@ def review_backfill(backfill: Backfill, whole: WholeBackfill, now: datetime) -> 
     return changed
 
 
-def _was_repaired(finding: Finding, backfill: Backfill, whole: WholeBackfill) -> bool:
+def _was_repaired(finding: Finding, backfill: Backfill, whole: BackfillSnapshot) -> bool:
     """Whether a repair took on each of its stranded runs, and a new backfill now has each."""
     ordinals = set(finding.facts.get("ordinals", ()))
     if finding.kind != Kind.STRANDED_RUNS or not ordinals <= whole.under_repair:

@@ -146,7 +146,7 @@ class Expectation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class WholeBackfill:
+class BackfillSnapshot:
     """A backfill with every ordinal as of one moment, and the logged user actions on its DAG."""
 
     backfill: BackfillRecord

@@ -76,7 +76,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "dashboard.auth.access.Gate",
+    "dashboard.auth.access.AccessMiddleware",
     "dashboard.config.middleware.chosen_time_zone",
     "dashboard.config.middleware.refuse_nul",
     "django.contrib.messages.middleware.MessageMiddleware",

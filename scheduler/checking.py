@@ -7,7 +7,7 @@ from typing import Any
 
 from backfills import detectors
 from backfills.detectors import state_mismatch
-from backfills.records import UNFINISHED, BackfillRecord, EventKind, EventRecord, WholeBackfill
+from backfills.records import UNFINISHED, BackfillRecord, BackfillSnapshot, EventKind, EventRecord
 from scheduler.airflow.db.reader import Database, Snapshot
 
 EVENT_PAGE = 5000
@@ -31,7 +31,7 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
             events = actions[backfill.dag_id] + actions[number]
             ordinals = airflow.ordinals(number)
             is_unfinished = any(place.run and place.run.state in UNFINISHED for place in ordinals)
-            whole = WholeBackfill(
+            whole = BackfillSnapshot(
                 backfill,
                 dags.get(backfill.dag_id),
                 ordinals,

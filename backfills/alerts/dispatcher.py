@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db.models import F, Q
 
 from backfills.alerts import messages, outbox, raising
-from backfills.alerts.messages import Letter
+from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.detectors.fault import PAST_EVENTS, Severity
 from backfills.models import Alert, Mail, Notifier, Silence, Telling
@@ -26,7 +26,7 @@ READABLE_FOR = timedelta(minutes=10)
 MOST_AT_ONCE = 3
 
 
-class Round:
+class Dispatcher:
     """The caller holds the notifier's lease, and a transaction."""
 
     def __init__(self, notifier: Notifier, now: datetime) -> None:
@@ -166,7 +166,7 @@ class Round:
     def _tell(
         self,
         recipient: Recipient,
-        write: Callable[[Sequence[Alert]], Letter],
+        write: Callable[[Sequence[Alert]], Message],
         alerts: list[Alert],
         theirs: dict[int, Telling],
     ) -> None:
@@ -179,7 +179,7 @@ class Round:
             telling.save(update_fields=["round", "severity", "told_at", "mail"] if telling.pk else None)
 
     def _queue(
-        self, letter: Letter, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
+        self, letter: Message, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
     ) -> Mail:
         is_awaited = any(map(recipient.awaits, alerts))
         return outbox.queue(

@@ -38,7 +38,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Letter:
+class Message:
     subject: str
     lead: str
     items: list[Item]
@@ -48,18 +48,18 @@ class Letter:
     closing: str = ""
 
 
-def opened(alerts: Sequence[Alert]) -> Letter:
+def opened(alerts: Sequence[Alert]) -> Message:
     if alerts[0].finding is None:
         return _unreadable(alerts[0])
     need = "needs" if len(alerts) == 1 else "need"
     return _findings(alerts, "", f"{wording.count(len(alerts), 'finding')} {need} attention.")
 
 
-def reminder(alerts: Sequence[Alert]) -> Letter:
+def reminder(alerts: Sequence[Alert]) -> Message:
     return _findings(alerts, "Reminder: ", "Still critical. Reminders stop when you acknowledge it in the dashboard.")
 
 
-def recovered(alerts: Sequence[Alert]) -> Letter:
+def recovered(alerts: Sequence[Alert]) -> Message:
     first = alerts[0]
     if first.finding is None:
         item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
@@ -72,7 +72,7 @@ def recovered(alerts: Sequence[Alert]) -> Letter:
     return _listing(alerts, items, "Resolved: ", "This is no longer so.")
 
 
-def ended(alert: Alert, backfill: Backfill) -> Letter:
+def ended(alert: Alert, backfill: Backfill) -> Message:
     counts = ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := backfill.counts.get(outcome)))
     evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
     if backfill.ended_at:
@@ -89,7 +89,7 @@ def ended(alert: Alert, backfill: Backfill) -> Letter:
     return _about(alert, subject, "The backfill has ended.", [item])
 
 
-def launch_stopped(action: Action) -> Letter:
+def launch_stopped(action: Action) -> Message:
     """Say that an action of any kind has failed, was stopped, or needs an answer."""
     if action.plan_id:
         noun, place, verb, meanwhile = "launch", str(action.dag), "launched", "this DAG takes no other launch"
@@ -106,24 +106,24 @@ def launch_stopped(action: Action) -> Letter:
     what = _ACTION_NAMES.get(action.kind, f"“{action.kind_label}”")
     subject = _tagged(f"{place}: {what} {news}", action.deployment)
     lead = f"{action.created_by} {verb} it at {wording.moment(action.created_at)}."
-    return Letter(subject, lead, [item], reverse("action", args=[action.pk]), f"Open the {noun}")
+    return Message(subject, lead, [item], reverse("action", args=[action.pk]), f"Open the {noun}")
 
 
-def trial(sender: str) -> Letter:
+def trial(sender: str) -> Message:
     lead = f"{sender} asked for this test. Alerts reach you the same way."
-    return Letter(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
+    return Message(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
 
 
-def failed_reset(user: User) -> Letter:
+def failed_reset(user: User) -> Message:
     lead = (
         f"Someone asked to reset the password of {user.username}, and the link could not be mailed. It is not stored. "
         "They can ask again once mail works, or you can set their password."
     )
     path = reverse("admin:auth_user_change", args=[user.pk])
-    return Letter(f"Password reset for {user.username}", lead, [], path, "Open the user", f"user {user.pk}")
+    return Message(f"Password reset for {user.username}", lead, [], path, "Open the user", f"user {user.pk}")
 
 
-def _unreadable(alert: Alert) -> Letter:
+def _unreadable(alert: Alert) -> Message:
     deployment = alert.deployment
     evidence = [alert.detail]
     if deployment.mirrored_at:
@@ -133,7 +133,7 @@ def _unreadable(alert: Alert) -> Letter:
     return _about(alert, item.title, "Its other alerts are held until it can be read again.", [item])
 
 
-def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
+def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Message:
     alerts = sorted(alerts, key=lambda alert: (-alert.severity.rank, -alert.pk))
     items = [
         Item(each.severity.capitalize(), each.severity, each.summary, evidence=each.evidence, advice=each.advice)
@@ -143,7 +143,7 @@ def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Letter:
     return _listing(alerts, items, prefix, lead)
 
 
-def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str) -> Letter:
+def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str) -> Message:
     """The items are those of the first alerts. Alerts of several places make a digest, which names each place."""
     first, left_out = alerts[0], len(alerts) - len(items)
     closing = f"And {left_out:,} more in the dashboard." if left_out else ""
@@ -152,10 +152,10 @@ def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str)
         return _about(first, subject, lead, items, closing)
     items = [replace(item, place=_name(alert), path=_path(alert)) for item, alert in zip(items, alerts, strict=False)]
     path = reverse("findings", query={"deployment": first.deployment.name})
-    return Letter(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
+    return Message(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
 
 
-def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Letter:
+def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Message:
     if alert.backfill_id:
         noun, thread = "backfill", f"backfill {alert.backfill_id}"
     elif alert.dag_id:
@@ -163,7 +163,7 @@ def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: st
     else:
         noun, thread = "deployments", f"deployment {alert.deployment_id}"
     subject = _tagged(subject, alert.deployment) if alert.dag_id else subject
-    return Letter(subject, lead, items, _path(alert), f"Open the {noun}", thread, closing)
+    return Message(subject, lead, items, _path(alert), f"Open the {noun}", thread, closing)
 
 
 def _tagged(subject: str, deployment: Deployment) -> str:

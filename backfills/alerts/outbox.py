@@ -12,7 +12,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from backfills.alerts import messages
-from backfills.alerts.messages import Letter
+from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, accounts_of, has_unsubscribed, subscriptions_by_address
 from backfills.models import Alert, Deployment, Mail, Silence, Telling
 from backfills.models.alert import ENDED
@@ -26,7 +26,7 @@ SAME_REQUEST_WITHIN = timedelta(seconds=10)
 
 
 def queue(
-    letter: Letter,
+    letter: Message,
     recipient: Recipient,
     now: datetime,
     *,

@@ -14,9 +14,9 @@ from backfills.detectors import (
     stranded_runs,
 )
 from backfills.detectors.fault import Fault, Kind
-from backfills.records import WholeBackfill
+from backfills.records import BackfillSnapshot
 
-Detector = Callable[[WholeBackfill, datetime, Fault | None], Fault | None]
+Detector = Callable[[BackfillSnapshot, datetime, Fault | None], Fault | None]
 
 # state_mismatch is not here: it judges one log row, which need not belong to a backfill.
 BACKFILL_DETECTORS: dict[Kind, Detector] = {
@@ -31,7 +31,7 @@ BACKFILL_DETECTORS: dict[Kind, Detector] = {
 }
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Mapping[Kind, Fault] | None = None) -> list[Fault]:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Mapping[Kind, Fault] | None = None) -> list[Fault]:
     """Every fault of one backfill. `on_record` is what earlier looks found and is still kept."""
     found = (
         rule(whole, now, (on_record or {}).get(kind))

@@ -6,7 +6,7 @@ from datetime import datetime
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.progress.outcomes import latest_marks
-from backfills.records import RUNNING, WholeBackfill
+from backfills.records import RUNNING, BackfillSnapshot
 
 ADVICE = (
     "If the cap protects something, such as a source database, check that it coped. Two schedulers can each "
@@ -14,7 +14,7 @@ ADVICE = (
 )
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     cap = whole.ordered.highest_cap if whole.ordered else whole.backfill.max_active_runs
     # A person's mark can move a run's end to long after it stopped running.
     marked = latest_marks(whole.events)

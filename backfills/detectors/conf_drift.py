@@ -6,7 +6,7 @@ from typing import Any
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import WholeBackfill
+from backfills.records import BackfillSnapshot
 
 MOST_KEYS = 3
 ADVICE = (
@@ -15,7 +15,7 @@ ADVICE = (
 )
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     wanted = _object(whole.backfill.conf)
     if not wanted:
         return None

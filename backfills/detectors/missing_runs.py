@@ -9,7 +9,7 @@ from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.timetable import Timetable
-from backfills.records import BackfillRecord, Expectation, WholeBackfill
+from backfills.records import BackfillRecord, BackfillSnapshot, Expectation
 
 # Airflow lists the dates around the time that it stamps the backfill, and leaves out unfinished periods.
 LISTING_ALLOWANCE = timedelta(minutes=15)
@@ -26,7 +26,7 @@ def expectation(backfill: BackfillRecord, timetable: Timetable | None) -> Expect
     return Expectation(timetable, len(_dates(backfill, timetable, -LISTING_ALLOWANCE)))
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     backfill, expected = whole.backfill, whole.expectation
     if expected is None or not 0 < len(whole.ordinals) < expected.runs:
         return None

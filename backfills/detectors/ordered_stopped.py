@@ -3,12 +3,12 @@
 from datetime import datetime
 
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import WholeBackfill
+from backfills.records import BackfillSnapshot
 
 ADVICE = "On the backfill's page, retry and continue, skip and continue, or cancel."
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     if whole.ordered is None or not whole.ordered.halt_reason:
         return None
     summary, _, detail = whole.ordered.halt_reason.partition("\n")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.progress.status import is_being_created
-from backfills.records import WholeBackfill
+from backfills.records import BackfillSnapshot
 
 # 10,000 runs take Airflow over 3 minutes to create, and none is visible until the last is written.
 LONGEST_CREATION = timedelta(hours=1)
@@ -13,7 +13,7 @@ LONGEST_CREATION = timedelta(hours=1)
 CLOSED_WITHIN = timedelta(seconds=150)
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     backfill = whole.backfill
     if whole.ordinals or is_being_created(backfill, now):
         return None

@@ -11,7 +11,7 @@ from datetime import datetime
 from backfills import wording
 from backfills.date_names import DateNames
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import QUEUED, RunRecord, WholeBackfill
+from backfills.records import QUEUED, BackfillSnapshot, RunRecord
 
 MOST_EVIDENCE_LINES = 5
 
@@ -32,7 +32,7 @@ class _Wait:
         return self.since < moment and (self.until is None or moment < self.until)
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     runs = whole.own_runs()
     if _started_in_turn(runs):
         return on_record

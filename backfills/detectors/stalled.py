@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import RUNNING, UNFINISHED, WholeBackfill
+from backfills.records import RUNNING, UNFINISHED, BackfillSnapshot
 
 SHORTEST_STALL = timedelta(minutes=15)
 TIMES_THE_USUAL = 3
@@ -15,7 +15,7 @@ STALL_WITHOUT_HISTORY = timedelta(hours=6)
 ADVICE = "The backfill's page says what it is waiting for, and the remedy."
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     backfill, runs = whole.backfill, [run for _, run in whole.own_runs()]
     is_held = backfill.is_paused or (whole.dag and whole.dag.is_paused) or (whole.ordered and whole.ordered.halt_reason)
     has_work = any(run.state in UNFINISHED for run in runs) or (whole.ordered and not backfill.completed_at)

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.progress.status import was_cancelled
-from backfills.records import FAILED, QUEUED, EventKind, RunRecord, WholeBackfill
+from backfills.records import FAILED, QUEUED, BackfillSnapshot, EventKind, RunRecord
 
 # A creator that was overtaken by the closing goes on queueing runs straight afterwards.
 CREATION_RESUMES_WITHIN = timedelta(minutes=10)
@@ -28,7 +28,7 @@ CLOSED_EARLY_ADVICE = (
 )
 
 
-def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) -> Fault | None:
+def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     closed = whole.backfill.completed_at
     queued = [(ordinal, run) for ordinal, run in whole.own_runs() if run.state == QUEUED]
     failed = _failed_by_repair(whole)
@@ -48,12 +48,12 @@ def detect(whole: WholeBackfill, now: datetime, on_record: Fault | None = None) 
     return None
 
 
-def _failed_by_repair(whole: WholeBackfill) -> list[int]:
+def _failed_by_repair(whole: BackfillSnapshot) -> list[int]:
     """Failing the runs is only the first half of the cure."""
     return [n for n, run in whole.own_runs() if n in whole.under_repair and run.state == FAILED and not run.start_date]
 
 
-def _closed_early(whole: WholeBackfill, closed: datetime, queued: Sequence[RunRecord]) -> bool:
+def _closed_early(whole: BackfillSnapshot, closed: datetime, queued: Sequence[RunRecord]) -> bool:
     requeues = defaultdict(list)
     for event in whole.events:
         if event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED):
@@ -94,7 +94,7 @@ def _was_waiting_at(run: RunRecord, moment: datetime) -> bool:
     return run.state == QUEUED or (run.start_date is not None and run.start_date > moment)
 
 
-def _never_start(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
+def _never_start(whole: BackfillSnapshot, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
     if not whole.backfill.is_paused:
         cause = f"The backfill was closed at {wording.moment(closed)}, and its cap lets no run start."
     else:
@@ -108,7 +108,7 @@ def _never_start(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[
     )
 
 
-def _still_moving(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
+def _still_moving(whole: BackfillSnapshot, closed: datetime, queued: Sequence[tuple[int, RunRecord]]) -> Fault:
     started = sum(1 for _, run in whole.own_runs() if run.start_date and run.start_date > closed)
     if whole.dag is None or whole.dag.is_stale:
         outlook = "they can start once Airflow finds the DAG again"
@@ -131,7 +131,7 @@ def _still_moving(whole: WholeBackfill, closed: datetime, queued: Sequence[tuple
     )
 
 
-def _queue_line(whole: WholeBackfill, queued: Sequence[tuple[int, RunRecord]]) -> str:
+def _queue_line(whole: BackfillSnapshot, queued: Sequence[tuple[int, RunRecord]]) -> str:
     times = [run.queued_at for _, run in queued if run.queued_at]
     since = f" since {wording.moment(max(times))}" if times else ""
     verb = "has" if len(queued) == 1 else "have"

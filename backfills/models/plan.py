@@ -8,7 +8,7 @@ from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
-from backfills.planning.facts import Draft, Period, PlannedRun, Remark, Step
+from backfills.planning.facts import Draft, Period, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Request, parse_request
 
 
@@ -94,12 +94,12 @@ class Plan(Leased):
         return int(self.counts.get(Step.CREATE, 0) + self.counts.get(Step.RERUN, 0))
 
     @property
-    def blocker_remarks(self) -> list[Remark]:
-        return [Remark(**blocker) for blocker in self.blockers]
+    def blocker_remarks(self) -> list[PlanIssue]:
+        return [PlanIssue(**blocker) for blocker in self.blockers]
 
     @property
-    def warning_remarks(self) -> list[Remark]:
-        return [Remark(**warning) for warning in self.warnings]
+    def warning_remarks(self) -> list[PlanIssue]:
+        return [PlanIssue(**warning) for warning in self.warnings]
 
     @property
     def risk(self) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from backfills import wording
 from backfills.planning import conf
-from backfills.planning.facts import DagFacts, ExistingRun, Period, PlannedRun, Remark, Step
+from backfills.planning.facts import DagFacts, ExistingRun, Period, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Mode, Request
 from backfills.planning.timetable import from_summary
 from backfills.records import SUCCESS
@@ -51,18 +51,18 @@ class Proposal:
         return "dates" if self.request.dates else "from_date"
 
 
-def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
+def dag_blockers(request: Request, dag: DagFacts) -> Iterator[PlanIssue]:
     """What rules the request out before any date is listed."""
     name = dag.dag_id
     if dag.is_stale:
         text = f"DAG {name} is stale: Airflow no longer finds it in its file. Restore the file or fix its import."
-        yield Remark("stale_dag", "dag", text)
+        yield PlanIssue("stale_dag", "dag", text)
     elif not dag.is_periodic:
         text = (
             f"DAG {name} has no periodic schedule ({dag.schedule or 'none'}), so it has no dates to backfill. "
             "Give it a schedule, or trigger it in Airflow."
         )
-        yield Remark("unscheduled_dag", "dag", text)
+        yield PlanIssue("unscheduled_dag", "dag", text)
     run_type = "manual" if request.mode == Mode.ORDERED else "backfill"
     if dag.allowed_run_types is not None and run_type not in dag.allowed_run_types:
         way_out = "Use a native backfill, or add" if request.mode == Mode.ORDERED else "Add"
@@ -71,33 +71,33 @@ def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
             f"{way_out} {run_type} to its allowed_run_types."
         )
         offer = USE_NATIVE if request.mode == Mode.ORDERED and dag.allows("backfill") else None
-        yield Remark(f"{run_type}_not_allowed", "dag", text, offer)
+        yield PlanIssue(f"{run_type}_not_allowed", "dag", text, offer)
     if dag.past_dependent_tasks:
         tasks = f"Task {wording.names(dag.past_dependent_tasks)} has depends_on_past"
         if request.is_reversed:
             text = f"{tasks}, so its dates cannot run in reverse. Choose forward."
-            yield Remark("past_in_reverse", "direction", text, {"direction": "forward"})
+            yield PlanIssue("past_in_reverse", "direction", text, {"direction": "forward"})
         if request.reprocess == "none" and request.mode != Mode.MARK_SUCCESS:
             text = f"{tasks}, so reprocess cannot be none: a failed date would hold up the rest. Choose failed."
-            yield Remark("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
+            yield PlanIssue("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
     for text in conf.violations(request.conf, dag.params):
-        yield Remark("bad_conf", "conf", text)
+        yield PlanIssue("bad_conf", "conf", text)
     if request.run_on_latest is not None and not dag.can_run_on_latest:
         text = "Airflow 3.0 cannot choose the DAG version of a re-run. Leave that option at its default."
-        yield Remark("no_run_on_latest", "run_on_latest", text, {"run_on_latest": ""})
+        yield PlanIssue("no_run_on_latest", "run_on_latest", text, {"run_on_latest": ""})
 
 
-def list_warnings(request: Request) -> Iterator[Remark]:
+def list_warnings(request: Request) -> Iterator[PlanIssue]:
     if request.left_out:
-        yield Remark("left_out", "dates", "\n".join(request.left_out))
+        yield PlanIssue("left_out", "dates", "\n".join(request.left_out))
 
 
-def too_many_runs(number: int) -> Remark:
+def too_many_runs(number: int) -> PlanIssue:
     text = f"The range holds about {number:,} runs; the limit is {MOST_RUNS:,}. Split it into shorter ranges."
-    return Remark("too_many_runs", "to_date", text)
+    return PlanIssue("too_many_runs", "to_date", text)
 
 
-def blockers(proposal: Proposal) -> Iterator[Remark]:
+def blockers(proposal: Proposal) -> Iterator[PlanIssue]:
     request, runs = proposal.request, proposal.runs
     if not runs:
         last = request.last.replace(second=0, microsecond=0)
@@ -105,7 +105,7 @@ def blockers(proposal: Proposal) -> Iterator[Remark]:
             f"The schedule ({proposal.dag.schedule}) has no finished period from {request.show(request.first)} "
             f"to {request.show(last)}. Widen the range, or check the time zone."
         )
-        yield Remark("no_ticks", proposal.range_field, text)
+        yield PlanIssue("no_ticks", proposal.range_field, text)
     elif not proposal.dates_to_run:
         states = {run.existing_state for run in runs}
         reprocess = "failed" if "failed" in states else "completed" if SUCCESS in states else ""
@@ -114,19 +114,19 @@ def blockers(proposal: Proposal) -> Iterator[Remark]:
             f"Nothing is left to run: {proposal.describe([run.period.date for run in runs])} "
             f"already {'has a run' if len(runs) == 1 else 'have runs'} ({', '.join(sorted(states))}). {way_out}"
         )
-        yield Remark("nothing_to_run", "reprocess", text, {"reprocess": reprocess} if reprocess else None)
+        yield PlanIssue("nothing_to_run", "reprocess", text, {"reprocess": reprocess} if reprocess else None)
 
 
-def warnings(proposal: Proposal) -> Iterator[Remark]:
+def warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     request, dag = proposal.request, proposal.dag
     will_run = request.mode != Mode.MARK_SUCCESS
     if dag.is_paused and will_run:
-        yield Remark("dag_paused", "dag", f"DAG {dag.dag_id} is paused. No run starts until it is unpaused.")
+        yield PlanIssue("dag_paused", "dag", f"DAG {dag.dag_id} is paused. No run starts until it is unpaused.")
     if request.mode != Mode.ORDERED:
         if outside := outside_dates(proposal.dates_to_run, dag.start_date, dag.end_date):
             bounds = describe_bounds(request, dag.start_date, dag.end_date)
             text = f"The plan has {proposal.describe(outside)} outside the DAG's own range, which {bounds}."
-            yield Remark("outside_dag_dates", proposal.range_field, text)
+            yield PlanIssue("outside_dag_dates", proposal.range_field, text)
         if len(proposal.runs) > (RISKY_NATIVE_RUNS if dag.spares_new_backfills else RISKY_WITHOUT_GRACE):
             cause = (
                 "may take Airflow over 2 minutes, and then it closes"
@@ -138,18 +138,20 @@ def warnings(proposal: Proposal) -> Iterator[Remark]:
                 f"{verb} {len(proposal.runs):,} runs {cause} the backfill early: the runs still {fate}, but it "
                 "can no longer be paused or cancelled."
             )
-            yield Remark("early_closing_risk", "mode", text, {"mode": "ordered"} if proposal.can_be_ordered else None)
+            yield PlanIssue(
+                "early_closing_risk", "mode", text, {"mode": "ordered"} if proposal.can_be_ordered else None
+            )
     yield from _misaligned(proposal)
     if request.mode == Mode.NATIVE and (lost := catchup_loss(proposal)):
         yield lost
     if overwritten := [run.period.date for run in proposal.reruns() if run.existing_state == SUCCESS]:
         text = f"Successful runs will be overwritten on {proposal.describe(overwritten)}."
-        yield Remark("overwrites_success", "reprocess", text)
+        yield PlanIssue("overwrites_success", "reprocess", text)
     if will_run:
         yield from _conf_warnings(proposal)
         if proposal.downstream_dags:
             text = f"Each run emits asset events, which can trigger {wording.names(proposal.downstream_dags)}."
-            yield Remark("triggers_downstream", "dag", text)
+            yield PlanIssue("triggers_downstream", "dag", text)
 
 
 def outside_dates(dates: Sequence[datetime], start: datetime | None, end: datetime | None) -> list[datetime]:
@@ -160,7 +162,7 @@ def describe_bounds(request: Request, start: datetime | None, end: datetime | No
     return " and ".join(f"{verb} {request.show(at)}" for verb, at in (("starts", start), ("ends", end)) if at)
 
 
-def catchup_loss(proposal: Proposal) -> Remark | None:
+def catchup_loss(proposal: Proposal) -> PlanIssue | None:
     """Catch-up goes on from the newest scheduled or backfilled date, and never looks behind it."""
     dag, request = proposal.dag, proposal.request
     first = min(run.period.date for run in proposal.runs)
@@ -172,10 +174,10 @@ def catchup_loss(proposal: Proposal) -> Remark | None:
         f"{request.show(first)}, and the dates in between would never run. Start from {request.show(start)}, "
         "or let catch-up get there first."
     )
-    return Remark("catchup_loses_dates", "from_date", text, {"from_date": request.show(start)})
+    return PlanIssue("catchup_loses_dates", "from_date", text, {"from_date": request.show(start)})
 
 
-def _misaligned(proposal: Proposal) -> Iterator[Remark]:
+def _misaligned(proposal: Proposal) -> Iterator[PlanIssue]:
     request, timetable = proposal.request, proposal.dag.timetable or from_summary(proposal.dag.schedule)
     if request.dates or timetable is None or timetable.cron or proposal.anchor is None:
         return
@@ -185,10 +187,10 @@ def _misaligned(proposal: Proposal) -> Iterator[Remark]:
     start = request.first + shift
     text = f"A schedule of every {every} counts from the backfill's start, so these dates fall between the DAG's own."
     if not any(timetable.intervals(start, start, proposal.now)):
-        yield Remark("misaligned", "from_date", f"{text} The next of those has not come due yet.")
+        yield PlanIssue("misaligned", "from_date", f"{text} The next of those has not come due yet.")
         return
     offer = {"from_date": request.show(start)} | ({"to_date": request.show(start)} if start > request.last else {})
-    yield Remark("misaligned", "from_date", f"{text} Start at {request.show(start)} to match them.", offer)
+    yield PlanIssue("misaligned", "from_date", f"{text} Start at {request.show(start)} to match them.", offer)
 
 
 def schedule_anchor(
@@ -215,11 +217,11 @@ def schedule_anchor(
     return scheduled_nearby() or (first_date if dag.catchup else None) or backfilled or dag.next_date or first_date
 
 
-def _conf_warnings(proposal: Proposal) -> Iterator[Remark]:
+def _conf_warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     request, dag = proposal.request, proposal.dag
     if dag.params and (unknown := sorted(request.conf.keys() - dag.params.keys())):
         text = f"The DAG has no param {wording.names(unknown)}. Its params are {wording.names(list(dag.params))}."
-        yield Remark("unknown_params", "conf", text)
+        yield PlanIssue("unknown_params", "conf", text)
     if not request.conf or (request.mode == Mode.NATIVE and dag.reprocess_replaces_conf):
         return
     defaults, old = conf.defaults(dag.params), {run.run_id: run.conf for run in proposal.existing}
@@ -230,4 +232,4 @@ def _conf_warnings(proposal: Proposal) -> Iterator[Remark]:
             if request.mode == Mode.ORDERED
             else f"Airflow {'.'.join(map(str, dag.airflow_version))} ignores a backfill's conf on re-runs"
         )
-        yield Remark("conf_ignored", "conf", f"The old conf stays on {proposal.describe(kept)}: {why}.")
+        yield PlanIssue("conf_ignored", "conf", f"The old conf stays on {proposal.describe(kept)}: {why}.")

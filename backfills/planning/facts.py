@@ -140,7 +140,7 @@ class PlannedRun(NamedTuple):
         return "already exists" if self.existing_state in ("success", "failed") else "in flight"
 
 
-class Remark(NamedTuple):
+class PlanIssue(NamedTuple):
     """A blocker or a warning, with the field that it belongs beside."""
 
     code: str
@@ -168,8 +168,8 @@ class Draft:
     """The outcome of planning."""
 
     runs: list[PlannedRun] = field(default_factory=list)
-    blockers: list[Remark] = field(default_factory=list)
-    warnings: list[Remark] = field(default_factory=list)
+    blockers: list[PlanIssue] = field(default_factory=list)
+    warnings: list[PlanIssue] = field(default_factory=list)
     range_end: datetime | None = None
     """What to send Airflow as the end, so that no date that has come due since is added."""
     reprocess: str = "none"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from backfills import wording
 from backfills.planning import checks
 from backfills.planning.checks import USE_NATIVE, Proposal
-from backfills.planning.facts import DagFacts, Remark, Step
+from backfills.planning.facts import DagFacts, PlanIssue, Step
 from backfills.planning.request import Mode, Request
 from backfills.records import UNFINISHED
 
@@ -13,7 +13,7 @@ from backfills.records import UNFINISHED
 MOST_DATES_AHEAD_OF_CATCHUP = 10
 
 
-def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
+def dag_blockers(request: Request, dag: DagFacts) -> Iterator[PlanIssue]:
     """What rules the mode out, whatever the dates."""
     if request.mode != Mode.MARK_SUCCESS:
         return
@@ -22,28 +22,28 @@ def dag_blockers(request: Request, dag: DagFacts) -> Iterator[Remark]:
             f"Airflow would still run teardown task {wording.names(teardowns)} of a run marked successful. "
             "Move the DAG's start_date past the range instead."
         )
-        yield Remark("has_teardown", "mode", text)
+        yield PlanIssue("has_teardown", "mode", text)
     if dag.is_partitioned:
-        yield Remark("partitioned", "mode", "A partitioned DAG's runs cannot be marked by range.")
+        yield PlanIssue("partitioned", "mode", "A partitioned DAG's runs cannot be marked by range.")
 
 
-def blockers(proposal: Proposal) -> Iterator[Remark]:
+def blockers(proposal: Proposal) -> Iterator[PlanIssue]:
     if proposal.request.mode == Mode.ORDERED:
         yield from _ordered_blockers(proposal)
     elif proposal.request.mode == Mode.MARK_SUCCESS:
         yield from _marking_blockers(proposal)
 
 
-def warnings(proposal: Proposal) -> Iterator[Remark]:
+def warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     if proposal.request.mode == Mode.ORDERED:
         yield from _ordered_warnings(proposal)
     elif proposal.request.mode == Mode.MARK_SUCCESS:
         yield from _marking_warnings(proposal)
 
 
-def uncertain_intervals(why: str) -> Remark:
+def uncertain_intervals(why: str) -> PlanIssue:
     text = f"An ordered backfill must send each run's exact data interval, and {why}. Use a native backfill."
-    return Remark("uncertain_intervals", "mode", text, USE_NATIVE)
+    return PlanIssue("uncertain_intervals", "mode", text, USE_NATIVE)
 
 
 def usable_slots(cap: int, dag_limit: int | None, *, use_all_slots: bool) -> int:
@@ -53,7 +53,7 @@ def usable_slots(cap: int, dag_limit: int | None, *, use_all_slots: bool) -> int
     return min(cap, dag_limit if use_all_slots else max(dag_limit - 1, 1))
 
 
-def _ordered_blockers(proposal: Proposal) -> Iterator[Remark]:
+def _ordered_blockers(proposal: Proposal) -> Iterator[PlanIssue]:
     request, dag = proposal.request, proposal.dag
     ranges = [(f"DAG {dag.dag_id}", dag.start_date, dag.end_date)]
     ranges += [(f"task {task.task_id}", task.start_date, task.end_date) for task in dag.tasks]
@@ -66,26 +66,26 @@ def _ordered_blockers(proposal: Proposal) -> Iterator[Remark]:
             f"{checks.describe_bounds(request, start, end)}. A manual run silently leaves such tasks out. "
             "Narrow the range, or use a native backfill."
         )
-        yield Remark("outside_task_dates", proposal.range_field, text, USE_NATIVE)
+        yield PlanIssue("outside_task_dates", proposal.range_field, text, USE_NATIVE)
     if (ahead := _ahead_of_catchup(proposal)) > MOST_DATES_AHEAD_OF_CATCHUP:
         text = (
             f"Catch-up has not reached {ahead:,} of these dates. It cannot step over that many manual runs, so "
             "the DAG's schedule would stall. Let it catch up first, or use a native backfill."
         )
-        yield Remark("stalls_catchup", "mode", text, USE_NATIVE)
+        yield PlanIssue("stalls_catchup", "mode", text, USE_NATIVE)
     held = [run.period.date for run in proposal.reruns() if run.existing_run_id in proposal.paused_backfill_run_ids]
     if held:
         text = (
             f"A cancelled native backfill holds the runs of {proposal.describe(held)}. Cleared, they would stay "
             "queued for ever. Re-run them with a native backfill."
         )
-        yield Remark("cancelled_backfill_runs", "reprocess", text, USE_NATIVE)
+        yield PlanIssue("cancelled_backfill_runs", "reprocess", text, USE_NATIVE)
     if dag.catchup and dag.past_dependent_tasks:
         text = (
             f"Task {wording.names(dag.past_dependent_tasks)} has depends_on_past, and with catchup on it ignores "
             "manual runs: a date could pass a failed one, or wait for ever on an older one. Use a native backfill."
         )
-        yield Remark("past_with_catchup", "mode", text, USE_NATIVE)
+        yield PlanIssue("past_with_catchup", "mode", text, USE_NATIVE)
 
 
 def _ahead_of_catchup(proposal: Proposal) -> int:
@@ -95,30 +95,30 @@ def _ahead_of_catchup(proposal: Proposal) -> int:
     return sum(1 for run in proposal.runs if run.step == Step.CREATE and run.period.date >= next_date)
 
 
-def _ordered_warnings(proposal: Proposal) -> Iterator[Remark]:
+def _ordered_warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     request, dag = proposal.request, proposal.dag
     if ahead := _ahead_of_catchup(proposal):
         text = f"Catch-up has not reached {ahead} of these dates. Whichever gets to a date first runs it."
-        yield Remark("ahead_of_catchup", "mode", text)
+        yield PlanIssue("ahead_of_catchup", "mode", text)
     if latest_only := [task.task_id for task in dag.tasks if task.is_latest_only]:
         text = (
             f"LatestOnlyOperator {wording.names(latest_only)} does not hold back manual runs: the tasks after it "
             "will run for old dates, where a native backfill skips them."
         )
-        yield Remark("latest_only", "mode", text, USE_NATIVE)
+        yield PlanIssue("latest_only", "mode", text, USE_NATIVE)
     slots = usable_slots(request.cap, dag.max_active_runs, use_all_slots=request.use_all_slots)
     if slots >= dag.max_active_runs:
         text = f"It takes all of the DAG's max_active_runs ({dag.max_active_runs}), so scheduled runs may start late."
-        yield Remark("no_slot_free", "max_active_runs", text)
+        yield PlanIssue("no_slot_free", "max_active_runs", text)
     elif slots < request.cap:
         text = (
             f"At most {slots} will run at once, not {request.cap}: the DAG's max_active_runs is "
             f"{dag.max_active_runs}, and one is left free for scheduled runs."
         )
-        yield Remark("slot_left_free", "max_active_runs", text)
+        yield PlanIssue("slot_left_free", "max_active_runs", text)
 
 
-def _marking_blockers(proposal: Proposal) -> Iterator[Remark]:
+def _marking_blockers(proposal: Proposal) -> Iterator[PlanIssue]:
     dag = proposal.dag
     if lost := checks.catchup_loss(proposal):
         yield lost
@@ -129,14 +129,14 @@ def _marking_blockers(proposal: Proposal) -> Iterator[Remark]:
                 f"With depends_on_past, Airflow cannot leave out the failed runs of {proposal.describe(failed)}. "
                 "Set reprocess to failed to mark them too."
             )
-            yield Remark("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
+            yield PlanIssue("past_without_reprocess", "reprocess", text, {"reprocess": "failed"})
 
 
-def _marking_warnings(proposal: Proposal) -> Iterator[Remark]:
+def _marking_warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     dag = proposal.dag
     if not dag.is_paused:
         text = f"DAG {dag.dag_id} will be paused while its runs are marked, and unpaused afterwards."
-        yield Remark("will_pause", "dag", text)
+        yield PlanIssue("will_pause", "dag", text)
     if in_flight := [run.period.date for run in proposal.runs if run.existing_state in UNFINISHED]:
         text = f"Runs are already queued or running for {proposal.describe(in_flight)}. They are left to run."
-        yield Remark("in_flight", "from_date", text)
+        yield PlanIssue("in_flight", "from_date", text)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from backfills.planning import checks, mode_checks, steps
 from backfills.planning.checks import USE_NATIVE, Proposal
 from backfills.planning.dates import Span, day_start
-from backfills.planning.facts import DagFacts, Draft, Period, Remark, Step
+from backfills.planning.facts import DagFacts, Draft, Period, PlanIssue, Step
 from backfills.planning.request import Mode, Request
 from backfills.planning.timetable import from_summary
 from backfills.records import UNFINISHED
@@ -47,7 +47,7 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
         first = f"{offer['from_date']} to {offer['to_date']}"
         caveat = f" As ranges, this list needs several backfills, the first from {first}."
 
-    def completed(remark: Remark, *, is_blocker: bool) -> Remark:
+    def completed(remark: PlanIssue, *, is_blocker: bool) -> PlanIssue:
         if remark.offer != USE_NATIVE:
             return remark
         if not dag.allows("backfill"):

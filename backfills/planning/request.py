@@ -11,7 +11,7 @@ from backfills.errors import PlainError
 from backfills.planning.conf import parse_conf
 from backfills.planning.date_list import DateList, read_list
 from backfills.planning.dates import Span, parse_span, parse_zone
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 
 Value = TypeVar("Value")
 
@@ -32,7 +32,7 @@ class Mode(StrEnum):
 
 
 class Blocked(PlainError):
-    def __init__(self, *blockers: Remark, warnings: Sequence[Remark] = ()) -> None:
+    def __init__(self, *blockers: PlanIssue, warnings: Sequence[PlanIssue] = ()) -> None:
         super().__init__("\n".join(blocker.text for blocker in blockers))
         self.blockers, self.warnings = list(blockers), list(warnings)
 
@@ -122,18 +122,18 @@ def _text(text: str, name: str, longest: int) -> str:
 
 def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     """Raises Blocked with every fault that can be seen without asking Airflow."""
-    blockers: list[Remark] = []
+    blockers: list[PlanIssue] = []
 
     def read(field: str, parse: Callable[[str], Value], fallback: Value) -> Value:
         try:
             return parse(typed.get(field, ""))
         except PlainError as error:
-            blockers.append(Remark(f"bad_{field}", field, str(error)))
+            blockers.append(PlanIssue(f"bad_{field}", field, str(error)))
             return fallback
 
     dag_id = read("dag", lambda text: _text(text, "A DAG id", 250), "?")
     if not dag_id:
-        blockers.append(Remark("bad_dag", "dag", "Choose a DAG."))
+        blockers.append(PlanIssue("bad_dag", "dag", "Choose a DAG."))
     mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
     zone, unknown = read("zone", parse_zone, parse_zone("UTC")), Span(now, now)
     if typed.get("dates", "").strip():
@@ -175,29 +175,29 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     return request
 
 
-def _range_blockers(request: Request, now: datetime) -> list[Remark]:
+def _range_blockers(request: Request, now: datetime) -> list[PlanIssue]:
     if request.first > request.last:
         first, last = request.show(request.first), request.show(request.last.replace(second=0, microsecond=0))
         text = f"From ({first}) is after to ({last}). Swap them; to run the newest first, choose reverse."
-        return [Remark("reversed_range", "from_date", text)]
+        return [PlanIssue("reversed_range", "from_date", text)]
     if request.first >= now:
         text = (
             f"The whole range, from {request.show(request.first)}, is in the future: it is now "
             f"{wording.moment(now)}. Choose past dates; the scheduler runs future ones."
         )
-        return [Remark("future_range", "dates" if request.dates else "from_date", text)]
+        return [PlanIssue("future_range", "dates" if request.dates else "from_date", text)]
     return []
 
 
-def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[Remark]:
+def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[PlanIssue]:
     found = []
     if request.dates and (typed.get("from_date", "").strip() or typed.get("to_date", "").strip()):
-        found.append(Remark("list_and_range", "dates", "Give a list of dates or a range, not both."))
+        found.append(PlanIssue("list_and_range", "dates", "Give a list of dates or a range, not both."))
     if request.mode != Mode.ORDERED:
         if request.dates:
             text = "Only an ordered backfill takes a list of dates. In this mode, give a range in its place."
-            found.append(Remark("needs_ordered", "dates", text))
+            found.append(PlanIssue("needs_ordered", "dates", text))
         if request.stop_after_failures:
             text = "Only an ordered backfill can stop after failures."
-            found.append(Remark("needs_ordered", "stop_after_failures", text))
+            found.append(PlanIssue("needs_ordered", "stop_after_failures", text))
     return found

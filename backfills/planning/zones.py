@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from backfills.planning.dates import zone_names
-from backfills.planning.facts import DagFacts, Remark
+from backfills.planning.facts import DagFacts, PlanIssue
 from backfills.planning.request import Request
 
 # Many zones keep the same time. These stand for the others, because people know them.
@@ -29,7 +29,7 @@ def zone_that_fits(moments: Sequence[datetime], fits: Callable[[tzinfo], bool], 
     return fitting[0] if moments and len(fitting) == 1 else None
 
 
-def other_zone(request: Request, dag: DagFacts, planned: Sequence[datetime], own: Sequence[datetime]) -> Remark:
+def other_zone(request: Request, dag: DagFacts, planned: Sequence[datetime], own: Sequence[datetime]) -> PlanIssue:
     """Warns that the request gives the dates `planned`, where the DAG's zone gives `own`."""
     assert dag.zone is not None
     describe = replace(request, zone=dag.zone).describe
@@ -43,10 +43,10 @@ def other_zone(request: Request, dag: DagFacts, planned: Sequence[datetime], own
         f"The dates were read in {request.zone}, but {whose}. As read, they name {describe(planned)}. "
         f"In {dag.zone} they name {there}."
     )
-    return Remark("other_zone", "zone", text, {"zone": str(dag.zone)} if own else None)
+    return PlanIssue("other_zone", "zone", text, {"zone": str(dag.zone)} if own else None)
 
 
-def unknown_zone(request: Request, dag: DagFacts, now: datetime) -> Remark | None:
+def unknown_zone(request: Request, dag: DagFacts, now: datetime) -> PlanIssue | None:
     """Warns where a zone was chosen, and matters, but cannot be compared with the DAG's."""
     in_utc = request.read_in(UTC, now)
     if in_utc and in_utc.spans == request.spans:
@@ -55,4 +55,4 @@ def unknown_zone(request: Request, dag: DagFacts, now: datetime) -> Remark | Non
         f"The dates were read in {request.zone}. The time zone of DAG {dag.dag_id} is not known here, "
         "so check that the plan has the dates that you mean."
     )
-    return Remark("unknown_zone", "zone", text)
+    return PlanIssue("unknown_zone", "zone", text)

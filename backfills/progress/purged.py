@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Max, Q
 
 from backfills.models import BackfillRun, Dag, DagRun
-from backfills.planning.facts import ExistingRun, Period, Remark
+from backfills.planning.facts import ExistingRun, Period, PlanIssue
 from backfills.planning.request import Request
 from backfills.progress.outcomes import Outcome
 from backfills.records import SUCCESS, UNFINISHED
@@ -52,7 +52,7 @@ def history_start(dag: Dag, also: Iterable[ExistingRun] = ()) -> datetime | None
 
 def warnings(
     dag: Dag, periods: Sequence[Period], existing: Sequence[ExistingRun], field: str, request: Request
-) -> list[Remark]:
+) -> list[PlanIssue]:
     """For a plan that creates runs for `periods`. Airflow cannot tell a purged date from one that never ran."""
     if not periods:
         return []
@@ -64,7 +64,7 @@ def warnings(
     if again := [period.date for period in periods if results.get(period.identity)]:
         verb, them = ("was", "it") if len(again) == 1 else ("were", "them")
         text = f"{request.describe(again)} succeeded before and {verb} purged from Airflow: this loads {them} again."
-        found.append(Remark("purged_successes", field, text))
+        found.append(PlanIssue("purged_successes", field, text))
     start, begun = history_start(dag, existing), dag.definition.start_date or min(dates)
     unseen = (period.date for period in periods if period.identity not in results)
     if start and (unknown := [date for date in unseen if begun <= date < start]):
@@ -72,5 +72,5 @@ def warnings(
             f"History before {request.show(start)} may have been purged from Airflow, so {request.describe(unknown)} "
             "may have run already."
         )
-        found.append(Remark("history_may_be_purged", field, text))
+        found.append(PlanIssue("history_may_be_purged", field, text))
     return found

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from backfills.progress.outcomes import Outcome
-from backfills.records import BackfillRecord, EventKind, WholeBackfill
+from backfills.records import BackfillRecord, BackfillSnapshot, EventKind
 
 # Airflow commits a backfill first and its runs later; 3.3 allows this long in between.
 CREATION_ALLOWANCE = timedelta(minutes=2)
@@ -63,7 +63,7 @@ def is_being_created(backfill: BackfillRecord, now: datetime) -> bool:
     )
 
 
-def was_cancelled(whole: WholeBackfill, counts: Mapping[str, int] | None = None) -> bool:
+def was_cancelled(whole: BackfillSnapshot, counts: Mapping[str, int] | None = None) -> bool:
     """Airflow has no such flag, and a backfill paused during its last runs ends looking the same."""
     backfill = whole.backfill
     if not (backfill.is_paused and backfill.completed_at):
@@ -79,7 +79,7 @@ def was_cancelled(whole: WholeBackfill, counts: Mapping[str, int] | None = None)
     )
 
 
-def status_of(whole: WholeBackfill, counts: Mapping[str, int], now: datetime) -> Status:
+def status_of(whole: BackfillSnapshot, counts: Mapping[str, int], now: datetime) -> Status:
     """`counts` has the number of ordinals by outcome, using the kept outcome of a lost run."""
     backfill = whole.backfill
     if not whole.ordinals:

@@ -5,15 +5,15 @@ from datetime import datetime
 from backfills.models import Backfill
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress.outcomes import Outcome
-from backfills.progress.wait_evidence import RunAtWork, Standing
+from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 
 
-def standing_of(backfill: Backfill, running: list[int], now: datetime) -> Standing:
+def stored_evidence_of(backfill: Backfill, running: list[int], now: datetime) -> WaitEvidence:
     """`running` are the ordinals at work. The mirror adds what only Airflow knows, and so lifts `is_behind`."""
     dag, cap = backfill.dag, backfill.max_active_runs
     if backfill.is_ordered:
         cap = usable_slots(cap, dag.max_active_runs, use_all_slots=backfill.use_all_slots)
-    return Standing(
+    return WaitEvidence(
         status=backfill.status,
         cap=cap,
         not_started=backfill.counts.get(Outcome.QUEUED, 0) + backfill.counts.get(Outcome.WAITING, 0),

@@ -17,18 +17,18 @@ from backfills.progress import forecast, outlines
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
 from backfills.progress.status import ACTIVE, Status, status_of
-from backfills.progress.stored_evidence import standing_of
+from backfills.progress.stored_evidence import stored_evidence_of
 from backfills.progress.waiting import why
 from backfills.records import (
     QUEUED,
     RUNNING,
+    BackfillSnapshot,
     EventKind,
     EventRecord,
     OrderedState,
     OrdinalRecord,
     QueueDigest,
     RunRecord,
-    WholeBackfill,
 )
 from backfills.storage import bulk
 
@@ -123,7 +123,7 @@ class Summary:
                 self.spans.append((start, end))
         self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
         repairs = (arguments for kind, _, arguments, _ in self.steps if kind == ActionKind.REPAIR)
-        self.whole = WholeBackfill(
+        self.whole = BackfillSnapshot(
             backfill.as_record(),
             backfill.dag.as_record(),
             ordinals,
@@ -180,7 +180,9 @@ class Summary:
         changed = assign(backfill, sums)
         if status in ACTIVE and (backfill.release_error or {"status", "counts", "moved_at"} & set(changed)):
             # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.
-            changed += assign(backfill, {"stored_wait": why(standing_of(backfill, self.running, now), now)._asdict()})
+            changed += assign(
+                backfill, {"stored_wait": why(stored_evidence_of(backfill, self.running, now), now)._asdict()}
+            )
         backfill.save(update_fields=changed)
         if findings.review_backfill(backfill, self.whole, now) | outlines.refresh(backfill) or changed:
             backfill.touch()

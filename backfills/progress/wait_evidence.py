@@ -14,7 +14,7 @@ class Pool(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machinery:
+class AirflowHealth:
     """One Airflow's shared parts."""
 
     heartbeats: Mapping[str, datetime] | None = None
@@ -55,7 +55,7 @@ class RunAtWork:
 
 
 @dataclass(frozen=True)
-class Standing:
+class WaitEvidence:
     """Where one unfinished backfill stands."""
 
     status: str
@@ -73,7 +73,7 @@ class Standing:
     dag_limit_held_by: int = 0
     """Other runs that fill the DAG's own max_active_runs, which an ordered backfill shares."""
     quiet_since: datetime | None = None
-    machinery: Machinery = field(default_factory=Machinery)
+    machinery: AirflowHealth = field(default_factory=AirflowHealth)
     dates: DateNames = field(default_factory=DateNames)
     is_behind: bool = False
     """Airflow has news of its runs that we have not taken in, or has not been asked yet."""

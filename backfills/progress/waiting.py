@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.progress.status import MOVING, Status
-from backfills.progress.wait_evidence import RunAtWork, Standing
+from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 from backfills.records import FAILED, QUEUED, RUNNING
 
 # Airflow's own default for calling a scheduler or triggerer unhealthy.
@@ -25,14 +25,14 @@ class Wait(NamedTuple):
     """False where it goes on by itself, so that an end time still means something."""
 
 
-def why(standing: Standing, now: datetime) -> Wait:
+def why(standing: WaitEvidence, now: datetime) -> Wait:
     # Runs of which we have old news may have moved on, so they are not called blocked.
     of_runs = (wait for wait in _runs(standing, now) if not (wait.is_blocked and standing.is_behind))
     causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *of_runs)
     return causes[0] if causes else _no_cause(standing, now)
 
 
-def _own_state(standing: Standing) -> Iterator[Wait]:
+def _own_state(standing: WaitEvidence) -> Iterator[Wait]:
     if standing.status == Status.READING:
         yield Wait("reading", "Its runs are still being read from Airflow.", is_blocked=False)
     if standing.status == Status.CREATING:
@@ -55,7 +55,7 @@ def _own_state(standing: Standing) -> Iterator[Wait]:
         yield Wait("cap_of_zero", sentence, "Cancel it, then retry its runs.")
 
 
-def _dag_and_scheduler(standing: Standing, now: datetime) -> Iterator[Wait]:
+def _dag_and_scheduler(standing: WaitEvidence, now: datetime) -> Iterator[Wait]:
     if standing.import_error is not None:
         sentence = f"The DAG's file fails to import{f': {standing.import_error}' if standing.import_error else ''}."
         yield Wait("import_error", sentence, "Fix the file. The backfill goes on once Airflow has parsed it.")
@@ -68,7 +68,7 @@ def _dag_and_scheduler(standing: Standing, now: datetime) -> Iterator[Wait]:
         yield Wait("no_scheduler", f"No scheduler {silence}.", "Start or restart Airflow's scheduler.")
 
 
-def _silence(standing: Standing, component: str, now: datetime) -> str:
+def _silence(standing: WaitEvidence, component: str, now: datetime) -> str:
     heartbeats = standing.machinery.heartbeats
     if heartbeats is None:
         return ""
@@ -78,7 +78,7 @@ def _silence(standing: Standing, component: str, now: datetime) -> str:
     return f"has sent a heartbeat since {wording.moment(last)}" if now - last > HEARTBEAT_ALLOWANCE else ""
 
 
-def _runs(standing: Standing, now: datetime) -> Iterator[Wait]:
+def _runs(standing: WaitEvidence, now: datetime) -> Iterator[Wait]:
     running, machinery = standing.running, standing.machinery
     waits = [_run_wait(run, standing, now) for run in running]
     yield from sorted((wait for wait in waits if wait and wait.is_blocked), key=lambda wait: wait.cause != "deadlock")
@@ -109,7 +109,7 @@ def _runs(standing: Standing, now: datetime) -> Iterator[Wait]:
         yield Wait("at_cap", f"It is at its cap of {standing.cap}: {names} {verb} running.", remedy, False)
 
 
-def _run_wait(run: RunAtWork, standing: Standing, now: datetime) -> Wait | None:
+def _run_wait(run: RunAtWork, standing: WaitEvidence, now: datetime) -> Wait | None:
     """What holds one running run up, if it is not simply at work."""
     pools, place = standing.machinery.pools or {}, standing.dates.briefly([run.ordinal])
     for task in run.tasks:
@@ -139,7 +139,7 @@ def _run_wait(run: RunAtWork, standing: Standing, now: datetime) -> Wait | None:
     return _behind_predecessor(run, standing)
 
 
-def _behind_predecessor(run: RunAtWork, standing: Standing) -> Wait | None:
+def _behind_predecessor(run: RunAtWork, standing: WaitEvidence) -> Wait | None:
     before = run.predecessor
     if before is None:
         return None
@@ -157,7 +157,7 @@ def _behind_predecessor(run: RunAtWork, standing: Standing) -> Wait | None:
     return Wait("depends_on_past", f"{waits}, where it {state}.", f"Retry {name}, or mark that task successful.")
 
 
-def _no_cause(standing: Standing, now: datetime) -> Wait:
+def _no_cause(standing: WaitEvidence, now: datetime) -> Wait:
     """Names only what can keep a run from starting. With room under the cap, no task of another run can."""
     if standing.status in MOVING and standing.quiet_since and now - standing.quiet_since < HANDOVER_ALLOWANCE:
         return Wait("moving", "It is starting its next run.", is_blocked=False)

@@ -13,7 +13,7 @@ from backfills.errors import PlainError
 from backfills.models import Action, Deployment, Plan
 from backfills.models.plan import PlanState
 from backfills.planning.date_list import MOST_DATES
-from backfills.planning.facts import Remark, Step
+from backfills.planning.facts import PlanIssue, Step
 from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, Blocked
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, Paging, Text, accepted, one, reads, writes
@@ -59,7 +59,7 @@ class PlanIn(Body):
         }
 
 
-def field_of(remark: Remark) -> str:
+def field_of(remark: PlanIssue) -> str:
     return "dag_id" if remark.field == "dag" else remark.field
 
 
@@ -72,7 +72,7 @@ class RemarkOut(Schema):
     resolve_field = staticmethod(field_of)
 
     @staticmethod
-    def resolve_offer(remark: Remark) -> dict[str, Any] | None:
+    def resolve_offer(remark: PlanIssue) -> dict[str, Any] | None:
         if not remark.offer:
             return None
         named = {"dag_id" if name == "dag" else name: value for name, value in remark.offer.items()}
@@ -123,7 +123,7 @@ class Launch(Body):
 def plans(request: HttpRequest, body: PlanIn) -> Accepted[Plan]:
     deployment = Deployment.objects.filter(name=body.deployment).first()
     if deployment is None:
-        raise Blocked(Remark("unknown_deployment", "deployment", f"There is no deployment {body.deployment!r}."))
+        raise Blocked(PlanIssue("unknown_deployment", "deployment", f"There is no deployment {body.deployment!r}."))
     return accepted(actions.request_plan(deployment, body.as_typed(), user=request.user.get_username()))
 
 

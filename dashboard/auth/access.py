@@ -55,7 +55,7 @@ def may_use(user: object, route: str) -> bool:
     return role_of(user) >= RULES[route].role
 
 
-class Gate(MiddlewareMixin):
+class AccessMiddleware(MiddlewareMixin):
     def process_view(self, request: HttpRequest, *view: Any) -> HttpResponse | None:
         match = request.resolver_match
         assert match

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning import date_list, preview
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, REPROCESS, Blocked, Mode
 from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
 
@@ -143,6 +143,6 @@ def _as_text(plan: "Plan") -> str:
     return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
 
 
-def _warning(remark: Remark) -> str:
+def _warning(remark: PlanIssue) -> str:
     zone = (remark.offer or {}).get("zone")
     return f"Warning: {remark.text}{f' For those, use --timezone {zone}' if zone else ''}".replace("\n", "\n         ")

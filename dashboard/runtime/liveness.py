@@ -25,7 +25,7 @@ _noted: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
-class Loops:
+class LoopStatus:
     ticked_at: datetime | None
     problem: str
     is_starting: bool
@@ -58,17 +58,17 @@ def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
         Pulse.objects.filter(at__lt=now - timedelta(days=1)).exclude(task=TICK).delete()
 
 
-def loops(now: datetime) -> Loops:
+def loops(now: datetime) -> LoopStatus:
     pulses = {pulse.task: pulse for pulse in Pulse.objects.order_by("task")}
     tick, start = pulses.get(TICK), pulses.get(START)
     if tick is None or now - tick.at > DEAD_AFTER:
         since = f"for {wording.duration(now - tick.at)}" if tick else "yet"
         is_starting = start is not None and now - start.at < START_ALLOWANCE and (tick is None or tick.at < start.at)
-        return Loops(tick.at if tick else None, f"No worker has answered beat {since}.", is_starting)
+        return LoopStatus(tick.at if tick else None, f"No worker has answered beat {since}.", is_starting)
     crashing = [
         pulse.task
         for pulse in pulses.values()
         if pulse.failing_since and pulse.at - pulse.failing_since > DEAD_AFTER > now - pulse.at
     ]
     problem = f"The task {wording.names(crashing)} keeps crashing; the worker's log says why." if crashing else ""
-    return Loops(tick.at, problem, is_starting=False, is_ticking=True)
+    return LoopStatus(tick.at, problem, is_starting=False, is_ticking=True)

@@ -12,5 +12,5 @@ register.filter("may", may_use)
 
 
 @register.inclusion_tag("parts/loops.html")
-def loops_banner() -> dict[str, liveness.Loops]:
+def loops_banner() -> dict[str, liveness.LoopStatus]:
     return {"loops": liveness.loops(timezone.now())}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from django import forms
 
 from backfills.models import Dag, Deployment
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 from backfills.planning.request import Mode
 
 
@@ -47,15 +47,15 @@ class BackfillForm(forms.Form):
         self,
         typed: Mapping[str, str],
         deployments: Iterable[Deployment],
-        blockers: Iterable[Remark],
-        warnings: Iterable[Remark] = (),
+        blockers: Iterable[PlanIssue],
+        warnings: Iterable[PlanIssue] = (),
     ) -> None:
         super().__init__(initial=dict(typed))
         self.mode = typed.get("mode") or Mode.NATIVE
         field = self.fields["deployment"]
         assert isinstance(field, forms.ChoiceField)
         field.choices = [(each.name, each.name) for each in deployments]
-        self.blockers: dict[str, list[Remark]] = {}
+        self.blockers: dict[str, list[PlanIssue]] = {}
         for blocker in blockers:
             self.blockers.setdefault(blocker.field, []).append(blocker)
         for name in self.blockers.keys() & self.fields.keys():

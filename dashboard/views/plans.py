@@ -18,7 +18,7 @@ from backfills.models import Action, Dag, Deployment, Plan
 from backfills.models.plan import PlanState
 from backfills.planning import preview
 from backfills.planning.dates import zone_names
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked
 from dashboard.auth.access import may_use
 from dashboard.presenters.grid import period_name, preview_of
@@ -40,8 +40,8 @@ def new_backfill(request: HttpRequest) -> HttpResponse:
     typed = {name: fields[name] for fields in (request.POST, request.GET) for name in FORM_FIELDS if name in fields}
     if days := request.GET.getlist("day"):
         typed |= {"dates": ", ".join(days), "mode": "ordered"}
-    blockers: list[Remark] = []
-    warnings: list[Remark] = []
+    blockers: list[PlanIssue] = []
+    warnings: list[PlanIssue] = []
     plan = Plan.objects.defer("rows").filter(pk=whole_number(request, "plan") or 0).first()
     if plan and request.method != "POST":
         # Values in the address are an offer that was taken up, so the old blockers no longer apply.
@@ -58,7 +58,7 @@ def new_backfill(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             if named is None and (len(deployments) > 1 or typed.get("deployment")):
-                raise Blocked(Remark("unknown_deployment", "deployment", "Choose a deployment."))
+                raise Blocked(PlanIssue("unknown_deployment", "deployment", "Choose a deployment."))
             return redirect("plan", actions.request_plan(deployment, typed, user=request.user.get_username()).pk)
         except Blocked as blocked:
             blockers, plan = blocked.blockers, None

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Plan
-from backfills.planning.facts import Draft, Remark
+from backfills.planning.facts import Draft, PlanIssue
 from scheduler import leases, planner, polling
 from scheduler.access import client_of
 
@@ -46,4 +46,4 @@ def _draft(plan: Plan, lease: leases.Lease) -> Draft:
     except Exception as error:
         logger.exception("Could not build %s.", plan)
         text = f"Planning failed with {type(error).__name__}; the worker's log has more."
-    return Draft(blockers=[Remark("could_not_plan", "deployment", text)])
+    return Draft(blockers=[PlanIssue("could_not_plan", "deployment", text)])

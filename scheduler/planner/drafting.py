@@ -13,7 +13,7 @@ from backfills.models import DagRun, Deployment
 from backfills.planning import checks, mode_checks, offers, steps
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
-from backfills.planning.facts import DagFacts, Draft, Remark, Step
+from backfills.planning.facts import DagFacts, Draft, PlanIssue, Step
 from backfills.planning.request import Blocked, Mode, Request
 from backfills.progress import purged
 from backfills.progress.forecast import HANDOVER_SECONDS
@@ -22,7 +22,7 @@ from scheduler.access import database_of
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.db.causes import DatabaseUnreadable
-from scheduler.planner.periods import Lister
+from scheduler.planner.periods import DateLister
 from scheduler.planner.retries import with_retry
 from scheduler.planner.zones import with_inferred_zone, zone_warning
 
@@ -47,7 +47,7 @@ def draft(
         # Before the listing, whose blockers it may explain.
         if warning := zone_warning(request, dag, client, as_of):
             result.warnings.insert(0, warning)
-        proposal = _propose(Lister(request, dag, client, as_of, say), deployment, result)
+        proposal = _propose(DateLister(request, dag, client, as_of, say), deployment, result)
         _check(proposal, deployment, client, result)
     except Blocked as blocked:
         result.blockers = blocked.blockers
@@ -85,16 +85,16 @@ def _definition(deployment: Deployment, dag_id: str) -> Definition | None:
         return mirrored.definition if mirrored else None
 
 
-def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> Remark:
+def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> PlanIssue:
     if not client.has_dags():
-        return Remark("unknown_dag", "dag", "Airflow's API lists no DAGs: it has none, or its user may see none.")
+        return PlanIssue("unknown_dag", "dag", "Airflow's API lists no DAGs: it has none, or its user may see none.")
     known = deployment.dags.filter(is_stale=False).exclude(name=dag_id).values_list("name", flat=True)
     close = get_close_matches(dag_id, list(known), n=1)
     hint = f"Did you mean {close[0]}?" if close else "Check the spelling, and that Airflow has parsed its file."
-    return Remark("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
+    return PlanIssue("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
 
 
-def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[Remark]:
+def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[PlanIssue]:
     """Airflow's word on native backfills, and ours on ordered ones and those closed early."""
     mirrored = deployment.backfills.filter(dag__name=dag_id, removed_at=None)
     ours = (dag := deployment.dags.filter(name=dag_id).first()) and dag.open_backfill()
@@ -111,10 +111,10 @@ def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[R
     else:
         way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
     text = f"Backfill {number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
-    return [Remark("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
+    return [PlanIssue("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
 
 
-def _propose(lister: Lister, deployment: Deployment, result: Draft) -> Proposal:
+def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Proposal:
     """Lists the dates into `result`, and gathers what the checks need."""
     request, dag, listing = lister.request, lister.dag, lister.listing()
     result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
@@ -143,7 +143,7 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
         if error.status != 403:
             raise
         text = "The API user may not read assets, so DAGs that this one would trigger are not known."
-        result.warnings.append(Remark("downstream_unknown", "dag", text))
+        result.warnings.append(PlanIssue("downstream_unknown", "dag", text))
     result.blockers = [with_retry(remark, deployment, proposal) for remark in mode_checks.blockers(proposal)]
     result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
     if request.mode != Mode.MARK_SUCCESS:

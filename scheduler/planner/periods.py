@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.planning import checks, steps
-from backfills.planning.facts import DagFacts, ExistingRun, Period, Remark
+from backfills.planning.facts import DagFacts, ExistingRun, Period, PlanIssue
 from backfills.planning.mode_checks import uncertain_intervals
 from backfills.planning.request import Blocked, Mode, Request
 from backfills.planning.timetable import Timetable, from_summary
 from backfills.records import UNFINISHED
-from scheduler.airflow.api.client import BackfillOrder, Client
+from scheduler.airflow.api.client import Client, CreateBackfill
 from scheduler.airflow.api.rest import ApiError
 
 # An ordered backfill's own dates are compared with Airflow's this far: three years of a daily schedule.
@@ -34,15 +34,15 @@ class Listing(NamedTuple):
 def dry_run(client: Client, request: Request, first: datetime, last: datetime, zone: tzinfo = UTC) -> Sequence[Period]:
     """Every date but those in flight. Raises Blocked if Airflow refuses."""
     try:
-        return client.dry_run(BackfillOrder(request.dag_id, first, last, "completed", conf=request.conf, zone=zone))
+        return client.dry_run(CreateBackfill(request.dag_id, first, last, "completed", conf=request.conf, zone=zone))
     except ApiError as error:
         if error.status not in (400, 422):
             raise
         field = "conf" if "param" in str(error) else "dag"
-        raise Blocked(Remark("refused_by_airflow", field, str(error))) from None
+        raise Blocked(PlanIssue("refused_by_airflow", field, str(error))) from None
 
 
-class Lister:
+class DateLister:
     def __init__(
         self,
         request: Request,
@@ -118,7 +118,7 @@ class Lister:
                 "Airflow reads the ends of a range as wall time in the timetable's zone, and would take other "
                 f"partitions than {periods[0].partition_key} to {periods[-1].partition_key}. {way_out}"
             )
-            raise Blocked(Remark("partition_bounds", "from_date" if self.dag.zone else "zone", text))
+            raise Blocked(PlanIssue("partition_bounds", "from_date" if self.dag.zone else "zone", text))
         return Listing(periods, existing, last, first)
 
     def _existing(self, periods: Sequence[Period]) -> Sequence[ExistingRun]:
@@ -177,7 +177,7 @@ class Lister:
                 text = (
                     f"The schedule ({self.dag.schedule}) has no finished period at {shown}. Remove them from the list."
                 )
-                raise Blocked(Remark("no_ticks", "dates", text))
+                raise Blocked(PlanIssue("no_ticks", "dates", text))
         return Listing(periods, existing, self.last, schedule=schedule)
 
     def _verified(self, timetable: Timetable) -> tuple[Sequence[Period], Sequence[ExistingRun]]:

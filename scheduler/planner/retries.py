@@ -3,13 +3,13 @@
 from backfills import actions
 from backfills.models import Deployment
 from backfills.planning.checks import Proposal
-from backfills.planning.facts import Remark
+from backfills.planning.facts import PlanIssue
 
 # The ordinals travel in an address.
 MOST_ORDINALS = 500
 
 
-def with_retry(blocker: Remark, deployment: Deployment, proposal: Proposal) -> Remark:
+def with_retry(blocker: PlanIssue, deployment: Deployment, proposal: Proposal) -> PlanIssue:
     """The blocker with the ordinals to retry, if one cancelled backfill can re-run every date of the list."""
     dates = proposal.dates_to_run
     if blocker.code != "cancelled_backfill_runs" or not proposal.request.dates or len(dates) > MOST_ORDINALS:

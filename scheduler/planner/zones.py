@@ -10,11 +10,11 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from croniter import croniter
 
 from backfills.planning import zones
-from backfills.planning.facts import DagFacts, Period, Remark
+from backfills.planning.facts import DagFacts, Period, PlanIssue
 from backfills.planning.request import Request
 from backfills.planning.timetable import Timetable, from_summary
 from scheduler.airflow.api.client import Client
-from scheduler.planner.periods import WIDEST_OFFSET, Lister, dry_run
+from scheduler.planner.periods import WIDEST_OFFSET, DateLister, dry_run
 
 # Often enough to meet summer time, through one year.
 SAMPLE_EVERY = timedelta(days=60)
@@ -85,15 +85,15 @@ def _from_ticks(
     return zones.zone_that_fits(dates, lambda zone: all(map(rough.in_zone(zone).ticks_at, dates)), asked)
 
 
-def zone_warning(request: Request, dag: DagFacts, client: Client, now: datetime) -> Remark | None:
+def zone_warning(request: Request, dag: DagFacts, client: Client, now: datetime) -> PlanIssue | None:
     """Warns if the request names other dates than it would in the DAG's own zone."""
     if dag.zone is None:
         return zones.unknown_zone(request, dag, now)
     in_own_zone = request.read_in(dag.zone, now)
     if in_own_zone and in_own_zone.spans == request.spans:
         return None
-    planned, is_whole = Lister(request, dag, client, now).named_dates()
-    own, is_own_whole = Lister(in_own_zone, dag, client, now).named_dates() if in_own_zone else ([], False)
+    planned, is_whole = DateLister(request, dag, client, now).named_dates()
+    own, is_own_whole = DateLister(in_own_zone, dag, client, now).named_dates() if in_own_zone else ([], False)
     if (planned, is_whole) == (own, is_own_whole) or not (planned or own):
         return None
     return zones.other_zone(request, dag, planned, own if is_own_whole else [])

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from backfills.progress import waiting
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from tests.support.fake_airflow import day
 from tests.support.rig import outcomes
 
@@ -56,7 +56,7 @@ def test_paused_then_at_its_cap(airflow, loops, says):
 
 
 def test_a_cap_of_zero(airflow, loops, says):
-    made = airflow.client.create_backfill(BackfillOrder("idle", day(9), day(9), "none", cap=0))
+    made = airflow.client.create_backfill(CreateBackfill("idle", day(9), day(9), "none", cap=0))
     loops.sync()
     says(loops.deployment.backfills.get(airflow_id=made.airflow_id), "Its max active runs is 0, so no run can start.")
     airflow.client.control_backfill(made.airflow_id, "cancel")

@@ -1,7 +1,7 @@
 """One Airflow, mirrored by its database and by its API alone."""
 
 from backfills import repairs
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from tests.support.fake_airflow import day
 from tests.support.mirroring import comparable
 from tests.support.real_airflow import LiveLoops
@@ -27,7 +27,7 @@ def test_both_give_the_same_backfills_outcomes_and_findings(airflow, loops):
         loops.until(what, lambda: watching.sync() or probe())
 
     def create(dag, first, last, reprocess="none", **options):
-        return client.create_backfill(BackfillOrder(f"both_{dag}", day(first), day(last), reprocess, **options))
+        return client.create_backfill(CreateBackfill(f"both_{dag}", day(first), day(last), reprocess, **options))
 
     stranded = create("cancelled", 1, 4)
     client.control_backfill(stranded.airflow_id, "cancel")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from tests.support.real_airflow import LiveLoops
 from tests.support.remarks import codes, remark
 from tests.support.rig import outcomes
@@ -81,7 +81,7 @@ def test_a_timedelta_schedule_is_offered_its_own_beat_even_after_a_backfill_off_
     wait_for("catch-up", lambda: len(client.runs(dag, states=["success"])) == 3)
     assert offers("2026-03-01") == ["2026-03-01 04:10 UTC"] * 2
 
-    made = client.create_backfill(BackfillOrder(dag, *(datetime(2026, 3, day, tzinfo=UTC) for day in (1, 3)), "none"))
+    made = client.create_backfill(CreateBackfill(dag, *(datetime(2026, 3, day, tzinfo=UTC) for day in (1, 3)), "none"))
     wait_for("the backfill", lambda: client.backfill(made.airflow_id).is_closed, seconds=180)
     assert offers("2026-03-01 00:02") == ["2026-03-01 04:10 UTC"] * 2
     # This range holds a run of that backfill, and no scheduled one.

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from backfills.planning.facts import Period
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.airflow.api.rest import ApiError
 from tests.support.fake_airflow import day
 
@@ -64,7 +64,7 @@ class Contract:
                 client.mark(dag_id, f"day_{number}", state)
 
         def listed(reprocess):
-            return [period.date.day for period in client.dry_run(BackfillOrder(dag_id, day(11), day(14), reprocess))]
+            return [period.date.day for period in client.dry_run(CreateBackfill(dag_id, day(11), day(14), reprocess))]
 
         assert [listed(each) for each in ("none", "failed", "completed")] == [[14], [12, 14], [11, 12, 14]]
 
@@ -72,7 +72,7 @@ class Contract:
         # Before 3.3, Airflow closes a backfill that its sweep meets during creation. Other dates are then tried.
         for start in (101, -129, -259):
             first, last = day(start), day(start + 129)
-            order = BackfillOrder(dag_id, first, last, "none", cap=2)
+            order = CreateBackfill(dag_id, first, last, "none", cap=2)
             created = client.create_backfill(order)
             if not client.backfill(created.airflow_id).is_closed:
                 break

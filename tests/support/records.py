@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from backfills.records import BackfillRecord, DagRecord, EventRecord, OrdinalRecord, RunRecord, WholeBackfill
+from backfills.records import BackfillRecord, BackfillSnapshot, DagRecord, EventRecord, OrdinalRecord, RunRecord
 
 START = datetime(2026, 5, 13, 14, 0, tzinfo=UTC)
 FIRST_DAY = datetime(2025, 1, 1, tzinfo=UTC)
@@ -39,4 +39,4 @@ def whole(*runs, completed=None, dag=DAG, events=(), **fields):
         )
         for n, each in enumerate(runs, start=1)
     ]
-    return WholeBackfill(backfill._replace(**fields), dag, ordinals, events)
+    return BackfillSnapshot(backfill._replace(**fields), dag, ordinals, events)

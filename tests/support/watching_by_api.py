@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from backfills.models import Backfill, Deployment
 from scheduler.airflow.api import reader
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.connecting import Connection, connect
 from scheduler.loops import mirror
 from tests.support.fake_airflow import URL, FakeAirflow, day
@@ -23,7 +23,7 @@ class ByApi(Loops):
 
     def create(self, first=1, last=3, reprocess="none"):
         """In Airflow, behind our back."""
-        return self.airflow.create_backfill(BackfillOrder("orders", day(first), day(last), reprocess).body())
+        return self.airflow.create_backfill(CreateBackfill("orders", day(first), day(last), reprocess).body())
 
     def run_all(self):
         while any(backfill.completed_at is None for backfill in self.airflow.backfills):

@@ -16,7 +16,7 @@ CREATE_TIMEOUT_SECONDS = 3 * 3600
 _NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned Asset")
 
 
-class BackfillOrder(NamedTuple):
+class CreateBackfill(NamedTuple):
     dag_id: str
     first: datetime
     last: datetime
@@ -115,7 +115,7 @@ class Client:
     def set_dag_paused(self, dag_id: str, paused: bool) -> None:
         self.api.call("PATCH", dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
 
-    def dry_run(self, order: BackfillOrder) -> list[Period]:
+    def dry_run(self, order: CreateBackfill) -> list[Period]:
         """The dates that would run, oldest first. Skipped ones are not listed."""
         body = order._replace(is_reversed=False, run_on_latest=None).body()
         answer = self.api.call("POST", "/backfills/dry_run", json=body, is_read=True, timeout=DRY_RUN_TIMEOUT_SECONDS)
@@ -130,7 +130,7 @@ class Client:
     def backfill(self, backfill_id: int) -> NativeBackfill:
         return _backfill(self.api.call("GET", f"/backfills/{backfill_id}"))
 
-    def create_backfill(self, order: BackfillOrder) -> NativeBackfill:
+    def create_backfill(self, order: CreateBackfill) -> NativeBackfill:
         return _backfill(self.api.call("POST", "/backfills", json=order.body(), timeout=CREATE_TIMEOUT_SECONDS))
 
     def control_backfill(self, backfill_id: int, verb: str) -> None:

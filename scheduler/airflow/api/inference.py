@@ -18,7 +18,7 @@ LOGGED_WITHIN = timedelta(minutes=2)
 CLEAR_MAJORITY = 0.8
 
 
-class Held(NamedTuple):
+class KnownRun(NamedTuple):
     """What we last knew of a run."""
 
     backfill_id: int | None
@@ -66,7 +66,7 @@ def can_take(backfill: BackfillRecord, run: RunRecord) -> bool:
     return backfill.reprocess != "none" and not partitions.is_partition(run)
 
 
-def maker_anew(run: RunRecord, backfills: Sequence[BackfillRecord], held: Held) -> BackfillRecord | None:
+def maker_anew(run: RunRecord, backfills: Sequence[BackfillRecord], held: KnownRun) -> BackfillRecord | None:
     """The backfill that was creating its runs when this one was queued again, if it takes none that exist.
 
     Unless a person queued it, the run that we hold was deleted, and this is another with the same id.
@@ -83,7 +83,7 @@ def _latest_before(moment: datetime, backfills: Sequence[BackfillRecord]) -> Bac
     return max((each for each in backfills if each.created_at <= moment), key=attrgetter("created_at"), default=None)
 
 
-def owner(run: RunRecord, backfills: Sequence[BackfillRecord], held: Held | None, *, by_hand: bool) -> int | None:
+def owner(run: RunRecord, backfills: Sequence[BackfillRecord], held: KnownRun | None, *, by_hand: bool) -> int | None:
     """A backfill queues each run that it takes, so the owner is the last one that could have queued it."""
     if run.run_type != "backfill" or run.queued_at is None:
         return None

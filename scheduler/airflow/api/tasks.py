@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from backfills import wording
-from backfills.progress.wait_evidence import Machinery, OpenTask, Pool, Predecessor
+from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
 from backfills.records import RUNNING, SUCCESS, TryRecord
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
@@ -63,7 +63,7 @@ class Tasks:
                 found[row["dag_run_id"]].add(row["dag_version"]["version_number"])
         return {run_id: wording.names([str(each) for each in sorted(numbers)]) for run_id, numbers in found.items()}
 
-    def machinery(self, now: datetime) -> Machinery:
+    def machinery(self, now: datetime) -> AirflowHealth:
         health, heartbeats = self._api.call("GET", "/monitor/health"), {}
         for name in ("scheduler", "triggerer"):
             if last := optional_time((health.get(name) or {}).get(f"latest_{name}_heartbeat")):
@@ -78,7 +78,7 @@ class Tasks:
             pools = None
         ordinary = (row for row in self.running_rows if row["run_type"] != "backfill")
         examined = filter(None, (optional_time(row["last_scheduling_decision"]) for row in ordinary))
-        return Machinery(heartbeats, pools, None, sum(1 for at in examined if now - at < RECENTLY))
+        return AirflowHealth(heartbeats, pools, None, sum(1 for at in examined if now - at < RECENTLY))
 
     def import_error(self, dag_id: str) -> str | None:
         return "" if self.dag_rows.get(dag_id, {}).get("has_import_errors") else None

@@ -56,7 +56,7 @@ from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
 from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_history, task_instance
-from scheduler.airflow.db.wait_evidence import Surroundings
+from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
@@ -138,8 +138,8 @@ class Snapshot:
         definition = self.definition(record.dag_id, as_of=record.created_at)
         return missing_runs.expectation(record, definition.timetable if definition else None)
 
-    def surroundings(self) -> Surroundings:
-        return Surroundings(self._connection, self._schema)
+    def surroundings(self) -> DatabaseWaitEvidence:
+        return DatabaseWaitEvidence(self._connection, self._schema)
 
     def run_seconds(self, dag_id: str) -> list[float]:
         """How long the latest successful runs of a DAG took."""

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, and_, case, func, literal, or_, select
 
-from backfills.progress.wait_evidence import Machinery, OpenTask, Pool, Predecessor
+from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
 from backfills.records import QUEUED, RUNNING
 from backfills.storage.batches import batched
 from scheduler.airflow.db.schema import Schema, dag, dag_run, import_error, in_state, job, slot_pool, task_instance
@@ -17,16 +17,18 @@ _OPEN = ("scheduled", QUEUED, RUNNING, "deferred", "up_for_retry", "up_for_resch
 RECENTLY = timedelta(seconds=20)
 
 
-class Surroundings:
+class DatabaseWaitEvidence:
     def __init__(self, connection: Connection, schema: Schema) -> None:
         self._connection, self._schema = connection, schema
 
-    def machinery(self, now: datetime) -> Machinery:
+    def machinery(self, now: datetime) -> AirflowHealth:
         ordinary = dag_run.c.backfill_id.is_(None)
         served = select(func.count()).where(
             in_state(RUNNING), ordinary, dag_run.c.last_scheduling_decision > now - RECENTLY
         )
-        return Machinery(self._heartbeats(), self._pools(), self._startable(now), self._connection.scalar(served) or 0)
+        return AirflowHealth(
+            self._heartbeats(), self._pools(), self._startable(now), self._connection.scalar(served) or 0
+        )
 
     def _heartbeats(self) -> dict[str, datetime] | None:
         if not self._schema.can_read(job):

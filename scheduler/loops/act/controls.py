@@ -9,7 +9,7 @@ from backfills.errors import PlainError
 from backfills.models.action import ActionKind
 from backfills.progress.status import Status
 from scheduler.airflow.api.client import NativeBackfill
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 # On SQLite a backfill's runs appear one by one. When none has for this long, the creation is over.
 QUIET_AFTER_CREATION = timedelta(seconds=5)
@@ -54,9 +54,9 @@ def _require_created(job: Job) -> None:
     if backfill.read_error:
         if job.deployment.airflow_now() - backfill.created_at > LONGEST_CREATION:
             return
-        raise Wait(f"It may still be being created, and its runs cannot be read. {backfill.read_error}")
+        raise RetryLater(f"It may still be being created, and its runs cannot be read. {backfill.read_error}")
     last = backfill.runs.exclude(queued_at=None).aggregate(time=Max("queued_at"))["time"] or backfill.created_at
     mirrored_at = job.deployment.mirrored_at
     is_quiet = mirrored_at and mirrored_at + job.deployment.clock_offset - last > QUIET_AFTER_CREATION
     if backfill.read_due or not backfill.total or not is_quiet:
-        raise Wait("Waiting until Airflow has finished creating the runs: cancelling sooner would strand them.")
+        raise RetryLater("Waiting until Airflow has finished creating the runs: cancelling sooner would strand them.")

@@ -12,11 +12,11 @@ from scheduler.airflow.api.client import Client, NativeBackfill
 from scheduler.leases import Lease
 
 
-class Wait(Exception):
+class RetryLater(Exception):
     """Nothing more can be done yet. The handler is run again shortly."""
 
 
-class Ask(Exception):
+class NeedsAnswer(Exception):
     """Going on would be a guess, so a person must decide."""
 
 
@@ -54,7 +54,7 @@ class Job:
     def require_consent(self, question: str) -> None:
         """Returns only once a person has answered "go on"."""
         if self.memory.pop("consent", "") != question:
-            raise Ask(question)
+            raise NeedsAnswer(question)
 
     def idle_note(self, backfill: Backfill | None = None) -> str:
         """To end a message with, if the runs that were sent will not start yet."""

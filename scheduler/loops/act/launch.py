@@ -14,9 +14,9 @@ from backfills.planning.request import Mode
 from backfills.progress.outcomes import Outcome
 from backfills.progress.summary import Summary
 from scheduler import planner
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops.act import once
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 CREATION = "creation"
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
@@ -74,10 +74,10 @@ def _essence(runs: list[PlannedRun]) -> list[object]:
     return [(run.period, run.step) for run in runs]
 
 
-def native_order(plan: Plan) -> BackfillOrder:
+def native_order(plan: Plan) -> CreateBackfill:
     request = plan.request
     assert plan.range_end is not None
-    return BackfillOrder(
+    return CreateBackfill(
         *(request.dag_id, plan.range_start or request.first, plan.range_end, plan.reprocess),
         *(request.cap, request.is_reversed, request.conf, request.run_on_latest),
         zone=plan.zone if plan.range_start else UTC,
@@ -92,7 +92,7 @@ def create_native(job: Job, plan: Plan) -> Backfill:
         job.action.backfill = backfill
         job.save()
     unread = f" They cannot be read: {backfill.read_error}" if backfill and backfill.read_error else ""
-    waiting = Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.{unread}")
+    waiting = RetryLater(f"Waiting for the runs of backfill #{native.airflow_id} to appear.{unread}")
     if backfill is None or backfill.read_due or job.deployment.is_stale:
         job.reset_clock("a difference")
         raise waiting
@@ -146,10 +146,10 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
         read_due=False,
         due_at=timezone.now(),
     )
-    places = []
+    backfill_runs = []
     for ordinal, run in enumerate(runs, start=1):
         is_rerun = run.step == Step.RERUN
-        place = BackfillRun(
+        backfill_run = BackfillRun(
             backfill=backfill,
             ordinal=ordinal,
             logical_date=run.period.date,
@@ -158,8 +158,8 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
             is_rerun=is_rerun,
             run_id=run.existing_run_id if is_rerun else backfill.run_id_for(run.period.date),
         )
-        place.observe(Outcome.SKIPPED if run.step == Step.SKIP else Outcome.WAITING, None, now)
-        places.append(place)
-    BackfillRun.objects.bulk_create(places, batch_size=1000)
+        backfill_run.observe(Outcome.SKIPPED if run.step == Step.SKIP else Outcome.WAITING, None, now)
+        backfill_runs.append(backfill_run)
+    BackfillRun.objects.bulk_create(backfill_runs, batch_size=1000)
     Summary(backfill).save(now)
     return backfill

@@ -14,7 +14,7 @@ from scheduler import leases, polling
 from scheduler.access import client_of
 from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.act import controls, launch, mark_success, repair, retry
-from scheduler.loops.act.job import Ask, Job, Wait
+from scheduler.loops.act.job import Job, NeedsAnswer, RetryLater
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +66,10 @@ def _advance(job: Job) -> None:
         if action.deployment.write_refusal:
             raise PlainError(action.deployment.write_refusal)
         action.finish(ActionState.DONE, HANDLERS[action.kind](job))
-    except Wait as wait:
+    except RetryLater as wait:
         job.reset_clock("outage")
         _come_back(action, str(wait))
-    except Ask as question:
+    except NeedsAnswer as question:
         _ask(action, str(question))
     except ApiError as error:
         if not error.is_transient:

@@ -14,7 +14,7 @@ from backfills.planning.facts import DagFacts, ExistingRun, Step
 from backfills.records import QUEUED, SUCCESS
 from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.act import launch, once
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 RUNS_BETWEEN_CHECKS = 50
 LONGEST_WAIT_FOR_PARSE = timedelta(minutes=15)
@@ -64,7 +64,7 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
 
     backfill = launch.create_native(job, plan)
     if _planned_runs(job, plan, QUEUED):
-        raise Wait("Some runs are still queued.")
+        raise RetryLater("Some runs are still queued.")
     dag, last = _dag(job), max(_dates(plan))
     if dag.catchup and dag.next_date and dag.next_date <= last:
         if job.time_since("marking") > LONGEST_WAIT_FOR_PARSE:
@@ -72,7 +72,9 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
                 "The DAG's next run has not moved past the range. Is the DAG processor running? Keep waiting?"
             )
             job.reset_clock("marking")
-        raise Wait(f"The runs of backfill {backfill.number} are marked. Waiting for Airflow to parse the DAG again.")
+        raise RetryLater(
+            f"The runs of backfill {backfill.number} are marked. Waiting for Airflow to parse the DAG again."
+        )
 
 
 def _dates(plan: Plan) -> set[datetime]:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from backfills.models import Backfill
-from scheduler.airflow.api.client import BackfillOrder, NativeBackfill
+from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
 from scheduler.airflow.api.rest import ApiError
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 # Airflow lists the dates before it commits the backfill, which takes long for a long range.
 CREATE_SETTLES_IN = timedelta(minutes=3)
@@ -17,7 +17,7 @@ def has_sent(job: Job, name: str) -> bool:
     return name in job.memory
 
 
-def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill:
+def create_backfill(job: Job, name: str, order: CreateBackfill) -> NativeBackfill:
     """`name` tells this creation from any other of the same action."""
     attempt = job.memory.get(name)
     if attempt and "id" in attempt:
@@ -33,7 +33,7 @@ def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill
                 _note(job, each, f"Found backfill #{each.airflow_id} in Airflow, and adopted it.", name, attempt)
                 return each
         if job.time_since(name) < CREATE_SETTLES_IN:
-            raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.")
+            raise RetryLater("The answer to the request was lost. Looking for the backfill in Airflow.")
         job.require_consent(
             "The answer to the request was lost, and no such backfill has appeared in Airflow. Send it again?"
         )
@@ -50,7 +50,7 @@ def create_backfill(job: Job, name: str, order: BackfillOrder) -> NativeBackfill
             raise
         # Only Airflow's own 500 proves that it has stopped creating; a gateway's timeout does not.
         job.save(str(error), **{name: attempt | {"has_ended": error.status in (500, 503)}})
-        raise Wait("The answer to the request was lost. Looking for the backfill in Airflow.") from None
+        raise RetryLater("The answer to the request was lost. Looking for the backfill in Airflow.") from None
     _note(job, created, f"Airflow created backfill #{created.airflow_id}.", name, {"has_ended": True})
     return created
 
@@ -69,7 +69,7 @@ def clear(job: Job, what: str, marker: str, send: Callable[[], object]) -> None:
     """Clears with `send`. `marker` is something that a clear changes. Call `clear_has_landed` first."""
     if "clearing" in job.memory:
         if job.time_since("clearing") < CLEAR_SETTLES_IN:
-            raise Wait(f"The answer to clearing {what} was lost. Watching whether it landed.")
+            raise RetryLater(f"The answer to clearing {what} was lost. Watching whether it landed.")
         job.require_consent(f"The answer to clearing {what} was lost, and it has not moved. Clear it again?")
     job.reset_clock("clearing")
     job.before_write(clearing=marker)

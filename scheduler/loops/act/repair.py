@@ -15,7 +15,7 @@ from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, SUCCESS
 from scheduler import planner
 from scheduler.loops.act import controls, launch, once, retry
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 
 def repair(job: Job) -> str:
@@ -31,18 +31,21 @@ def _stranded(job: Job, finding: Finding) -> str:
         if not (native.is_closed and controls.holds_runs(native)):
             raise PlainError("The backfill can start its runs again, so they are not stranded.")
         ours = job.backfill.runs.filter(outcome__in=repairs.STILL_STRANDED).select_related("dag_run")
-        places = [place for place in ours.order_by("ordinal") if place.ordinal in ordinals]
-        for place in places:
-            run = place.dag_run and job.client.run(job.dag_id, place.dag_run.run_id)
+        backfill_runs = [backfill_run for backfill_run in ours.order_by("ordinal") if backfill_run.ordinal in ordinals]
+        for backfill_run in backfill_runs:
+            run = backfill_run.dag_run and job.client.run(job.dag_id, backfill_run.dag_run.run_id)
             # With another queued_at, someone else has been at it since the mirror last looked.
-            if run and run.state == QUEUED and run.queued_at == place.queued_at:
+            if run and run.state == QUEUED and run.queued_at == backfill_run.queued_at:
                 job.before_write()
                 if job.client.mark(job.dag_id, run.run_id, FAILED).state != FAILED:
                     raise PlainError(
                         f"Airflow would not fail {run.run_id}, as happens with teardown tasks. "
                         "Delete the stranded runs in Airflow, then backfill their dates."
                     )
-        job.save(f"Marked {wording.count(len(places), 'run')} failed.", left=[place.ordinal for place in places])
+        job.save(
+            f"Marked {wording.count(len(backfill_runs), 'run')} failed.",
+            left=[backfill_run.ordinal for backfill_run in backfill_runs],
+        )
     return retry.rerun_what_is_left(job)
 
 
@@ -66,9 +69,9 @@ def _out_of_order(job: Job, finding: Finding) -> str:
         _start_ordered_rerun(job, finding)
     rerun = Backfill.objects.get(pk=job.memory["ordered"])
     if rerun.halt_reason:
-        raise Wait(f"Backfill {rerun.number}, which re-runs the dates, has stopped. Decide on its page.")
+        raise RetryLater(f"Backfill {rerun.number}, which re-runs the dates, has stopped. Decide on its page.")
     if rerun.is_active:
-        raise Wait(f"Backfill {rerun.number} is to re-run the dates in order.{job.idle_note(rerun)}")
+        raise RetryLater(f"Backfill {rerun.number} is to re-run the dates in order.{job.idle_note(rerun)}")
     if rerun.status != Status.SUCCESS:
         raise PlainError(
             f"Backfill {rerun.number} did not succeed, so the finding stays open. "
@@ -77,7 +80,7 @@ def _out_of_order(job: Job, finding: Finding) -> str:
     if skipped := list(rerun.runs.filter(outcome=Outcome.SKIPPED).values_list("ordinal", flat=True)):
         raise PlainError(f"{rerun.dates_of(skipped)} could not be re-run in turn, so the finding stays open.")
     if rerun.runs.filter(outcome=Outcome.SUCCESS).exclude(dag_run__state=SUCCESS).exists():
-        raise Wait("Waiting for the mirror to see the re-runs.")
+        raise RetryLater("Waiting for the mirror to see the re-runs.")
     with job.lease.transaction():
         findings.note_repaired(finding, job.deployment.airflow_now())
     return f"Backfill {rerun.number} has re-run {wording.count(rerun.total, 'date')} in order."
@@ -90,8 +93,10 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> None:
     draft = planner.draft(parse_request(typed, now), job.deployment, job.client, now)
     if draft.blockers:
         raise PlainError(draft.blockers[0].text)
-    places = job.backfill.runs.filter(ordinal__gte=min(job.action.arguments["bypassed_ordinals"])).order_by("ordinal")
-    if [run.period.date for run in draft.runs] != list(places.values_list("logical_date", flat=True)):
+    backfill_runs = job.backfill.runs.filter(ordinal__gte=min(job.action.arguments["bypassed_ordinals"])).order_by(
+        "ordinal"
+    )
+    if [run.period.date for run in draft.runs] != list(backfill_runs.values_list("logical_date", flat=True)):
         raise PlainError("The DAG's schedule now gives other dates than the backfill had, so nothing was re-run.")
     with job.lease.transaction():
         plan = job.deployment.plans.create(

@@ -10,9 +10,9 @@ from backfills.errors import PlainError
 from backfills.models import BackfillRun
 from backfills.records import FAILED, QUEUED
 from scheduler import planner
-from scheduler.airflow.api.client import BackfillOrder, NativeBackfill
+from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
 from scheduler.loops.act import controls, once
-from scheduler.loops.act.job import Job, Wait
+from scheduler.loops.act.job import Job, RetryLater
 
 
 def retry(job: Job) -> str:
@@ -31,29 +31,29 @@ def rerun_what_is_left(job: Job) -> str:
         native = controls.current(job)
         may_clear = not controls.holds_runs(native)
         if may_clear and (rival := admission.open_rival(job.action.dag, is_ordered=False)):
-            raise Wait(rival)
+            raise RetryLater(rival)
         if "clearing" in job.memory or may_clear:
             _clear_next(job, may_clear=may_clear)
         elif native.is_closed:
             _rerun_next_stretch(job)
         else:
-            raise Wait("The backfill is paused. Its runs are cleared once it is resumed.")
+            raise RetryLater("The backfill is paused. Its runs are cleared once it is resumed.")
     done, passed = job.memory["rerun"], job.memory["asked"] - job.memory["rerun"]
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
     return f"Sent {wording.count(done, 'run')} to run again.{ending}{job.idle_note() if done else ''}"
 
 
 def _clear_next(job: Job, *, may_clear: bool) -> None:
-    place = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
-    date = job.backfill.dates_of([place.ordinal])
-    run = job.client.run(job.dag_id, place.dag_run.run_id) if place.dag_run else None
+    backfill_run = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
+    date = job.backfill.dates_of([backfill_run.ordinal])
+    run = job.client.run(job.dag_id, backfill_run.dag_run.run_id) if backfill_run.dag_run else None
     was_cleared = once.clear_has_landed(job, str(run and run.queued_at))
     if not was_cleared and not may_clear:
         del job.memory["clearing"]  # The stretch's dry run shows it if the clear lands after all.
         return
     # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
-    is_ours = run and place.dag_run and place.dag_run.airflow_backfill_id == job.backfill.airflow_id
-    if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == place.queued_at:
+    is_ours = run and backfill_run.dag_run and backfill_run.dag_run.airflow_backfill_id == job.backfill.airflow_id
+    if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == backfill_run.queued_at:
         once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear, job.dag_id, run.run_id))
         was_cleared = True
     if was_cleared and run and (native := controls.current(job)).is_closed and controls.holds_runs(native):
@@ -93,7 +93,7 @@ def _require_runs(job: Job, native: NativeBackfill, first: int, last: int) -> No
         return
     if job.memory[_name([first, last])].get("has_ended") or job.time_since(_name([first, last])) > LONGEST_CREATION:
         raise PlainError(f"Airflow created backfill #{native.airflow_id} without its runs. Retry once it has closed.")
-    raise Wait(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+    raise RetryLater(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
 
 
 def _name(stretch: list[int]) -> str:
@@ -107,23 +107,25 @@ def _wait_for_turn(job: Job) -> None:
             raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
     if blockers := planner.open_backfill(job.deployment, job.client, job.dag_id):
         left = wording.count(len(job.memory["left"]), "more date")
-        raise Wait(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.{job.idle_note()}")
+        raise RetryLater(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.{job.idle_note()}")
 
 
 def _choose_stretch(job: Job) -> bool:
     """The next stretch whose runs are all still failed, if Airflow's dry run of it names just those."""
     first, last = wording.stretches(job.memory["left"])[0]
-    places = list(job.backfill.runs.filter(ordinal__range=(first, last)).select_related("dag_run").order_by("ordinal"))
-    dates = [place.logical_date for place in places if place.logical_date]
-    if len(dates) < len(places):
+    backfill_runs = list(
+        job.backfill.runs.filter(ordinal__range=(first, last)).select_related("dag_run").order_by("ordinal")
+    )
+    dates = [backfill_run.logical_date for backfill_run in backfill_runs if backfill_run.logical_date]
+    if len(dates) < len(backfill_runs):
         raise PlainError("Partitions of a cancelled backfill cannot be retried here. Start a new backfill for them.")
     failed = {run.logical_date for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
-    if changed := {place.ordinal for place in places if place.logical_date not in failed}:
+    if changed := {backfill_run.ordinal for backfill_run in backfill_runs if backfill_run.logical_date not in failed}:
         left = [ordinal for ordinal in job.memory["left"] if ordinal not in changed]
         job.save(f"Left {job.backfill.dates_of(changed)} alone: no longer failed.", left=left)
         return False
 
-    bounds = _ticks(job, places)
+    bounds = _ticks(job, backfill_runs)
     listed = [period.date for period in job.client.dry_run(_order(job, *bounds))]
     if listed != sorted(dates):
         raise PlainError(
@@ -134,14 +136,14 @@ def _choose_stretch(job: Job) -> bool:
     return True
 
 
-def _ticks(job: Job, places: list[BackfillRun]) -> list[str]:
-    dates = sorted(place.logical_date for place in places if place.logical_date)
+def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> list[str]:
+    dates = sorted(backfill_run.logical_date for backfill_run in backfill_runs if backfill_run.logical_date)
     return [job.action.dag.tick_of(date).isoformat() for date in (dates[0], dates[-1])]
 
 
-def _order(job: Job, first: str, last: str) -> BackfillOrder:
+def _order(job: Job, first: str, last: str) -> CreateBackfill:
     backfill = job.backfill
-    return BackfillOrder(
+    return CreateBackfill(
         *(job.dag_id, datetime.fromisoformat(first), datetime.fromisoformat(last), "failed"),
         *(max(backfill.max_active_runs, 1), backfill.is_reversed, json.loads(backfill.conf or "null")),
     )

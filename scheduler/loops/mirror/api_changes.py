@@ -23,7 +23,7 @@ from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.mirror import setbacks
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.database_changes import RunKey
-from scheduler.loops.mirror.ordinals import unlinked_places
+from scheduler.loops.mirror.ordinals import unlinked_runs
 from scheduler.loops.mirror.setbacks import Part
 
 ALL_DAGS_EVERY_SECONDS = 180
@@ -40,7 +40,7 @@ JUST_ACTED = timedelta(seconds=15)
 PAUSED_POLLED_PER_CYCLE = 2
 
 
-class ApiLook:
+class ApiChanges:
     def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
@@ -111,7 +111,7 @@ class ApiLook:
         for dag_id in swept:
             self._try_runs(dag_id, partial(self._sweep_runs, dag_id))
         self._by_id(were_running)
-        self._by_id(set(unlinked_places(self._deployment).values_list("backfill__dag__name", "run_id")[:MOST_BY_ID]))
+        self._by_id(set(unlinked_runs(self._deployment).values_list("backfill__dag__name", "run_id")[:MOST_BY_ID]))
         # No queue is walked for an ordered backfill, and a short run of one is never seen running.
         ordered = BackfillRun.objects.filter(backfill__is_ordered=True).exclude(outcome__in=LOST)
         released = ordered.filter(dag_run__in=ours.filter(state=QUEUED))

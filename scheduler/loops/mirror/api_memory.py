@@ -7,7 +7,7 @@ from django.db.models import Q
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Plan
 from backfills.records import BackfillRecord, EventKind, EventRecord, OrderSource
 from backfills.storage.batches import batched
-from scheduler.airflow.api.inference import Held, Slot
+from scheduler.airflow.api.inference import KnownRun, Slot
 from scheduler.airflow.api.layouts import Key, Layout
 
 
@@ -24,10 +24,10 @@ class StoredMemory:
         by_hand = self._deployment.events.filter(dag_id=dag_id, kind__in=kinds)
         return [event.as_record() for event in by_hand.exclude(state__in=["success", "failed"])]
 
-    def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, Held]:
+    def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, KnownRun]:
         runs = DagRun.objects.filter(dag__deployment=self._deployment, dag__name=dag_id, removed_at=None)
         return {
-            run_id: Held(backfill_id, queued_at)
+            run_id: KnownRun(backfill_id, queued_at)
             for batch in batched(run_ids)
             for run_id, backfill_id, queued_at in runs.filter(run_id__in=batch).values_list(
                 "run_id", "airflow_backfill_id", "queued_at"

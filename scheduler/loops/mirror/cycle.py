@@ -21,11 +21,11 @@ from scheduler.access import Reader
 from scheduler.airflow.api.reader import ApiReader
 from scheduler.leases import INTERRUPTIONS, Lease
 from scheduler.loops.mirror import ordinals, setbacks, store, tries, waits
-from scheduler.loops.mirror.api_changes import ApiLook
+from scheduler.loops.mirror.api_changes import ApiChanges
 from scheduler.loops.mirror.cursor import Cursor
-from scheduler.loops.mirror.database_changes import Look
-from scheduler.loops.mirror.full_read import WholeReads
-from scheduler.loops.mirror.polling_policy import manners_for
+from scheduler.loops.mirror.database_changes import DatabaseChanges
+from scheduler.loops.mirror.full_read import FullRead
+from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 SUM_BUDGET_SECONDS = 1.5
 # Summing up reads every ordinal. A large backfill then rests for a multiple of the time that it took.
@@ -39,7 +39,7 @@ class Cycle:
         """`hurry` lifts the limit on how often a backfill is read whole or summed up."""
         self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
         self.present = deployment.backfills.in_airflow().select_related("dag")
-        self.manners = manners_for(deployment)
+        self.manners = polling_policy_for(deployment)
         self.has_backlog = False
         self.is_busy = False
         self.failed_ids: set[int] = set()
@@ -52,50 +52,50 @@ class Cycle:
         started = timezone.now()
         setbacks.forget_rested(self.deployment)
         with self.database.snapshot() as airflow:
-            look: Look | ApiLook
+            changes: DatabaseChanges | ApiChanges
             if isinstance(airflow, ApiReader):
-                look = ApiLook(self.deployment, airflow, cursor, survey=survey)
+                changes = ApiChanges(self.deployment, airflow, cursor, survey=survey)
             else:
-                look = Look(self.deployment, airflow, cursor, survey=survey)
-        self.deployment.cursor = asdict(look.cursor)
-        self.now, self.has_backlog = look.now, look.has_backlog
-        if look.is_survey:
-            look.cursor.surveyed_at = time.time()
+                changes = DatabaseChanges(self.deployment, airflow, cursor, survey=survey)
+        self.deployment.cursor = asdict(changes.cursor)
+        self.now, self.has_backlog = changes.now, changes.has_backlog
+        if changes.is_survey:
+            changes.cursor.surveyed_at = time.time()
 
         with self.lease.transaction():
-            if touched := self._store(look):
+            if touched := self._store(changes):
                 self.present.filter(Among("id", touched), sum_due=False).update(sum_due=True)
-            if look.unexplained_ids:
-                self.present.filter(airflow_id__in=look.unexplained_ids, read_due=False).ask_for_read()
-            if look.is_survey:
+            if changes.unexplained_ids:
+                self.present.filter(airflow_id__in=changes.unexplained_ids, read_due=False).ask_for_read()
+            if changes.is_survey:
                 tries.reread_unsettled(self.deployment)
             self.lease.update(
-                cursor=asdict(look.cursor),
+                cursor=asdict(changes.cursor),
                 mirrored_at=started,
-                clock_offset=look.now - started,
-                history_starts_at=look.history_starts_at,
+                clock_offset=changes.now - started,
+                history_starts_at=changes.history_starts_at,
                 airflow_version=self.database.release or self.deployment.airflow_version,
             )
             if self.deployment.mirrored_at is None:
                 self.deployment.touch()
 
         # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
-        if look.has_all_events:
-            self._sum_up(look)
-            if look.is_survey:
+        if changes.has_all_events:
+            self._sum_up(changes)
+            if changes.is_survey:
                 self._sweep_backfills()
-            reads = WholeReads(self.deployment, self.lease, self.database)
+            reads = FullRead(self.deployment, self.lease, self.database)
             self.has_backlog |= reads.read_due(hurry=self.hurry)
             self.failed_ids |= reads.failed_ids
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
-            self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, look.horizon)
-        if look.is_survey or self.hurry or isinstance(look, ApiLook):
+            self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, changes.horizon)
+        if changes.is_survey or self.hurry or isinstance(changes, ApiChanges):
             self.has_backlog |= self._read_definitions()
         can_move = waits.explain_waits(self.deployment, self.lease, self.database)
         awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
-        self._note_progress(look.cursor)
+        self._note_progress(changes.cursor)
         setbacks.store(self.deployment, self.lease)
 
     def _note_progress(self, cursor: Cursor) -> None:
@@ -132,19 +132,19 @@ class Cycle:
                 self.deployment.touch()
         return len(changed) > DEFINITIONS_PER_CYCLE
 
-    def _store(self, look: Look | ApiLook) -> set[int]:
+    def _store(self, changes: DatabaseChanges | ApiChanges) -> set[int]:
         """Returns the ids of the backfills whose summary may have changed."""
         deployment = self.deployment
-        changed_dags = store.store_dags(deployment, look.dags, look.dag_names)
-        store.store_backfills(deployment, look.stored, look.backfills, self.now)
-        if look.starts_afresh:
+        changed_dags = store.store_dags(deployment, changes.dags, changes.dag_names)
+        store.store_backfills(deployment, changes.stored, changes.backfills, self.now)
+        if changes.starts_afresh:
             self.present.ask_for_read()
         touched: set[int] = set()
         if isinstance(self.database, ApiReader):
             touched = ordinals.retire_runs(deployment, self.database.replaced, self.now)
             self.database.replaced.clear()
-        runs = store.store_runs(deployment, look.runs, self.now, horizon=look.horizon)
-        events = store.store_events(deployment, look.events)
+        runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
+        events = store.store_events(deployment, changes.events)
 
         named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}
         if named:
@@ -170,13 +170,13 @@ class Cycle:
         if dag_ids or cancelled:
             self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).ask_for_read()
 
-    def _sum_up(self, look: Look | ApiLook) -> None:
+    def _sum_up(self, changes: DatabaseChanges | ApiChanges) -> None:
         """Sum up what changed, unless Airflow's queue shows that a change was missed."""
         # What an empty or a quiet backfill means depends on its age.
-        ids = {b.pk for b in look.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
-        ids |= {b.pk for b in look.stored if not look.agrees(b, b.queue_digest)}
+        ids = {b.pk for b in changes.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
+        ids |= {b.pk for b in changes.stored if not changes.agrees(b, b.queue_digest)}
         wanted = Q(sum_due=True) | Q(pk__in=ids)
-        if look.is_survey:
+        if changes.is_survey:
             wanted |= Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
         deadline = time.monotonic() + SUM_BUDGET_SECONDS
         longest_rested = F("sum_not_before").asc(nulls_first=True)
@@ -184,24 +184,24 @@ class Cycle:
             if time.monotonic() > deadline:
                 return
             if self.hurry or not backfill.sum_not_before or backfill.sum_not_before < timezone.now():
-                self._sum_up_or_rest(backfill, look)
+                self._sum_up_or_rest(backfill, changes)
 
-    def _sum_up_or_rest(self, backfill: Backfill, look: Look | ApiLook) -> None:
+    def _sum_up_or_rest(self, backfill: Backfill, changes: DatabaseChanges | ApiChanges) -> None:
         started = timezone.now()
         try:
-            self._sum_up_one(backfill, look)
+            self._sum_up_one(backfill, changes)
         except INTERRUPTIONS:
             raise
         except Exception as error:
             setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
             self.failed_ids.add(backfill.pk)
 
-    def _sum_up_one(self, backfill: Backfill, look: Look | ApiLook) -> None:
+    def _sum_up_one(self, backfill: Backfill, changes: DatabaseChanges | ApiChanges) -> None:
         started = timezone.now()
         # Only the mirror writes these runs, so they can be read without holding our database up.
         summary = Summary(backfill)
         with self.lease.transaction():
-            if not look.agrees(backfill, summary.queue_digest):
+            if not changes.agrees(backfill, summary.queue_digest):
                 self.present.filter(pk=backfill.pk).ask_for_read()
                 return
             summary.save(self.now)

@@ -17,7 +17,7 @@ from backfills.progress.status import ACTIVE, Status
 from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunRecord
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
-from scheduler.loops.mirror.ordinals import unlinked_places
+from scheduler.loops.mirror.ordinals import unlinked_runs
 from scheduler.loops.mirror.store import RunKey as RunKey
 
 EVENT_PAGE = 2000
@@ -29,7 +29,7 @@ RUN_ID_OVERLAP = 20
 QUEUE_HEAD_MARGIN = 20
 
 
-class Look:
+class DatabaseChanges:
     def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
@@ -53,7 +53,7 @@ class Look:
         )
         wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
-        wanted |= set(unlinked_places(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
+        wanted |= set(unlinked_runs(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
         self._read_runs(wanted)
         self.cursor.is_fresh = False
 

@@ -29,7 +29,7 @@ _WRITTEN_AT_THE_END = (
 )
 
 
-class WholeReads:
+class FullRead:
     def __init__(self, deployment: Deployment, lease: Lease, database: Reader) -> None:
         self.lease, self.database = lease, database
         self.present = deployment.backfills.in_airflow().select_related("dag")
@@ -68,7 +68,7 @@ class WholeReads:
                 self.failed_ids.add(backfill.pk)
 
     def _read_page(self, backfill: Backfill, started: datetime) -> None:
-        after, tasks = backfill.read_upto, tries.FirstRead(backfill)
+        after, tasks = backfill.read_upto, tries.FirstTries(backfill)
         with self.database.snapshot() as airflow:
             now = airflow.now()
             record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)

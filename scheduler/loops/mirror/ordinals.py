@@ -16,10 +16,10 @@ from backfills.records import OrdinalRecord, RunRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
 from scheduler.loops.mirror import store
-from scheduler.loops.mirror.tries import FirstRead
+from scheduler.loops.mirror.tries import FirstTries
 
 
-def unlinked_places(deployment: Deployment) -> QuerySet[BackfillRun]:
+def unlinked_runs(deployment: Deployment) -> QuerySet[BackfillRun]:
     """Ordered runs that have been released, and whose DagRun we have not met yet."""
     unlinked = BackfillRun.objects.filter(backfill__deployment=deployment, run_id__gt="", dag_run=None)
     return unlinked.exclude(queued_at=None).exclude(outcome__in=LOST)
@@ -28,7 +28,7 @@ def unlinked_places(deployment: Deployment) -> QuerySet[BackfillRun]:
 def link_ordered_runs(deployment: Deployment, run_ids: Mapping[store.RunKey, int]) -> set[int]:
     """Returns the ids of the runs that were linked."""
     linked = set()
-    for pk, dag_id, run_id in unlinked_places(deployment).values_list("pk", "backfill__dag__name", "run_id"):
+    for pk, dag_id, run_id in unlinked_runs(deployment).values_list("pk", "backfill__dag__name", "run_id"):
         if run := run_ids.get((dag_id, run_id)):
             BackfillRun.objects.filter(pk=pk).update(dag_run=run)
             DagRun.objects.filter(pk=run).update(tries_due=True)
@@ -40,22 +40,22 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
     """Update the ordinals that point at these runs. Returns the ids of their backfills."""
     if not dag_run_ids:
         return set()
-    places = BackfillRun.objects.filter(Among("dag_run", dag_run_ids), backfill__removed_at=None)
+    backfill_runs = BackfillRun.objects.filter(Among("dag_run", dag_run_ids), backfill__removed_at=None)
     # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
-    places.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
-    places = places.filter(backfill__is_ordered=False)
+    backfill_runs.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
+    backfill_runs = backfill_runs.filter(backfill__is_ordered=False)
     if but_for:
-        places = places.exclude(backfill=but_for)
+        backfill_runs = backfill_runs.exclude(backfill=but_for)
     by_backfill = defaultdict(list)
-    for place in places.select_related("dag_run"):
-        by_backfill[place.backfill_id].append(place)
+    for backfill_run in backfill_runs.select_related("dag_run"):
+        by_backfill[backfill_run.backfill_id].append(backfill_run)
     for backfill in Backfill.objects.filter(pk__in=by_backfill).select_related("dag"):
-        run_pks = [place.dag_run_id for place in by_backfill[backfill.pk] if place.dag_run_id]
+        run_pks = [backfill_run.dag_run_id for backfill_run in by_backfill[backfill.pk] if backfill_run.dag_run_id]
         outcome_for, changed = _outcomes_in(backfill, run_pks), []
-        for place in by_backfill[backfill.pk]:
-            run = _as_record(place.dag_run, backfill.dag.name)
-            if place.observe(outcome_for(run, place.skip_reason), run, now):
-                changed.append(place)
+        for backfill_run in by_backfill[backfill.pk]:
+            run = _as_record(backfill_run.dag_run, backfill.dag.name)
+            if backfill_run.observe(outcome_for(run, backfill_run.skip_reason), run, now):
+                changed.append(backfill_run)
         _save(changed)
         backfill.touch()
     return set(by_backfill)
@@ -66,13 +66,13 @@ def retire_runs(deployment: Deployment, keys: Collection[store.RunKey], now: dat
     return follow_runs(store.store_runs(deployment, dict.fromkeys(keys), now).changed_ids, now) if keys else set()
 
 
-def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime, tasks: FirstRead) -> set[int]:
+def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime, tasks: FirstTries) -> set[int]:
     """Store consecutive ordinals of a whole read. Returns the ids of other backfills that this affected."""
     seen = {(record.run.dag_id, record.run.run_id): record.run for record in records if record.run}
     runs = store.store_runs(backfill.deployment, seen, now, versions=tasks.versions)
     tasks.store(runs)
-    places = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
-    stored = {row[0]: row[1:] for row in bulk.select(places, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
+    backfill_runs = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
+    stored = {row[0]: row[1:] for row in bulk.select(backfill_runs, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
     outcome_for = _outcomes_in(backfill, set(runs.ids.values()) - runs.new_ids)
     histories = {outcome: bulk.JsonText(json.dumps([history_entry(outcome, now)])) for outcome in Outcome}
 
@@ -93,10 +93,10 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
     bulk.insert(
         BackfillRun, ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history"), new
     )
-    changed = list(places.filter(Among("ordinal", differing))) if differing else []
-    for place in changed:
-        place.dag_run_id, outcome, run = differing[place.ordinal]
-        place.observe(outcome, run, now)
+    changed = list(backfill_runs.filter(Among("ordinal", differing))) if differing else []
+    for backfill_run in changed:
+        backfill_run.dag_run_id, outcome, run = differing[backfill_run.ordinal]
+        backfill_run.observe(outcome, run, now)
     _save(changed)
     if new or changed:
         backfill.touch()
@@ -114,12 +114,16 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     stored = backfill.runs.values_list("logical_date", "partition_key", "ordinal", "skip_reason")
     if all(wanted.get(row[:2]) == row[2:] for row in stored):
         return
-    kept = [place for place in backfill.runs.all() if (place.logical_date, place.partition_key) in wanted]
-    for place in kept:
-        place.ordinal, place.skip_reason = wanted[place.logical_date, place.partition_key]
+    kept = [
+        backfill_run
+        for backfill_run in backfill.runs.all()
+        if (backfill_run.logical_date, backfill_run.partition_key) in wanted
+    ]
+    for backfill_run in kept:
+        backfill_run.ordinal, backfill_run.skip_reason = wanted[backfill_run.logical_date, backfill_run.partition_key]
     # Updated in place, two would share an ordinal on the way.
     backfill.runs.all().delete()
-    BackfillRun.objects.bulk_create({place.ordinal: place for place in kept}.values())
+    BackfillRun.objects.bulk_create({backfill_run.ordinal: backfill_run for backfill_run in kept}.values())
     backfill.touch()
 
 
@@ -142,9 +146,13 @@ def _outcomes_in(backfill: Backfill, run_pks: Collection[int]) -> Callable[[RunR
     return outcome_for
 
 
-def _save(places: Sequence[BackfillRun]) -> None:
+def _save(backfill_runs: Sequence[BackfillRun]) -> None:
     observed = attrgetter(*BackfillRun.OBSERVED_FIELDS, "dag_run_id", "pk")
-    bulk.update(BackfillRun, (*BackfillRun.OBSERVED_FIELDS, "dag_run"), [observed(place) for place in places])
+    bulk.update(
+        BackfillRun,
+        (*BackfillRun.OBSERVED_FIELDS, "dag_run"),
+        [observed(backfill_run) for backfill_run in backfill_runs],
+    )
 
 
 def _as_record(run: DagRun | None, dag_id: str) -> RunRecord | None:

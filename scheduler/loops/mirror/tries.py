@@ -17,12 +17,12 @@ from scheduler.access import Reader
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks, store
-from scheduler.loops.mirror.polling_policy import manners_for
+from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 MISMATCHES_PER_CYCLE = 200
 
 
-class FirstRead:
+class FirstTries:
     """The tries of a page of finished runs, read with it. Left for later, each run would be written twice."""
 
     def __init__(self, backfill: Backfill) -> None:
@@ -54,7 +54,7 @@ def reread_unsettled(deployment: Deployment) -> None:
 
 def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool:
     """True if more runs are waiting."""
-    most = manners_for(deployment).runs_with_tries_per_cycle
+    most = polling_policy_for(deployment).runs_with_tries_per_cycle
     present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None).select_related("dag")
     present = present.exclude(dag__name__in=setbacks.resting(deployment, setbacks.Part.TASKS))
     due = list(present.filter(tries_due=True).order_by("-pk")[:most])

@@ -10,12 +10,12 @@ from backfills.models import Backfill, Deployment
 from backfills.progress import waiting
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import ACTIVE, MOVING
-from backfills.progress.stored_evidence import standing_of
-from backfills.progress.wait_evidence import Machinery, RunAtWork, Standing
+from backfills.progress.stored_evidence import stored_evidence_of
+from backfills.progress.wait_evidence import AirflowHealth, RunAtWork, WaitEvidence
 from backfills.storage.bulk import Among
 from scheduler.access import Reader
 from scheduler.airflow.api.tasks import Tasks
-from scheduler.airflow.db.wait_evidence import Surroundings
+from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
 
@@ -29,8 +29,8 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
         return False
     with database.snapshot() as airflow:
         now, around = airflow.now(), airflow.surroundings()
-        machinery = around.machinery(now) if any(each.status in MOVING for each in active) else Machinery()
-        standings: dict[Backfill, Standing] = {}
+        machinery = around.machinery(now) if any(each.status in MOVING for each in active) else AirflowHealth()
+        standings: dict[Backfill, WaitEvidence] = {}
 
         def examine(backfill: Backfill) -> None:
             standings[backfill] = _standing(backfill, around, machinery, now)
@@ -49,21 +49,23 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
-def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machinery, now: datetime) -> Standing:
+def _standing(
+    backfill: Backfill, around: DatabaseWaitEvidence | Tasks, machinery: AirflowHealth, now: datetime
+) -> WaitEvidence:
     dag = backfill.dag
     examined = around.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")
-    places = [
+    backfill_runs = [
         (ordinal, date, own_id or mirrored_id or "")
         for ordinal, date, own_id, mirrored_id in rows.values_list(
             "ordinal", "logical_date", "run_id", "dag_run__run_id"
         )
     ]
     tasks = around.open_tasks(
-        dag.name, [run_id for *_, run_id in places[:MOST_RUNS_EXAMINED] if backfill.status in MOVING]
+        dag.name, [run_id for *_, run_id in backfill_runs[:MOST_RUNS_EXAMINED] if backfill.status in MOVING]
     )
     definition, running = dag.definition, []
-    for ordinal, date, run_id in places:
+    for ordinal, date, run_id in backfill_runs:
         held = [
             t.task_id for t in tasks.get(run_id, ()) if not t.state and t.task_id in definition.past_dependent_tasks
         ]
@@ -72,8 +74,8 @@ def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machi
         if held and date and (backfill.is_ordered or ordinal > 1):
             before = around.predecessor(dag.name, date, held, catchup=definition.catchup)
         if before:
-            place = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
-            before = before._replace(ordinal=place.ordinal if place else None)
+            backfill_run = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
+            before = before._replace(ordinal=backfill_run.ordinal if backfill_run else None)
         running.append(RunAtWork(ordinal, examined.get(run_id, now), tasks.get(run_id, ()), before))
 
     others = 0
@@ -81,7 +83,7 @@ def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machi
         sharing = dag.runs.filter(state="running", airflow_backfill_id=None, removed_at=None)
         others = sharing.exclude(places__backfill=backfill).count()
     ordinals = [run.ordinal for run in running]
-    own = standing_of(backfill, ordinals, now)
+    own = stored_evidence_of(backfill, ordinals, now)
     earlier = [run.predecessor.ordinal for run in running if run.predecessor and run.predecessor.ordinal]
     return replace(
         own,
@@ -90,7 +92,7 @@ def _standing(backfill: Backfill, around: Surroundings | Tasks, machinery: Machi
         dag_limit_held_by=others if others + len(running) >= (dag.max_active_runs or 1) else 0,
         machinery=machinery,
         dates=backfill.date_names([*ordinals, *earlier]) if earlier else own.dates,
-        is_behind=_is_behind(backfill, examined.keys() - {run_id for *_, run_id in places}),
+        is_behind=_is_behind(backfill, examined.keys() - {run_id for *_, run_id in backfill_runs}),
     )
 
 

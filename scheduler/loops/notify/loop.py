@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from backfills.alerts.dispatcher import Round
+from backfills.alerts.dispatcher import Dispatcher
 from backfills.models import Deployment, Notifier
 from scheduler import leases, polling
 
@@ -35,7 +35,7 @@ def step(notifier_id: int, now: datetime | None = None) -> None:
             lease.update(due_at=timezone.now() + BETWEEN_ROUNDS)
             with lease.transaction():
                 now = now or timezone.now()
-                had_alerts = Round(Notifier.objects.select_related("deployment").get(pk=notifier_id), now).run()
+                had_alerts = Dispatcher(Notifier.objects.select_related("deployment").get(pk=notifier_id), now).run()
                 lease.update(ran_at=now, due_at=timezone.now() + (BETWEEN_ROUNDS if had_alerts else _quiet_rest()))
 
 

@@ -8,7 +8,7 @@ from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind, ActionState
 from backfills.progress.outcomes import FAILURES, Outcome
 
-_PLACE_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
+_RUN_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
 _BACKFILL_FIELDS = [
     "is_paused",
     "is_cancelled",
@@ -56,44 +56,50 @@ def _set_stop_rule(action: Action, backfill: Backfill, now: datetime) -> str:
 def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
     backfill.is_cancelled, backfill.halt_reason = True, ""
     unreleased = list(backfill.runs.filter(outcome=Outcome.WAITING).exclude(stage=BackfillRun.Stage.SENDING))
-    for place in unreleased:
-        _move(place, Outcome.CANCELLED, now)
+    for backfill_run in unreleased:
+        _move(backfill_run, Outcome.CANCELLED, now)
     return f"Cancelled. {wording.count(len(unreleased), 'date')} will not be released; nothing in Airflow was touched."
 
 
 def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
     chosen = action.arguments.get("ordinals")
-    places = [place for place in actions.retryable(backfill) if chosen is None or place.ordinal in chosen]
-    for place in places:
-        if place.outcome == Outcome.DELETED:
-            place.is_rerun, place.run_id = False, backfill.run_id_for(place.logical_date)
-            BackfillRun.objects.filter(pk=place.pk).update(dag_run=None)
-        elif place.outcome in FAILURES:
-            place.is_rerun = True
-        elif place.stage:
-            place.sent_at = None  # As far as anyone knows it was never cleared.
-        place.is_excused = False
-        _move(place, Outcome.WAITING, now)
-    if places:
+    backfill_runs = [
+        backfill_run for backfill_run in actions.retryable(backfill) if chosen is None or backfill_run.ordinal in chosen
+    ]
+    for backfill_run in backfill_runs:
+        if backfill_run.outcome == Outcome.DELETED:
+            backfill_run.is_rerun, backfill_run.run_id = False, backfill.run_id_for(backfill_run.logical_date)
+            BackfillRun.objects.filter(pk=backfill_run.pk).update(dag_run=None)
+        elif backfill_run.outcome in FAILURES:
+            backfill_run.is_rerun = True
+        elif backfill_run.stage:
+            backfill_run.sent_at = None  # As far as anyone knows it was never cleared.
+        backfill_run.is_excused = False
+        _move(backfill_run, Outcome.WAITING, now)
+    if backfill_runs:
         backfill.is_cancelled, backfill.completed_at = False, None
     backfill.halt_reason = ""
-    news = f"{wording.count(len(places), 'date')} will be released again, in order." if places else "Carrying on."
+    news = (
+        f"{wording.count(len(backfill_runs), 'date')} will be released again, in order."
+        if backfill_runs
+        else "Carrying on."
+    )
     return f"{news} {admission.idle_note(backfill.dag, backfill)}".rstrip()
 
 
 def _skip(action: Action, backfill: Backfill, now: datetime) -> str:
     backfill.halt_reason = ""
-    for place in backfill.runs.filter(stage=BackfillRun.Stage.IN_DOUBT):
-        place.skip_reason = "passed over"
-        _move(place, Outcome.SKIPPED, now)
+    for backfill_run in backfill.runs.filter(stage=BackfillRun.Stage.IN_DOUBT):
+        backfill_run.skip_reason = "passed over"
+        _move(backfill_run, Outcome.SKIPPED, now)
     backfill.runs.filter(outcome__in=[*FAILURES, Outcome.DELETED]).update(is_excused=True)
     return "Carrying on. Failed dates stay failed, and can be retried later."
 
 
-def _move(place: BackfillRun, outcome: Outcome, now: datetime) -> None:
-    place.observe(outcome, None, now)
-    place.stage = ""
-    place.save(update_fields=_PLACE_FIELDS)
+def _move(backfill_run: BackfillRun, outcome: Outcome, now: datetime) -> None:
+    backfill_run.observe(outcome, None, now)
+    backfill_run.stage = ""
+    backfill_run.save(update_fields=_RUN_FIELDS)
 
 
 _COMMANDS: dict[ActionKind, Callable[[Action, Backfill, datetime], str]] = {

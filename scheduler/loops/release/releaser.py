@@ -79,10 +79,10 @@ class Releaser:
         self._observe()
         self._stop_on_failures()
         for _ in range(MOST_RELEASES_PER_LOOK):
-            place = self._next_to_release()
-            if place is None:
+            backfill_run = self._next_to_release()
+            if backfill_run is None:
                 break
-            self._release(place)
+            self._release(backfill_run)
         self._complete()
 
     def _in_flight(self) -> QuerySet[BackfillRun]:
@@ -93,78 +93,86 @@ class Releaser:
         return self.backfill.runs.filter(outcome=Outcome.WAITING, stage__gt="").first()
 
     def _observe(self) -> None:
-        if place := self._being_sent():
-            self._settle(place)
+        if backfill_run := self._being_sent():
+            self._settle(backfill_run)
         rechecks = list(self.backfill.runs.filter(recheck_due=True)[:MOST_RELEASES_PER_LOOK])
         mirrored = self._as_mirrored(rechecks)
-        places = list({*self._in_flight(), *(place for place in rechecks if place.queued_at)})
-        listed = self.client.runs(self.dag_id, states=UNFINISHED) if len(places) > FEW_IN_FLIGHT else []
+        backfill_runs = list(
+            {*self._in_flight(), *(backfill_run for backfill_run in rechecks if backfill_run.queued_at)}
+        )
+        listed = self.client.runs(self.dag_id, states=UNFINISHED) if len(backfill_runs) > FEW_IN_FLIGHT else []
         unfinished = {run.run_id: run for run in listed}
-        for place in places:
-            self._take_in(place, unfinished.get(place.run_id) or self.client.run(self.dag_id, place.run_id))
+        for backfill_run in backfill_runs:
+            self._take_in(
+                backfill_run, unfinished.get(backfill_run.run_id) or self.client.run(self.dag_id, backfill_run.run_id)
+            )
         if rechecks:
             # Only after the look, which a crash may cut short. What the mirror saw change during it is asked again.
             with self.lease.transaction():
                 unchanged = [row[0] for row in mirrored & self._as_mirrored(rechecks)]
                 self.backfill.runs.filter(pk__in=unchanged).update(recheck_due=False)
 
-    def _as_mirrored(self, places: list[BackfillRun]) -> set[tuple[Any, ...]]:
+    def _as_mirrored(self, backfill_runs: list[BackfillRun]) -> set[tuple[Any, ...]]:
         """Each one's id, with all that the mirror knows of how its run stands."""
         events = self.backfill.deployment.events.filter(dag_id=self.dag_id, run_id=OuterRef("run_id"))
-        rows = self.backfill.runs.filter(pk__in=[place.pk for place in places])
+        rows = self.backfill.runs.filter(pk__in=[backfill_run.pk for backfill_run in backfill_runs])
         rows = rows.annotate(last_event=Subquery(events.order_by("-pk").values("pk")[:1]))
         of_run = (f"dag_run__{name}" for name in ("state", "queued_at", "start_date", "end_date", "removed_at"))
         return set(rows.values_list("pk", "last_event", *of_run))
 
-    def _take_in(self, place: BackfillRun, run: ExistingRun | None) -> None:
+    def _take_in(self, backfill_run: BackfillRun, run: ExistingRun | None) -> None:
         if run is None:
-            self._record(place, Outcome.DELETED)
-        elif place.queued_at and (run.queued_at is None or run.queued_at < place.queued_at):
+            self._record(backfill_run, Outcome.DELETED)
+        elif backfill_run.queued_at and (run.queued_at is None or run.queued_at < backfill_run.queued_at):
             return  # From before our clear: a cache or a replica is behind.
-        elif run.queued_at != place.queued_at and self._is_taken_over(place, run):
-            self._record(place, Outcome.TAKEN_OVER)
+        elif run.queued_at != backfill_run.queued_at and self._is_taken_over(backfill_run, run):
+            self._record(backfill_run, Outcome.TAKEN_OVER)
         else:
             mark = None if run.state in UNFINISHED else latest_marks(events_of(self.backfill)).get(run.run_id)
-            self._record(place, outcome_of_own(run, mark), run)
+            self._record(backfill_run, outcome_of_own(run, mark), run)
 
-    def _is_taken_over(self, place: BackfillRun, run: ExistingRun) -> bool:
+    def _is_taken_over(self, backfill_run: BackfillRun, run: ExistingRun) -> bool:
         """Whether it was a later backfill that queued the run again, rather than a person."""
         later = self.backfill.dag.backfills.filter(created_at__gt=self.backfill.created_at)
-        theirs = BackfillRun.objects.filter(backfill__in=later, logical_date=place.logical_date)
-        if place.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists():
+        theirs = BackfillRun.objects.filter(backfill__in=later, logical_date=backfill_run.logical_date)
+        if backfill_run.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists():
             return True
-        if run.run_type != "backfill" or not (place.queued_at and run.queued_at and place.logical_date):
+        if run.run_type != "backfill" or not (backfill_run.queued_at and run.queued_at and backfill_run.logical_date):
             return False
         # The mirror sees a run change before it has read the ordinals of the backfill that took it.
-        tick = self.backfill.dag.tick_of(place.logical_date)
+        tick = self.backfill.dag.tick_of(backfill_run.logical_date)
         return any(
             each.reprocess != "none"
             and each.first <= tick <= each.last
-            and place.queued_at < each.created_at <= run.queued_at
+            and backfill_run.queued_at < each.created_at <= run.queued_at
             for each in self.client.backfills(self.dag_id)
         )
 
-    def _settle(self, place: BackfillRun) -> None:
+    def _settle(self, backfill_run: BackfillRun) -> None:
         """A release whose answer was lost: look at Airflow first."""
-        run = self.client.run(self.dag_id, place.run_id)
-        if run and (not place.is_rerun or run.queued_at != place.queued_before):
-            if place.stage == Stage.IN_DOUBT:
+        run = self.client.run(self.dag_id, backfill_run.run_id)
+        if run and (not backfill_run.is_rerun or run.queued_at != backfill_run.queued_before):
+            if backfill_run.stage == Stage.IN_DOUBT:
                 self._halt("")
-            self._record(place, outcome_of_own(run), run)
-        elif run is None and place.is_rerun:
-            self._record(place, Outcome.DELETED)
+            self._record(backfill_run, outcome_of_own(run), run)
+        elif run is None and backfill_run.is_rerun:
+            self._record(backfill_run, Outcome.DELETED)
         elif run is None and not (self.backfill.is_cancelled or self.backfill.is_paused):
-            self._send(place)  # Its run id makes a second trigger harmless.
+            self._send(backfill_run)  # Its run id makes a second trigger harmless.
         elif run is None and not self.backfill.is_cancelled:
             return
-        elif place.stage == Stage.SENDING and place.sent_at and timezone.now() - place.sent_at > once.CLEAR_SETTLES_IN:
-            self._record(place, Outcome.WAITING, stage=Stage.IN_DOUBT)
+        elif (
+            backfill_run.stage == Stage.SENDING
+            and backfill_run.sent_at
+            and timezone.now() - backfill_run.sent_at > once.CLEAR_SETTLES_IN
+        ):
+            self._record(backfill_run, Outcome.WAITING, stage=Stage.IN_DOUBT)
             if self.backfill.is_cancelled:
-                self._record(place, Outcome.CANCELLED)
+                self._record(backfill_run, Outcome.CANCELLED)
             else:
                 self._halt(
-                    f"Stopped: it is not known whether {self._date(place)} was cleared\n"
-                    f"The answer to the clear of {place.run_id} was lost, and the run has not moved since."
+                    f"Stopped: it is not known whether {self._date(backfill_run)} was cleared\n"
+                    f"The answer to the clear of {backfill_run.run_id} was lost, and the run has not moved since."
                 )
 
     def _stop_on_failures(self) -> None:
@@ -192,78 +200,78 @@ class Releaser:
             return None
         return backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
 
-    def _release(self, place: BackfillRun) -> None:
-        if place.is_rerun:
-            run = self.client.run(self.dag_id, place.run_id)
+    def _release(self, backfill_run: BackfillRun) -> None:
+        if backfill_run.is_rerun:
+            run = self.client.run(self.dag_id, backfill_run.run_id)
             # Once we have tried a date, a retry of it is for its failure only.
-            reprocess = "failed" if place.sent_at else self.backfill.reprocess
+            reprocess = "failed" if backfill_run.sent_at else self.backfill.reprocess
             if run is None:
-                place.is_rerun, place.run_id = False, self.backfill.run_id_for(place.logical_date)
+                backfill_run.is_rerun, backfill_run.run_id = False, self.backfill.run_id_for(backfill_run.logical_date)
             elif step_for(run.state, reprocess) == Step.SKIP:
-                self._pass_over(place, run)
+                self._pass_over(backfill_run, run)
                 return
-            elif self._is_held(place):
+            elif self._is_held(backfill_run):
                 self._halt(
-                    f"Stopped: a cancelled native backfill holds the run of {self._date(place)}\n"
+                    f"Stopped: a cancelled native backfill holds the run of {self._date(backfill_run)}\n"
                     "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill."
                 )
-                self._record(place, Outcome.CANCELLED)
+                self._record(backfill_run, Outcome.CANCELLED)
                 return
             else:
-                place.queued_before = run.queued_at
+                backfill_run.queued_before = run.queued_at
                 # Before the clear, so that the mirror knows whose it is when it sees the run move.
-                mirrored = self.backfill.dag.runs.filter(run_id=place.run_id, removed_at=None).first()
-                self.backfill.runs.filter(pk=place.pk).update(dag_run=mirrored)
-        self._send(place)
+                mirrored = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None).first()
+                self.backfill.runs.filter(pk=backfill_run.pk).update(dag_run=mirrored)
+        self._send(backfill_run)
 
-    def _pass_over(self, place: BackfillRun, run: ExistingRun) -> None:
-        if place.sent_at:
-            self._record(place, outcome_of_own(run), run)  # Someone retried it before we did.
+    def _pass_over(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
+        if backfill_run.sent_at:
+            self._record(backfill_run, outcome_of_own(run), run)  # Someone retried it before we did.
         else:
-            place.skip_reason = "in flight" if run.state in UNFINISHED else "already exists"
-            self._record(place, Outcome.SKIPPED)
+            backfill_run.skip_reason = "in flight" if run.state in UNFINISHED else "already exists"
+            self._record(backfill_run, Outcome.SKIPPED)
 
-    def _is_held(self, place: BackfillRun) -> bool:
+    def _is_held(self, backfill_run: BackfillRun) -> bool:
         paused = self.backfill.dag.backfills.holding_runs()
-        runs = self.backfill.dag.runs.filter(run_id=place.run_id, removed_at=None)
+        runs = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None)
         return runs.filter(airflow_backfill_id__in=paused.values("airflow_id")).exists()
 
-    def _send(self, place: BackfillRun) -> None:
+    def _send(self, backfill_run: BackfillRun) -> None:
         if refusal := self.backfill.deployment.write_refusal:
             raise PlainError(refusal)
         # A trigger that is being repeated may have landed the first time, whatever this one's fate.
-        is_repeat, sent_before = bool(place.stage), place.sent_at
-        place.sent_at = timezone.now()
-        self._record(place, Outcome.WAITING, stage=Stage.SENDING)
+        is_repeat, sent_before = bool(backfill_run.stage), backfill_run.sent_at
+        backfill_run.sent_at = timezone.now()
+        self._record(backfill_run, Outcome.WAITING, stage=Stage.SENDING)
         try:
-            run = self._clear(place) if place.is_rerun else self._trigger(place)
+            run = self._clear(backfill_run) if backfill_run.is_rerun else self._trigger(backfill_run)
         except ApiError as error:
             if error.had_no_effect and not (is_repeat and error.is_transient):
-                place.sent_at = sent_before
-                self._record(place, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
+                backfill_run.sent_at = sent_before
+                self._record(backfill_run, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
             if error.is_transient or error.status == 401:
                 raise
-            self._halt(f"Stopped: Airflow refused to release {self._date(place)}\n{error}")
+            self._halt(f"Stopped: Airflow refused to release {self._date(backfill_run)}\n{error}")
         else:
-            self._record(place, outcome_of_own(run) if run else Outcome.SKIPPED, run)
+            self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
 
-    def _trigger(self, place: BackfillRun) -> ExistingRun | None:
-        assert place.logical_date is not None
-        period = Period(place.logical_date, "", place.interval_end)
+    def _trigger(self, backfill_run: BackfillRun) -> ExistingRun | None:
+        assert backfill_run.logical_date is not None
+        period = Period(backfill_run.logical_date, "", backfill_run.interval_end)
         try:
-            return self.client.trigger(self.dag_id, place.run_id, period, json.loads(self.backfill.conf))
+            return self.client.trigger(self.dag_id, backfill_run.run_id, period, json.loads(self.backfill.conf))
         except ApiError as error:
             if error.status != 409:
                 raise
-        run = self.client.run(self.dag_id, place.run_id)
+        run = self.client.run(self.dag_id, backfill_run.run_id)
         if run is None:
-            place.skip_reason = "another run"
+            backfill_run.skip_reason = "another run"
         return run
 
-    def _clear(self, place: BackfillRun) -> ExistingRun | None:
-        run = self.client.clear(self.dag_id, place.run_id, run_on_latest=self.backfill.run_on_latest)
-        if run.queued_at == place.queued_before:
-            place.skip_reason = "no task to clear"
+    def _clear(self, backfill_run: BackfillRun) -> ExistingRun | None:
+        run = self.client.clear(self.dag_id, backfill_run.run_id, run_on_latest=self.backfill.run_on_latest)
+        if run.queued_at == backfill_run.queued_before:
+            backfill_run.skip_reason = "no task to clear"
             return None
         return run
 
@@ -279,20 +287,22 @@ class Releaser:
         self.lease.update(halt_reason=reason)
         self._note_change()
 
-    def _record(self, place: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = "") -> None:
-        is_news = place.observe(outcome, run, self._now())
-        if is_news or stage or place.stage:
-            place.stage = stage
+    def _record(
+        self, backfill_run: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = ""
+    ) -> None:
+        is_news = backfill_run.observe(outcome, run, self._now())
+        if is_news or stage or backfill_run.stage:
+            backfill_run.stage = stage
             with self.lease.transaction():
-                place.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
+                backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
                 self.backfill.touch()
             self._note_change()
 
     def _note_change(self) -> None:
         self._has_news, self._changed_at = True, timezone.now()
 
-    def _date(self, place: BackfillRun) -> str:
-        return self.backfill.dates_of([place.ordinal])
+    def _date(self, backfill_run: BackfillRun) -> str:
+        return self.backfill.dates_of([backfill_run.ordinal])
 
     def _now(self) -> datetime:
         return self.backfill.deployment.airflow_now()

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from backfills.progress.wait_evidence import Machinery, OpenTask, Pool, Predecessor, RunAtWork, Standing
+from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor, RunAtWork, WaitEvidence
 from backfills.progress.waiting import why
 from tests.support.records import at
 
 NOW = at(100)
-HEALTHY = Machinery({"scheduler": at(99), "triggerer": at(99)}, {"etl": Pool(2, 2), "free": Pool(-1, 9)})
-WAITING = Standing("running", cap=1, not_started=5, quiet_since=at(0), machinery=HEALTHY)
+HEALTHY = AirflowHealth({"scheduler": at(99), "triggerer": at(99)}, {"etl": Pool(2, 2), "free": Pool(-1, 9)})
+WAITING = WaitEvidence("running", cap=1, not_started=5, quiet_since=at(0), machinery=HEALTHY)
 WORKING = OpenTask("load", "running")
 
 
@@ -21,7 +21,7 @@ def running(*tasks, ordinal=2, before=None, examined=99):
     [
         ({"is_paused": True, "dag_is_paused": True}, "backfill_paused"),
         ({"dag_is_stale": True, "import_error": "SyntaxError"}, "import_error"),
-        ({"machinery": Machinery({}, {})}, "no_scheduler"),
+        ({"machinery": AirflowHealth({}, {})}, "no_scheduler"),
         ({"running": [running(WORKING)]}, "at_cap"),
         ({"running": [running(WORKING)], "not_started": 0, "is_paused": True}, "finishing"),
         ({"running": [running(WORKING, OpenTask("wait", "deferred"))]}, "at_cap"),
@@ -34,7 +34,7 @@ def running(*tasks, ordinal=2, before=None, examined=99):
         ({"running": [running(before=Predecessor("load", "r", "queued", "", 1))], "cap": 2}, "depends_on_past"),
         ({"running": [running(before=Predecessor("load", "scheduled__1", "queued", ""))]}, "depends_on_past"),
         ({"is_ordered": True, "dag_limit_held_by": 1}, "dag_limit"),
-        ({"status": "paused", "machinery": Machinery()}, "reading"),
+        ({"status": "paused", "machinery": AirflowHealth()}, "reading"),
         ({"quiet_since": at(95)}, "moving"),
         ({"is_behind": True}, "reading"),
         ({"is_behind": True, "running": [running(before=Predecessor("load", "r", "queued", "", 1))]}, "at_cap"),
@@ -50,7 +50,7 @@ def test_the_cause(fields, cause):
     [
         ({}, "; a scheduler is alive; no crowd of ordinary runs is queued.", ""),
         (
-            {"machinery": Machinery(None, None)},
+            {"machinery": AirflowHealth(None, None)},
             "; no crowd of ordinary runs is queued.",
             " Not checked: whether a scheduler is alive, for lack of a grant on the table job.",
         ),

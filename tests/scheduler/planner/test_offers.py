@@ -108,7 +108,7 @@ def offering_codes():
         path for package in ("backfills", "scheduler", "dashboard") for path in (ROOT / package).rglob("*.py")
     ):
         for node in ast.walk(ast.parse(path.read_text())):
-            is_remark = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Remark")
+            is_remark = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("PlanIssue")
             if is_remark and (len(node.args) > 3 or any(each.arg == "offer" for each in node.keywords)):
                 yield ast.unparse(node.args[0]).removeprefix("f").strip("'").replace("{run_type}", "manual")
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from backfills.planning.definition import Definition
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops.act.launch import native_order
 from tests.support.fake_airflow import DAY, day
 from tests.support.remarks import codes, remark
@@ -171,7 +171,7 @@ class TestOffTheBeat:
         return rig
 
     def backfill(self, rig, first, last, reprocess="none"):
-        rig.airflow.create_backfill(BackfillOrder("orders", first, last, reprocess, cap=9).body())
+        rig.airflow.create_backfill(CreateBackfill("orders", first, last, reprocess, cap=9).body())
         rig.airflow.schedule()
         rig.airflow.schedule()
 

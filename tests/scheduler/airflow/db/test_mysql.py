@@ -9,7 +9,7 @@ import pytest
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import DatabaseUnreadable
 from scheduler.airflow.db.reader import Snapshot, open_database
-from scheduler.airflow.db.wait_evidence import Surroundings
+from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
 from tests.support.airflow_database import AirflowDatabase, MigratedMySQL, captured_at, expected_findings
 from tests.support.answers import every_answer
 from tests.support.grants import SNAPSHOT, check_that_they_suffice, documented_grants
@@ -64,7 +64,7 @@ def test_every_query_answers_as_on_postgresql(airflow, postgres):
 
     ours, theirs = every_answer(airflow.url, now), every_answer(other.url, now)
 
-    methods = {name for reads in (Snapshot, Surroundings) for name in vars(reads) if not name.startswith("_")}
+    methods = {name for reads in (Snapshot, DatabaseWaitEvidence) for name in vars(reads) if not name.startswith("_")}
     assert set(ours) == methods - {"now", "surroundings"}
     for name in ours:
         assert ours[name] == theirs[name], name

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from backfills.models import Backfill, Deployment
 from scheduler.airflow.api import inference, reader, rest, rows
-from scheduler.airflow.api.client import BackfillOrder
-from scheduler.airflow.api.inference import Held
+from scheduler.airflow.api.client import CreateBackfill
+from scheduler.airflow.api.inference import KnownRun
 from scheduler.connecting import BadConnection, Connection, connect
 from scheduler.loops import mirror
 from scheduler.loops.mirror import api_changes, cycle, polling_policy
@@ -27,7 +27,7 @@ def by_api(db, airflow_db, monkeypatch):
 
 
 def created_elsewhere(rig, last=5, **options):
-    rig.airflow.create_backfill(BackfillOrder("orders", day(1), day(last), "none", **options).body())
+    rig.airflow.create_backfill(CreateBackfill("orders", day(1), day(last), "none", **options).body())
     rig.sync()
     return Backfill.objects.latest("pk")
 
@@ -122,9 +122,9 @@ class TestOwner:
         [
             (run(1), SKIPPING, None, False, 7),
             (run(101, run_id="scheduled__kept_its_id"), REPROCESSING, None, False, 8),
-            (run(101), REPROCESSING, Held(7, at(1)), False, 8),
+            (run(101), REPROCESSING, KnownRun(7, at(1)), False, 8),
             (run(500), SKIPPING, None, True, 7),
-            (run(500), SKIPPING, Held(7, at(1)), False, 7),
+            (run(500), SKIPPING, KnownRun(7, at(1)), False, 7),
             (run(1, run_type="manual", run_id="backfill__lookalike"), SKIPPING, None, False, None),
         ],
     )

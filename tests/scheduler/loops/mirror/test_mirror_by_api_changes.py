@@ -9,7 +9,7 @@ from backfills.detectors import missing_runs, stalled
 from backfills.models import Backfill, Deployment, Finding
 from backfills.progress.blind_spots import blind_spots
 from scheduler.airflow.api import reader
-from scheduler.airflow.api.client import BackfillOrder
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops import mirror
 from scheduler.loops.mirror import api_changes
 from scheduler.loops.mirror.polling_policy import BY_API
@@ -26,7 +26,7 @@ def rig(db, airflow_db, monkeypatch):
 
 
 def create(rig, last=3, reprocess="none", **options):
-    rig.airflow.create_backfill(BackfillOrder("orders", day(1), day(last), reprocess, **options).body())
+    rig.airflow.create_backfill(CreateBackfill("orders", day(1), day(last), reprocess, **options).body())
     rig.sync()
     return Backfill.objects.latest("pk")
 
@@ -128,7 +128,7 @@ class TestLayout:
     def directionless(self, rig):
         """Of a schedule that we cannot work out, with its runs queued in no clear order."""
         rig.airflow.dag["timetable_summary"] = "Working days"
-        rig.airflow.create_backfill(BackfillOrder("orders", day(1), day(3), "none").body())
+        rig.airflow.create_backfill(CreateBackfill("orders", day(1), day(3), "none").body())
         rig.airflow.run_on(day(2)).queued_at = timezone.now()
         rig.sync()
         assert Backfill.objects.get().order_source == "unknown"
@@ -237,7 +237,7 @@ def test_while_nothing_can_move_it_asks_at_the_idle_rate(rig):
 def test_without_the_log_a_long_pause_is_no_stall(rig, what):
     airflow = rig.airflow
     airflow.refused["eventLogs"] = 403
-    made = airflow.create_backfill(BackfillOrder("orders", day(1), day(3), "none").body())
+    made = airflow.create_backfill(CreateBackfill("orders", day(1), day(3), "none").body())
     made.created_at -= 2 * stalled.SHORTEST_STALL
     for run in airflow.runs.values():
         run.queued_at -= 2 * stalled.SHORTEST_STALL
@@ -254,7 +254,7 @@ def test_on_first_connecting_a_mismatch_waits_for_its_backfill_to_be_found(rig, 
     airflow = rig.airflow
     monkeypatch.setattr(api_changes, "DAGS_LISTED_PER_CYCLE", 1)
     monkeypatch.setattr(api_changes, "LOG_OVERLAP", timedelta())
-    airflow.create_backfill(BackfillOrder("orders", day(1), day(1), "none").body())
+    airflow.create_backfill(CreateBackfill("orders", day(1), day(1), "none").body())
     airflow.start(run := airflow.run_on(day(1)))
     airflow.end(run, "failed")
     for dag_id in ("another", "orders"):
@@ -263,7 +263,7 @@ def test_on_first_connecting_a_mismatch_waits_for_its_backfill_to_be_found(rig, 
     airflow.record("state mismatch", run, task_id="load", try_number=1, extra=told)
     # As with many backfills: too many runs are named to ask for each, and its id is not among the first tried.
     monkeypatch.setattr(api_changes, "MOST_BY_ID", 0)
-    monkeypatch.setattr(api_changes.ApiLook, "_probe", lambda *arguments: [])
+    monkeypatch.setattr(api_changes.ApiChanges, "_probe", lambda *arguments: [])
 
     rig.sync()
 

@@ -9,7 +9,7 @@ from backfills.alerts import outbox
 from backfills.models import Deployment, Mail, Subscription
 from backfills.models.action import ActionKind
 from scheduler.loops import act, prune
-from scheduler.loops.act.job import Ask
+from scheduler.loops.act.job import NeedsAnswer
 from tests.scheduler.loops.notify.test_withholding import fail_a_try, send_again
 from tests.support.alerting import find, resolve, running_backfill, subscribe
 from tests.support.fake_airflow import day
@@ -34,7 +34,7 @@ def ada(db):
 @pytest.fixture
 def ask(monkeypatch):
     def handler(job):
-        raise Ask("Go on?")
+        raise NeedsAnswer("Go on?")
 
     return lambda kind: monkeypatch.setitem(act.loop.HANDLERS, kind, handler)
 

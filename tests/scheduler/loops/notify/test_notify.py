@@ -12,7 +12,7 @@ from backfills.alerts import raising, recipients
 from backfills.errors import PlainError
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Mail, Notifier, Silence, Subscription
 from scheduler.loops import act
-from scheduler.loops.act.job import Ask
+from scheduler.loops.act.job import NeedsAnswer
 from tests.support.airflow_database import backfill_id
 from tests.support.alerting import SITE, acknowledge, find, resolve, running_backfill, subscribe
 from tests.support.mirroring import Watched
@@ -301,7 +301,7 @@ def test_the_launcher_hears_once_that_the_launch_failed(post, fake, mode, what):
 
 def test_the_launcher_hears_each_question_that_is_left_open_even_in_an_outage(post, fake, monkeypatch):
     def ask(job):
-        raise Ask("Send it again?")
+        raise NeedsAnswer("Send it again?")
 
     monkeypatch.setitem(act.loop.HANDLERS, "launch", ask)
     User.objects.create(username="admin", email="launcher@example.com")

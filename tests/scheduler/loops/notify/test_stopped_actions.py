@@ -10,7 +10,7 @@ from backfills import actions
 from backfills.models import Action, Deployment
 from backfills.models.action import ActionKind
 from scheduler.loops import act
-from scheduler.loops.act.job import Ask
+from scheduler.loops.act.job import NeedsAnswer
 from tests.support.alerting import SITE, running_backfill, subscribe
 from tests.support.smtp import body
 
@@ -29,7 +29,7 @@ def stopped(backfill, kind, state, **fields):
 
 def test_a_retry_that_asks_and_then_fails_tells_its_person_and_not_the_launcher(post, fake, ada, monkeypatch):
     def ask(job):
-        raise Ask("Clear it again?")
+        raise NeedsAnswer("Clear it again?")
 
     User.objects.create(username="admin", email="launcher@example.com")
     fake.failing = [datetime(2025, 1, 2, tzinfo=UTC)]
