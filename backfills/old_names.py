@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-# From "module" to "module", or from "module:name" to "module:name". A moved module's other names follow it.
+# From a module, or a "module:name", to its new module, with ":name" if that has changed too.
 MOVED = {
     "backfills.alerts.letters": "backfills.alerts.messages",
     "backfills.alerts.letters:Letter": "backfills.alerts.messages:Message",
@@ -42,11 +42,11 @@ MOVED = {
     "dashboard.admin_site": "dashboard.auth.admin_site",
     "dashboard.alert_admin": "dashboard.admin.alerts",
     "dashboard.alert_urls": "dashboard.config.alert_urls",
-    "dashboard.cli:COMMANDS": "dashboard.cli.entry:COMMANDS",
-    "dashboard.demo:DAGS": "dashboard.demo.startup:DAGS",
-    "dashboard.demo:NAME": "dashboard.demo.startup:NAME",
-    "dashboard.demo:begin": "dashboard.demo.startup:begin",
-    "dashboard.demo:forget_start": "dashboard.demo.startup:forget_start",
+    "dashboard.cli:COMMANDS": "dashboard.cli.entry",
+    "dashboard.demo:DAGS": "dashboard.demo.startup",
+    "dashboard.demo:NAME": "dashboard.demo.startup",
+    "dashboard.demo:begin": "dashboard.demo.startup",
+    "dashboard.demo:forget_start": "dashboard.demo.startup",
     "dashboard.environment": "dashboard.config.environment",
     "dashboard.forms": "dashboard.views.forms",
     "dashboard.logs": "dashboard.config.logs",
@@ -84,9 +84,9 @@ MOVED = {
     "scheduler.airflow.tokens": "scheduler.airflow.api.tokens",
     "scheduler.loops.act.job:Ask": "scheduler.loops.act.job:NeedsAnswer",
     "scheduler.loops.act.job:Wait": "scheduler.loops.act.job:RetryLater",
-    "scheduler.loops.act:HANDLERS": "scheduler.loops.act.loop:HANDLERS",
-    "scheduler.loops.act:LONGEST_OUTAGE": "scheduler.loops.act.loop:LONGEST_OUTAGE",
-    "scheduler.loops.act:LONGEST_PAUSE": "scheduler.loops.act.loop:LONGEST_PAUSE",
+    "scheduler.loops.act:HANDLERS": "scheduler.loops.act.loop",
+    "scheduler.loops.act:LONGEST_OUTAGE": "scheduler.loops.act.loop",
+    "scheduler.loops.act:LONGEST_PAUSE": "scheduler.loops.act.loop",
     "scheduler.loops.mirror.api_look": "scheduler.loops.mirror.api_changes",
     "scheduler.loops.mirror.api_look:ApiLook": "scheduler.loops.mirror.api_changes:ApiChanges",
     "scheduler.loops.mirror.look": "scheduler.loops.mirror.database_changes",
@@ -98,21 +98,24 @@ MOVED = {
     "scheduler.loops.mirror.tries:FirstRead": "scheduler.loops.mirror.tries:FirstTries",
     "scheduler.loops.mirror.whole": "scheduler.loops.mirror.full_read",
     "scheduler.loops.mirror.whole:WholeReads": "scheduler.loops.mirror.full_read:FullRead",
-    "scheduler.loops.mirror:AFTER_FAILURE": "scheduler.loops.mirror.loop:AFTER_FAILURE",
-    "scheduler.loops.mirror:FEW_RUNS": "scheduler.loops.mirror.loop:FEW_RUNS",
-    "scheduler.loops.mirror:LONGEST_WAIT_FOR_LEASE_SECONDS": (
-        "scheduler.loops.mirror.loop:LONGEST_WAIT_FOR_LEASE_SECONDS"
-    ),
-    "scheduler.loops.notify:BETWEEN_ROUNDS": "scheduler.loops.notify.loop:BETWEEN_ROUNDS",
-    "scheduler.loops.notify:LONGEST_QUIET_REST": "scheduler.loops.notify.loop:LONGEST_QUIET_REST",
-    "scheduler.loops.release:AFTER_FAILURE": "scheduler.loops.release.loop:AFTER_FAILURE",
-    "scheduler.loops.release:LONGEST_PAUSE_SECONDS": "scheduler.loops.release.loop:LONGEST_PAUSE_SECONDS",
-    "scheduler.loops.release:LONGEST_STAY_SECONDS": "scheduler.loops.release.loop:LONGEST_STAY_SECONDS",
-    "scheduler.loops.release:PAUSE_PER_QUIET_SECOND": "scheduler.loops.release.loop:PAUSE_PER_QUIET_SECOND",
-    "scheduler.loops.release:SHORTEST_PAUSE_SECONDS": "scheduler.loops.release.loop:SHORTEST_PAUSE_SECONDS",
+    "scheduler.loops.mirror:AFTER_FAILURE": "scheduler.loops.mirror.loop",
+    "scheduler.loops.mirror:FEW_RUNS": "scheduler.loops.mirror.loop",
+    "scheduler.loops.mirror:LONGEST_WAIT_FOR_LEASE_SECONDS": "scheduler.loops.mirror.loop",
+    "scheduler.loops.notify.channels:HTTP_TIMEOUT_SECONDS": "scheduler.loops.notify.channels.webhook",
+    "scheduler.loops.notify.channels:LONGEST_WEBHOOK_TEXT": "scheduler.loops.notify.channels.webhook",
+    "scheduler.loops.notify.channels:call": "scheduler.loops.notify.channels.webhook",
+    "scheduler.loops.notify.channels:message_of": "scheduler.loops.notify.channels.email",
+    "scheduler.loops.notify.channels:payload_of": "scheduler.loops.notify.channels.webhook",
+    "scheduler.loops.notify:BETWEEN_ROUNDS": "scheduler.loops.notify.loop",
+    "scheduler.loops.notify:LONGEST_QUIET_REST": "scheduler.loops.notify.loop",
+    "scheduler.loops.release:AFTER_FAILURE": "scheduler.loops.release.loop",
+    "scheduler.loops.release:LONGEST_PAUSE_SECONDS": "scheduler.loops.release.loop",
+    "scheduler.loops.release:LONGEST_STAY_SECONDS": "scheduler.loops.release.loop",
+    "scheduler.loops.release:PAUSE_PER_QUIET_SECOND": "scheduler.loops.release.loop",
+    "scheduler.loops.release:SHORTEST_PAUSE_SECONDS": "scheduler.loops.release.loop",
     "scheduler.planner.periods:Lister": "scheduler.planner.periods:DateLister",
-    "scheduler.planner:dag_facts": "scheduler.planner.drafting:dag_facts",
-    "scheduler.planner:paused_backfill_run_ids": "scheduler.planner.drafting:paused_backfill_run_ids",
+    "scheduler.planner:dag_facts": "scheduler.planner.drafting",
+    "scheduler.planner:paused_backfill_run_ids": "scheduler.planner.drafting",
 }
 _CHANGED_MODULES = {old.partition(":")[0] for old in MOVED}
 
@@ -144,10 +147,11 @@ class _Forwarder(ModuleType):
 
 def _target(module: str, name: str) -> tuple[ModuleType, str] | None:
     """Where an old name now is, after warning of it. None for a name that has not moved."""
-    new = MOVED.get(f"{module}:{name}") or (module in MOVED and f"{MOVED[module]}:{name}")
+    new = MOVED.get(f"{module}:{name}") or MOVED.get(module)
     if not new or name.startswith("__"):
         return None
     new_module, _, new_name = new.partition(":")
+    new_name = new_name or name
     if not hasattr(found := import_module(new_module), new_name):
         return None
     warnings.warn(f"{module}.{name} is now {new_module}.{new_name}.", DeprecationWarning, stacklevel=3)

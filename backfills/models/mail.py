@@ -68,6 +68,11 @@ class Mail(Leased):
         return self.subject
 
     @property
+    def channel(self) -> str:
+        """The name of the channel that delivers it."""
+        return "webhook" if self.is_for_webhook else "email"
+
+    @property
     def to(self) -> str:
         return f"webhook {self.webhook.name}" if self.webhook else self.recipient
 

@@ -21,7 +21,7 @@ from django.utils import timezone
 from backfills.alerts import outbox
 from backfills.errors import PlainError
 from dashboard.auth.throttling import client_address
-from scheduler.loops.notify import channels
+from scheduler.loops.notify.channels.email import mail_server, send
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class ResetForm(forms.PasswordResetForm):
     def save(self, *args: Any, **options: Any) -> None:
         """Mail the links. A server that cannot be used raises PlainError, whether or not the address has a user."""
         try:
-            with channels.mail_server() as self.connection:
+            with mail_server() as self.connection:
                 super().save(*args, **options)
         except PlainError as error:
             for user in super().get_users(self.cleaned_data["email"]):
@@ -69,7 +69,7 @@ class ResetForm(forms.PasswordResetForm):
         subject = render_to_string(subject_template_name, context).strip()
         message = EmailMessage(subject, render_to_string(email_template_name, context), from_email, [to_email])
         try:
-            channels.send(self.connection, message)
+            send(self.connection, message)
         except (PlainError, ValueError) as error:  # The latter for an address that no header can hold.
             cache.delete(_rest_key(context["user"]))
             # A spam filter may quote the link that it dislikes.

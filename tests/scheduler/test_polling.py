@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from backfills.models import Deployment, Notifier
@@ -24,6 +26,24 @@ def test_a_question_is_written_once_and_answered_as_of_each_asking():
     assert polling.ids(due) == []
     Deployment.objects.update(leased_until=timezone.now())
     assert polling.ids(due) == [pk] and len(written) == 1
+
+
+def test_each_loops_stored_question_is_the_one_that_django_would_write(monkeypatch, settings):
+    """It would not be if a loop's query came to depend on more than the exact time, such as a time before it."""
+    settings.BACKFILLWATCH_HEARTBEAT_URL = "http://127.0.0.1:1/ping"
+    running_backfill()
+    now, ask, questions = timezone.now(), polling.ids, set()
+    monkeypatch.setattr(timezone, "now", lambda: now)
+    monkeypatch.setattr(polling, "ids", lambda question: questions.add(question) or ask(question))
+    for loop in tasks.TASKS:
+        loop.due_ids()
+
+    assert len(questions) >= len(tasks.TASKS)
+    for question in questions:
+        with CaptureQueriesContext(connection) as queries:
+            ask(question)
+            list(question(now).values_list("pk"))
+        assert queries[0]["sql"] == queries[1]["sql"]
 
 
 def test_an_idle_tick_asks_each_loop_little(django_assert_max_num_queries):

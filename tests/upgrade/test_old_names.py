@@ -43,10 +43,10 @@ def test_each_released_name_takes_its_old_arguments():
 
 
 def test_each_line_of_the_table_leads_somewhere():
-    for new in old_names.MOVED.values():
+    for old, new in old_names.MOVED.items():
         module, _, name = new.partition(":")
         assert module not in old_names.MOVED
-        assert (name or "__file__") in vars(import_module(module))
+        assert (name or old.partition(":")[2] or "__file__") in vars(import_module(module))
 
 
 def test_an_old_name_is_the_new_thing_and_warns_at_its_user():

@@ -10,7 +10,7 @@ from django.utils import timezone
 from backfills.errors import PlainError
 from backfills.models import Deployment, Heartbeat, Mail
 from scheduler import leases, polling
-from scheduler.loops.notify import channels
+from scheduler.loops.notify.channels import webhook
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def step(heartbeat_id: int, now: datetime | None = None) -> None:
         if lease and _all_is_working(now):
             lease.update(due_at=now + BETWEEN_PINGS)
             try:
-                channels.call("The heartbeat URL", settings.BACKFILLWATCH_HEARTBEAT_URL)
+                webhook.call("The heartbeat URL", settings.BACKFILLWATCH_HEARTBEAT_URL)
             except PlainError as error:
                 logger.warning("%s", error)
                 lease.update(error=str(error))

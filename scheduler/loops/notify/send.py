@@ -3,7 +3,6 @@
 import logging
 from datetime import datetime, timedelta
 
-from django.conf import settings
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
@@ -68,7 +67,7 @@ def step(mail_id: int, now: datetime | None = None) -> None:
 
 def _attempt(mail: Mail, now: datetime | None) -> dict[str, object]:
     """The fields to store."""
-    if not (mail.is_for_webhook or settings.EMAIL_HOST):
+    if not channels.CHANNELS[mail.channel].is_set_up():
         return {"state": MailState.KEPT, "due_at": None, "error": ""}
     tried = {"attempts": mail.attempts + 1, "due_at": None}
     try:

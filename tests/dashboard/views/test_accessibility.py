@@ -22,7 +22,7 @@ from backfills.models import Action, Deployment, Finding, Mail, Silence
 from dashboard.auth import access
 from dashboard.runtime import liveness
 from dashboard.views import dags
-from scheduler.loops.notify.channels import message_of
+from scheduler.loops.notify.channels.email import message_of
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office, subscribe
 from tests.support.browser import browser_page, sign_in

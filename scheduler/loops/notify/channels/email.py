@@ -1,6 +1,5 @@
-"""Hands a mail to the mail server or to a webhook. A PlainError is worth another try; Refused is not."""
+"""Sends a mail through the SMTP server."""
 
-import html
 import re
 import smtplib
 import ssl
@@ -8,9 +7,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import format_datetime
-from typing import Any
 
-import httpx
 from django.conf import settings
 from django.core.mail import EmailMessage, EmailMultiAlternatives, get_connection
 from django.core.mail.backends.base import BaseEmailBackend
@@ -20,10 +17,7 @@ from django.urls import reverse
 from backfills.alerts.recipients import unsubscribe_token
 from backfills.errors import PlainError
 from backfills.models import Mail
-
-HTTP_TIMEOUT_SECONDS = 10
-# Slack cuts a message off at 40,000.
-LONGEST_WEBHOOK_TEXT = 30_000
+from scheduler.loops.notify.channels.base import Barred, Deferred, Refused, template_context
 
 # Many servers hold their verdict on the sender back until the recipient is named, or the message is in.
 _OUR_SET_UP = re.compile(r"^[45]\.1\.[78]\b|\b(sender|relay|authenticat)", re.IGNORECASE)
@@ -31,35 +25,17 @@ _POLICY = re.compile(r"5\.7\.\d")
 _THEIR_MAILBOX = re.compile(r"[45]\.1\.(1|2|3|6|10)\b")
 
 
-class Refused(PlainError):
-    pass
-
-
-class Deferred(PlainError):
-    """This recipient cannot take it now."""
-
-
-class Barred(PlainError):
-    """The server blames our set-up, or itself. That may hold for every recipient, or for this one alone."""
+def is_set_up() -> bool:
+    return bool(settings.EMAIL_HOST)
 
 
 def deliver(mail: Mail) -> None:
-    if not mail.is_for_webhook:
-        with mail_server() as connection:
-            send(connection, message_of(mail))
-    elif mail.webhook:
-        call("The webhook", mail.webhook.url, payload_of(mail))
-    else:
-        raise Refused("The webhook was removed.")
-
-
-def _context(mail: Mail) -> dict[str, Any]:
-    site = settings.BACKFILLWATCH_URL or settings.BACKFILLWATCH_LOCAL_URL
-    return {"subject": mail.subject, "letter": mail.content, "site": site}
+    with mail_server() as connection:
+        send(connection, message_of(mail))
 
 
 def message_of(mail: Mail) -> EmailMultiAlternatives:
-    context = _context(mail)
+    context = template_context(mail)
     context["unsubscribe"] = context["site"] + reverse("unsubscribe", args=[unsubscribe_token(mail.recipient)])
     headers = {
         "Message-ID": mail.message_id,
@@ -74,12 +50,6 @@ def message_of(mail: Mail) -> EmailMultiAlternatives:
     message = EmailMultiAlternatives(mail.subject, text, to=[mail.recipient], headers=headers)
     message.attach_alternative(render_to_string("mail/alert.html", context), "text/html")
     return message
-
-
-def payload_of(mail: Mail) -> dict[str, Any]:
-    """Slack reads <...> as a mention or a link even with its markup off, so those are escaped."""
-    text = html.escape(render_to_string("mail/alert.txt", _context(mail)).strip(), quote=False)
-    return {"text": text[:LONGEST_WEBHOOK_TEXT], "mrkdwn": False, "unfurl_links": False}
 
 
 @contextmanager
@@ -159,16 +129,3 @@ def _verdict(code: int, text: str, *, is_on_address: bool) -> PlainError:
 def _text(words: bytes | str) -> str:
     text = words.decode(errors="replace") if isinstance(words, bytes) else words
     return " ".join(text.replace("\0", " ").split())[:300]
-
-
-def call(name: str, url: str, payload: dict[str, Any] | None = None) -> None:
-    """POST a payload, or GET. The address is a secret, so errors hold neither it nor the answer's body."""
-    method = "GET" if payload is None else "POST"
-    try:
-        with httpx.stream(method, url, json=payload, timeout=HTTP_TIMEOUT_SECONDS) as response:
-            status = response.status_code
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise Deferred(f"{name} cannot be reached ({type(error).__name__}).") from None
-    if not response.is_success:
-        kind = Deferred if status >= 500 or status in (408, 429) else Refused
-        raise kind(f"{name} answered {status}.")
