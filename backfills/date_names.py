@@ -13,18 +13,24 @@ DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 
 @dataclass(frozen=True)
 class DateNames:
-    """It needs the ordinals that it will be asked for, and the first two and the last of the backfill."""
+    """Words a backfill's ordinals as dates.
+
+    It needs the ordinals that it will be asked for, and the first two and the last of the backfill.
+    """
 
     dates: Mapping[int, datetime | str] = field(default_factory=dict)
     """By ordinal: the logical date, or the partition's key."""
     zone: tzinfo = UTC
 
     def of(self, ordinals: Iterable[int]) -> str:
-        """For example "1-20 March 2025, 25 March 2025"."""
+        """The dates of these ordinals. For example "1-20 March 2025, 25 March 2025"."""
         return self._text(sorted(set(ordinals)), with_year=True)
 
     def briefly(self, ordinals: Iterable[int]) -> str:
-        """For a headline: without the year, if the whole backfill lies in one."""
+        """The dates of these ordinals, in short.
+
+        For a headline: without the year, if the whole backfill lies in one.
+        """
         years = {at.year for at in self._local([min(self.dates, default=0), max(self.dates, default=0)])}
         return self._text(sorted(set(ordinals)), with_year=len(years) > 1)
 

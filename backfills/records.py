@@ -63,7 +63,7 @@ class RunRecord(NamedTuple):
 
 
 class OrdinalRecord(NamedTuple):
-    """One place in a backfill. `run` is None where the date was skipped or its run deleted."""
+    """One ordinal of a backfill. `run` is None where the date was skipped or its run deleted."""
 
     ordinal: int
     logical_date: datetime | None

@@ -5,7 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 
 def moment(at: datetime) -> str:
-    """Pages find this exact shape in stored text and show it in the reader's time zone."""
+    """A time in UTC, to the second.
+
+    Pages find this exact shape in stored text and show it in the reader's time zone.
+    """
     return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
@@ -40,7 +43,7 @@ def stretches(numbers: Iterable[int]) -> list[tuple[int, int]]:
 
 
 def ranges(numbers: Iterable[int], most: int = 6) -> str:
-    """For example "1-20, 25"."""
+    """Numbers as unbroken series. For example "1-20, 25"."""
     series = stretches(numbers)
     text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in series[:most])
     left_out = sum(last - first + 1 for first, last in series[most:])

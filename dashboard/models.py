@@ -22,7 +22,7 @@ def _digest(secret: str) -> str:
 
 
 class ApiToken(models.Model):
-    """Acts as its user, with the role that the user has at the time of the call."""
+    """A bearer token of the JSON API. Acts as its user, with the role that the user has at the time of the call."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="api_tokens")
     name = models.CharField(max_length=100)

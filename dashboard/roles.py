@@ -31,7 +31,7 @@ def users() -> QuerySet[User]:
 
 
 def user_of(request: HttpRequest) -> User:
-    """On a route that needs a login."""
+    """The signed-in user. On a route that needs a login."""
     assert isinstance(request.user, User)
     return request.user
 
@@ -57,7 +57,10 @@ def set_role(user: User, role: Role) -> None:
 
 
 class RoleBackend(ModelBackend):
-    """Django's own permissions, which only the admin site asks for, follow from the role."""
+    """Signs users in by password, with their role.
+
+    Django's own permissions, which only the admin site asks for, follow from the role.
+    """
 
     def get_user(self, user_id: Any) -> User | None:
         return users().filter(pk=user_id, is_active=True).first()

@@ -12,10 +12,16 @@ SCHEDULE = {"tick": {"task": "tick", "schedule": TICK_SECONDS, "options": {"expi
 
 
 class Beat(Scheduler):
-    """Adds no tick to a long queue. A message expires only when a worker takes it."""
+    """Celery's scheduler, which sends the tick.
+
+    Adds no tick to a long queue. A message expires only when a worker takes it.
+    """
 
     def adjust(self, n: Any, drift: float = 0) -> Any:
-        """Celery would wake 10 ms early and spin until the tick is due, which costs 1% of a core."""
+        """The time to sleep, unchanged.
+
+        Celery would wake 10 ms early and spin until the tick is due, which costs 1% of a core.
+        """
         return n
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:

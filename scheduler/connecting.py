@@ -44,7 +44,7 @@ class AnotherAirflow(BadConnection):
 
 @dataclass(frozen=True)
 class Connection:
-    """None means "as it is stored", for a deployment that exists."""
+    """The settings with which to reach an Airflow. None means "as it is stored", for a deployment that exists."""
 
     name: str
     database_url: str | None = field(default=None, repr=False)

@@ -10,7 +10,10 @@ class History:
         self._runs = DagRun.objects.filter(dag__deployment=deployment)
 
     def sample(self) -> list[Mark]:
-        """Both ends: a purge leaves only the newest, and a backup may hold only the oldest."""
+        """Marks from the stored history.
+
+        Both ends: a purge leaves only the newest, and a backup may hold only the oldest.
+        """
         backfills = self._backfills.values_list("airflow_id", "created_at")
         runs = self._runs.exclude(queued_at=None).values_list("dag__name", "run_id", "queued_at", "start_date")
         marks: list[Mark] = []

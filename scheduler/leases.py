@@ -48,7 +48,10 @@ class Lease:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Renewing first locks the row, so the lease cannot change hands before the commit."""
+        """A transaction that only the lease's holder can commit.
+
+        Renewing first locks the row, so the lease cannot change hands before the commit.
+        """
         with transaction.atomic():
             self._lock_deployment()
             self.update()

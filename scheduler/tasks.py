@@ -10,7 +10,7 @@ from scheduler.loops.notify import heartbeat, send
 
 @app.task(name="tick")
 def tick() -> None:
-    """One message per piece of due work, so that a slow one delays no other."""
+    """Wake every loop that has due work. One message per piece of due work, so that a slow one delays no other."""
     for loop in TASKS:
         wake(loop)
 

@@ -14,7 +14,10 @@ _lock = threading.Lock()
 
 
 class WakeUp(Task):  # type: ignore[type-arg]
-    """A worker runs one of a kind at a time, so work that is stuck takes one thread and not all of them."""
+    """The base of our Celery tasks.
+
+    A worker runs one of a kind at a time, so work that is stuck takes one thread and not all of them.
+    """
 
     # Logged below in a line. Celery would add a traceback for each, every second.
     throws = (InterfaceError, OperationalError)

@@ -27,7 +27,10 @@ MOST_AT_ONCE = 3
 
 
 class Dispatcher:
-    """The caller holds the notifier's lease, and a transaction."""
+    """Compares one deployment's alerts with who has been told, and writes the mail.
+
+    The caller holds the notifier's lease, and a transaction.
+    """
 
     def __init__(self, notifier: Notifier, now: datetime) -> None:
         self.notifier, self.deployment, self.now = notifier, notifier.deployment, now
@@ -35,7 +38,7 @@ class Dispatcher:
         self.silences = list(Silence.objects.in_force(now))
 
     def run(self) -> bool:
-        """False if no alert may call for a mail."""
+        """Put all mail that is due in the outbox. False if no alert may call for a mail."""
         raising.note_health(self.deployment, self.now)
         raising.note_stopped_launches(self.deployment, self.now)
         alerts = self._alerts()

@@ -34,7 +34,7 @@ def queue(
     purpose: Purpose = Purpose.ALERT,
     alerts: Sequence[Alert] = (),
 ) -> Mail:
-    """Add a letter to the outbox. `alerts` are those that it tells of."""
+    """Add a message to the outbox. `alerts` are those that it tells of."""
     thread = Mail.objects.filter(recipient=recipient.key, thread=letter.thread).exclude(thread="")
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
     return Mail.objects.create(
@@ -138,7 +138,10 @@ def take_back(mail: Mail) -> None:
 
 @transaction.atomic
 def note_mended(recipient: str) -> None:
-    """An address or webhook takes mail again, or has a new URL: it hears of the open findings that it missed."""
+    """Mark a recipient's failed mail as mended.
+
+    An address or webhook takes mail again, or has a new URL: it hears of the open findings that it missed.
+    """
     missed = Mail.objects.filter(recipient=recipient, state=MailState.FAILED, is_mended=False)
     for mail in missed.defer("content"):
         take_back(mail)
@@ -146,7 +149,9 @@ def note_mended(recipient: str) -> None:
 
 
 def drop_unwanted(mails: QuerySet[Mail]) -> None:
-    """Waiting mail whose address has lost its last subscription, in whatever way. A new one hears afresh.
+    """Delete mail that nobody wants any more.
+
+    Waiting mail whose address has lost its last subscription, in whatever way. A new one hears afresh.
 
     Mail that is being sent again is a record, so it is withheld instead.
     """

@@ -53,7 +53,10 @@ def recipients(alerts: Sequence[Alert]) -> list[Recipient]:
 
 
 def subscriptions_by_address() -> dict[str, list[Interest]]:
-    """Those in force. An account's address can be changed to one that has unsubscribed."""
+    """The subscriptions of each address.
+
+    Those in force. An account's address can be changed to one that has unsubscribed.
+    """
     found: dict[str, list[Interest]] = {}
     barred = {"", *OptOut.objects.values_list("address", flat=True)}
     for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
@@ -129,7 +132,10 @@ def has_unsubscribed(address: str) -> bool:
 
 
 def allow_again(address: str) -> None:
-    """For an admin, or whoever holds the signed link. An account's address is not verified, so it proves nothing."""
+    """Undo an address's unsubscribing.
+
+    For an admin, or whoever holds the signed link. An account's address is not verified, so it proves nothing.
+    """
     OptOut.objects.filter(address=address).delete()
 
 
@@ -158,7 +164,7 @@ def unsubscribe(address: str) -> None:
 
 
 def unsubscribe_token(address: str) -> str:
-    """It never expires: the link in an old mail must still work."""
+    """The signed part of an address's unsubscribe link. It never expires: the link in an old mail must still work."""
     return signing.Signer(salt=_SALT).sign_object(address)
 
 

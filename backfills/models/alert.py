@@ -61,7 +61,7 @@ class Alert(models.Model):
 
     @property
     def place(self) -> tuple[int | None, int | None]:
-        """Alerts of one place share a mail and a thread."""
+        """Its DAG and backfill. Alerts of one place share a mail and a thread."""
         return self.dag_id, self.backfill_id
 
 
@@ -107,7 +107,7 @@ class Notifier(Leased):
 
 
 class Heartbeat(Leased):
-    """One row, so that one worker pings."""
+    """The heartbeat loop's work. One row, so that one worker pings."""
 
     pinged_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)

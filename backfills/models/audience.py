@@ -135,5 +135,8 @@ class Silence(Scope):
         return self.reason
 
     def covers(self, alert: Alert) -> bool:
-        """Silencing some DAGs does not hide that their whole deployment cannot be read."""
+        """Whether it silences this alert.
+
+        Silencing some DAGs does not hide that their whole deployment cannot be read.
+        """
         return super().covers(alert) and not (alert.dag is None and self.dag_pattern)

@@ -26,12 +26,18 @@ class BackfillQuerySet(models.QuerySet["Backfill"]):
         return self.in_airflow().filter(models.Q(is_paused=True) | models.Q(max_active_runs__lt=1))
 
     def ask_for_read(self) -> None:
-        """A read that is under way starts again, since its first pages may be out of date."""
+        """Have the mirror read every ordinal of these again.
+
+        A read that is under way starts again, since its first pages may be out of date.
+        """
         self.update(read_due=True, read_upto=0)
 
 
 class Backfill(Leased):
-    """The mirror writes a native backfill. The release loop, whose lease this is, writes an ordered one."""
+    """A set of one DAG's dates being run.
+
+    The mirror writes a native backfill. The release loop, whose lease this is, writes an ordered one.
+    """
 
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="backfills")
     dag = models.ForeignKey(Dag, models.CASCADE, related_name="backfills")
@@ -106,12 +112,12 @@ class Backfill(Leased):
 
     @property
     def creator(self) -> str:
-        """The person. For a native backfill that we created, Airflow knows only our own account."""
+        """The person who created it. For a native backfill that we created, Airflow knows only our own account."""
         return self.launched_by or self.created_by
 
     @property
     def failure_limit(self) -> int:
-        """0 means no limit."""
+        """How many failures stop it. 0 means no limit."""
         return int(self.max_active_runs == 1) if self.stop_after_failures is None else self.stop_after_failures
 
     @property
@@ -121,7 +127,10 @@ class Backfill(Leased):
 
     @property
     def is_paused_for_good(self) -> bool:
-        """A closed native backfill that holds its runs back never starts one again."""
+        """Whether no run of it will ever start.
+
+        A closed native backfill that holds its runs back never starts one again.
+        """
         return self.holds_runs and self.completed_at is not None
 
     def as_record(self) -> BackfillRecord:
@@ -171,7 +180,10 @@ class Backfill(Leased):
         return self.date_names(ordinals).of(ordinals)
 
     def run_id_for(self, logical_date: datetime | None) -> str:
-        """Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart."""
+        """The id of the run that an ordered backfill triggers for a date.
+
+        Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart.
+        """
         return f"backfillwatch_{self.pk}_{int(self.created_at.timestamp()):x}__{logical_date:%Y-%m-%dT%H:%M:%S%z}"
 
     @property

@@ -67,7 +67,10 @@ class BackfillRun(models.Model):
 
     @property
     def full_history(self) -> list[dict[str, str]]:
-        """The newest entry gets its times from the row's own, until a change replaces those."""
+        """Each change seen, with its times.
+
+        The newest entry gets its times from the row's own, until a change replaces those.
+        """
         if not self.history or self.outcome in LOST:
             return list(self.history)
         times = {name: at.isoformat() for name in TIME_FIELDS if (at := getattr(self, name))}

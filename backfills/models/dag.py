@@ -40,7 +40,7 @@ class Dag(models.Model):
 
     @property
     def zone(self) -> tzinfo:
-        """That of its schedule, or UTC if that is not known."""
+        """The time zone of its schedule, or UTC if that is not known."""
         return self.definition.zone or UTC
 
     @property
@@ -49,7 +49,10 @@ class Dag(models.Model):
         return self.is_stale and self.max_active_runs is None
 
     def open_backfill(self, but_for: "Backfill | None" = None) -> "Backfill | None":
-        """One that Airflow closed early is open in truth. A stranded one holds nothing up."""
+        """Its newest backfill that is still open.
+
+        One that Airflow closed early is open in truth. A stranded one holds nothing up.
+        """
         is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
         others = self.backfills.exclude(pk=but_for.pk) if but_for else self.backfills.all()
         return others.filter(is_open, removed_at=None).order_by("pk").last()

@@ -5,7 +5,10 @@ from backfills.models.leased import Leased
 
 
 class ErrorSearch(Leased):
-    """Someone wants to see why a backfill's tasks failed. The row goes when their logs have been read."""
+    """The errors loop's work.
+
+    Someone wants to see why a backfill's tasks failed. The row goes when their logs have been read.
+    """
 
     backfill = models.OneToOneField(Backfill, models.CASCADE, related_name="+")
     problem = models.TextField(blank=True)

@@ -28,7 +28,10 @@ class MailQuerySet(models.QuerySet["Mail"]):
         return self.filter(state=MailState.PENDING)
 
     def in_trouble(self, now: datetime) -> Self:
-        """A failure stays in the outbox, but is no news once it is old, or its recipient is mended or removed."""
+        """Mail that could not be delivered.
+
+        A failure stays in the outbox, but is no news once it is old, or its recipient is mended or removed.
+        """
         failed = models.Q(state=MailState.FAILED, is_mended=False, created_at__gt=now - timedelta(days=7))
         troubled = self.filter(failed | models.Q(state=MailState.PENDING)).exclude(error="")
         return troubled.exclude(is_for_webhook=True, webhook=None)

@@ -163,7 +163,10 @@ def describe_bounds(request: Request, start: datetime | None, end: datetime | No
 
 
 def catchup_loss(proposal: Proposal) -> PlanIssue | None:
-    """Catch-up goes on from the newest scheduled or backfilled date, and never looks behind it."""
+    """Warns if catch-up would lose dates to this backfill.
+
+    Catch-up goes on from the newest scheduled or backfilled date, and never looks behind it.
+    """
     dag, request = proposal.dag, proposal.request
     first = min(run.period.date for run in proposal.runs)
     if not (dag.catchup and dag.next_date and dag.next_date < first):

@@ -32,7 +32,7 @@ _ASIDE_NAME = re.compile(
 
 
 def column_name(heading: str) -> str:
-    """For example logical_date, from "Logical Date (UTC)"."""
+    """A heading as an identifier. For example logical_date, from "Logical Date (UTC)"."""
     words = INFORMAL_ZONE.sub("", ZONE.sub("", heading.partition("(")[0]))
     return "_".join(re.findall(r"[^\W_]+", words.lower()))
 

@@ -134,7 +134,7 @@ class PlannedRun(NamedTuple):
 
     @property
     def skip_reason(self) -> str:
-        """In Airflow's own words."""
+        """Why the date is skipped, if it is. In Airflow's own words."""
         if self.step != Step.SKIP:
             return ""
         return "already exists" if self.existing_state in ("success", "failed") else "in flight"

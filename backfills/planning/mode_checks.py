@@ -47,7 +47,10 @@ def uncertain_intervals(why: str) -> PlanIssue:
 
 
 def usable_slots(cap: int, dag_limit: int | None, *, use_all_slots: bool) -> int:
-    """Ordered runs are manual ones, and share the DAG's own limit with its scheduled runs."""
+    """How many runs an ordered backfill may have in flight.
+
+    Ordered runs are manual ones, and share the DAG's own limit with its scheduled runs.
+    """
     if not dag_limit or dag_limit < 1:
         return cap
     return min(cap, dag_limit if use_all_slots else max(dag_limit - 1, 1))

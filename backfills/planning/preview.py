@@ -36,7 +36,10 @@ def label(run: PlannedRun, mode: Mode) -> str:
 
 
 def stretches(runs: Sequence[PlannedRun], request: Request) -> list[Stretch]:
-    """In ordinal order. None reaches over a gap in a list, or it would seem to hold the dates in the gap."""
+    """A plan's dates, grouped by what happens to them.
+
+    In ordinal order. None reaches over a gap in a list, or it would seem to hold the dates in the gap.
+    """
     starts = [span.first for span in steps.joined(request.dates)]
     found = []
     for (text, _), group in groupby(

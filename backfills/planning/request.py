@@ -121,7 +121,7 @@ def _text(text: str, name: str, longest: int) -> str:
 
 
 def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
-    """Raises Blocked with every fault that can be seen without asking Airflow."""
+    """Read a request from its typed fields. Raises Blocked with every fault that can be seen without asking Airflow."""
     blockers: list[PlanIssue] = []
 
     def read(field: str, parse: Callable[[str], Value], fallback: Value) -> Value:

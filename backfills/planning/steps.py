@@ -10,7 +10,10 @@ from backfills.records import FAILED, SUCCESS
 
 
 def step_for(state: str | None, reprocess: str) -> Step:
-    """Airflow's own rule, for a date whose run is in `state`, or that has none."""
+    """Whether a date is created, re-run or skipped.
+
+    Airflow's own rule, for a date whose run is in `state`, or that has none.
+    """
     if state is None:
         return Step.CREATE
     reruns = {"none": (), "failed": (FAILED,), "completed": (FAILED, SUCCESS)}[reprocess]
@@ -18,7 +21,10 @@ def step_for(state: str | None, reprocess: str) -> Step:
 
 
 def by_identity(existing: Iterable[ExistingRun]) -> dict[datetime | str | None, ExistingRun]:
-    """A partition can have several runs. Airflow goes by the one that started last."""
+    """The runs by their date or partition.
+
+    A partition can have several runs. Airflow goes by the one that started last.
+    """
     oldest_first = sorted(existing, key=lambda run: run.start_date.timestamp() if run.start_date else 0)
     return {run.logical_date or run.partition_date or run.partition_key: run for run in oldest_first}
 
@@ -26,7 +32,7 @@ def by_identity(existing: Iterable[ExistingRun]) -> dict[datetime | str | None, 
 def lay_out(
     periods: Sequence[Period], existing: Iterable[ExistingRun], reprocess: str, *, is_reversed: bool
 ) -> list[PlannedRun]:
-    """In ordinal order."""
+    """What happens to each period. In ordinal order."""
     runs, planned = by_identity(existing), []
     for period in reversed(periods) if is_reversed else periods:
         if run := runs.get(period.date) or runs.get(period.identity):

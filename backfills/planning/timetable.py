@@ -12,7 +12,7 @@ from croniter import croniter
 
 
 class Interval(NamedTuple):
-    """`start` is the run's logical date, and it is due at `end`."""
+    """A run's data interval. `start` is the run's logical date, and it is due at `end`."""
 
     start: datetime
     end: datetime
@@ -20,7 +20,7 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Timetable:
-    """It ticks by `cron` or every `delta_seconds`.
+    """A DAG's schedule. It ticks by `cron` or every `delta_seconds`.
 
     A trigger timetable's interval is the `window_seconds` before each tick. With None there, it is a data
     interval timetable, whose intervals run from one tick to the next.
@@ -45,7 +45,10 @@ class Timetable:
         return next(self._ticks(moment)) == moment
 
     def tick_of(self, logical_date: datetime) -> datetime:
-        """A backfill's range selects ticks, which come after the logical dates where there is a window."""
+        """The tick that gives this logical date.
+
+        A backfill's range selects ticks, which come after the logical dates where there is a window.
+        """
         return logical_date + timedelta(seconds=self.window_seconds or 0)
 
     def aligned(self, moment: datetime, reference: datetime) -> datetime:
@@ -143,7 +146,10 @@ def zone_of(name: str | int) -> tzinfo:
 
 
 def from_summary(summary: str) -> Timetable | None:
-    """From the API's summary of a schedule, which gives neither its time zone nor its intervals."""
+    """A rough timetable, or None.
+
+    From the API's summary of a schedule, which gives neither its time zone nor its intervals.
+    """
     if match := re.fullmatch(r"(?:(\d+) days?, )?(\d+):(\d\d):(\d\d)", summary):
         days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
         return Timetable(delta_seconds=timedelta(days, seconds, 0, 0, minutes, hours).total_seconds() or 1)

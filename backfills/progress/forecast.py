@@ -34,7 +34,10 @@ def forecast(
     history: Sequence[float],
     now: datetime,
 ) -> Forecast | None:
-    """`finished` are this backfill's runs, and `history` the seconds that other runs of its DAG took."""
+    """When a backfill will end, or None with too little to go by.
+
+    `finished` are this backfill's runs, and `history` the seconds that other runs of its DAG took.
+    """
     recent = sorted(finished)[-RECENT_RUNS:]
     is_from_history = len(recent) < FEWEST_RUNS
     durations = [(end - start).total_seconds() for start, end in recent] + (list(history) if is_from_history else [])

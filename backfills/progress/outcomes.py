@@ -8,7 +8,7 @@ from backfills.records import FAILED, QUEUED, RUNNING, SUCCESS, EventKind, Event
 
 
 class Outcome(StrEnum):
-    """Worst first: a grid cell that stands for many runs shows the first that occurs."""
+    """What became of one run. Worst first: a grid cell that stands for many runs shows the first that occurs."""
 
     FAILED = "failed"
     MARKED_FAILED = "marked_failed"

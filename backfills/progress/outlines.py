@@ -36,7 +36,7 @@ def outline_of(backfill: Backfill) -> Outline:
 
 
 def refresh(backfill: Backfill) -> bool:
-    """True if the stored outline changed."""
+    """Store a large backfill's outline. True if the stored outline changed."""
     if backfill.total <= STORED_ABOVE:
         return False
     new, old = _work_out(backfill), Outline.objects.filter(backfill=backfill).first()

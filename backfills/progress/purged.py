@@ -53,7 +53,10 @@ def history_start(dag: Dag, also: Iterable[ExistingRun] = ()) -> datetime | None
 def warnings(
     dag: Dag, periods: Sequence[Period], existing: Sequence[ExistingRun], field: str, request: Request
 ) -> list[PlanIssue]:
-    """For a plan that creates runs for `periods`. Airflow cannot tell a purged date from one that never ran."""
+    """Warns of dates that may be loaded twice.
+
+    For a plan that creates runs for `periods`. Airflow cannot tell a purged date from one that never ran.
+    """
     if not periods:
         return []
     found, dates = [], [period.date for period in periods]

@@ -64,7 +64,10 @@ def is_being_created(backfill: BackfillRecord, now: datetime) -> bool:
 
 
 def was_cancelled(whole: BackfillSnapshot, counts: Mapping[str, int] | None = None) -> bool:
-    """Airflow has no such flag, and a backfill paused during its last runs ends looking the same."""
+    """Whether a native backfill was cancelled.
+
+    Airflow has no such flag, and a backfill paused during its last runs ends looking the same.
+    """
     backfill = whole.backfill
     if not (backfill.is_paused and backfill.completed_at):
         return False
@@ -80,7 +83,10 @@ def was_cancelled(whole: BackfillSnapshot, counts: Mapping[str, int] | None = No
 
 
 def status_of(whole: BackfillSnapshot, counts: Mapping[str, int], now: datetime) -> Status:
-    """`counts` has the number of ordinals by outcome, using the kept outcome of a lost run."""
+    """A backfill's status, from its runs.
+
+    `counts` has the number of ordinals by outcome, using the kept outcome of a lost run.
+    """
     backfill = whole.backfill
     if not whole.ordinals:
         return Status.CREATING if is_being_created(backfill, now) else Status.EMPTY

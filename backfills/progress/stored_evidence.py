@@ -9,7 +9,10 @@ from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 
 
 def stored_evidence_of(backfill: Backfill, running: list[int], now: datetime) -> WaitEvidence:
-    """`running` are the ordinals at work. The mirror adds what only Airflow knows, and so lifts `is_behind`."""
+    """What our own rows say of why a backfill waits.
+
+    `running` are the ordinals at work. The mirror adds what only Airflow knows, and so lifts `is_behind`.
+    """
     dag, cap = backfill.dag, backfill.max_active_runs
     if backfill.is_ordered:
         cap = usable_slots(cap, dag.max_active_runs, use_all_slots=backfill.use_all_slots)

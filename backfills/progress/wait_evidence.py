@@ -15,7 +15,7 @@ class Pool(NamedTuple):
 
 @dataclass(frozen=True)
 class AirflowHealth:
-    """One Airflow's shared parts."""
+    """The state of one Airflow's shared parts: schedulers, triggerers and pools."""
 
     heartbeats: Mapping[str, datetime] | None = None
     """Of the live "scheduler" and "triggerer". None if we may not read them; likewise `pools`."""
@@ -56,7 +56,7 @@ class RunAtWork:
 
 @dataclass(frozen=True)
 class WaitEvidence:
-    """Where one unfinished backfill stands."""
+    """All that is known of why one unfinished backfill waits."""
 
     status: str
     cap: int

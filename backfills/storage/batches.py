@@ -6,7 +6,7 @@ Item = TypeVar("Item")
 
 
 def batched(items: Iterable[Item], size: int = 500) -> Iterator[list[Item]]:
-    """The default size keeps an SQL `IN` list within every database's limit."""
+    """The items in lists of at most `size`. The default size keeps an SQL `IN` list within every database's limit."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

@@ -61,7 +61,7 @@ def select(rows: QuerySet[Any], *names: str) -> Iterator[tuple[Any, ...]]:
 
 
 def insert(model: type[Model], names: Sequence[str], rows: Sequence[Row]) -> None:
-    """Fields that are not named get their defaults."""
+    """Add rows that have the named fields. Fields that are not named get their defaults."""
     if not rows:
         return
     named = _fields(model, names)
@@ -81,7 +81,7 @@ def insert(model: type[Model], names: Sequence[str], rows: Sequence[Row]) -> Non
 
 
 def update(model: type[Model], names: Sequence[str], rows: Sequence[Row]) -> None:
-    """Each row has the named values, and then its primary key."""
+    """Write the named fields of many rows. Each row has the named values, and then its primary key."""
     if not rows:
         return
     fields = _fields(model, [*names, "id"])

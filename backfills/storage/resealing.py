@@ -7,7 +7,10 @@ from backfills.storage import sealing
 
 
 def reseal_all() -> tuple[int, list[str]]:
-    """How many secrets were sealed again, and the owners of those that no key opens, which stay as they are."""
+    """Encrypt every stored secret with the current key.
+
+    How many secrets were sealed again, and the owners of those that no key opens, which stay as they are.
+    """
     count, unreadable = 0, []
     for model in apps.get_app_config("backfills").get_models():
         for name in (field.name for field in model._meta.fields if field.name.startswith("sealed_")):

@@ -43,7 +43,10 @@ class Retention:
         self.settled_before = min(self.kept_since, self.horizon)
 
     def backfills(self) -> QuerySet[Backfill]:
-        """Each goes with its ordinals, findings and actions. A native one that Airflow still has would come back."""
+        """The backfills that may be deleted.
+
+        Each goes with its ordinals, findings and actions. A native one that Airflow still has would come back.
+        """
         before = self.settled_before
         is_over = Q(is_ordered=True, completed_at__lt=before, ended_at__lt=before, due_at=None) & ~Q(status__in=ACTIVE)
         return Backfill.objects.filter(
@@ -54,7 +57,7 @@ class Retention:
         )
 
     def others(self) -> list[QuerySet[Any]]:
-        """In this order: each may let go of rows further down."""
+        """The other rows that may be deleted. In this order: each may let go of rows further down."""
         return [
             self._findings(),
             self._actions(),

@@ -75,7 +75,7 @@ class SubscriptionAdmin(ScopeAdmin):
 
 
 class LabelledDateTime(AdminSplitDateTime):
-    """Django's has no label for either of its boxes."""
+    """A date box and a time box, each with a label. Django's has no label for either of its boxes."""
 
     def __init__(self, attrs: dict[str, Any] | None = None) -> None:
         super().__init__(attrs)

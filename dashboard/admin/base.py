@@ -24,7 +24,7 @@ class ReadOnlyAdmin(SearchAdmin):
 
 
 def choice_filter(field: str, values: Iterable[str]) -> type[admin.SimpleListFilter]:
-    """Django's own filter would scan the whole table to learn the values."""
+    """A list filter over known values. Django's own filter would scan the whole table to learn the values."""
     choices = [(str(value), value.replace("_", " ").capitalize()) for value in values]
 
     class Filter(admin.SimpleListFilter):

@@ -17,7 +17,10 @@ SUMMARY = ("name", "airflow_version", "database_label", "is_watch_only", "mirror
 
 @admin.register(Deployment)
 class DeploymentAdmin(ReadOnlyAdmin):
-    """Connections are entered on the dashboard's own form, which tests them and shows no secret."""
+    """Lists and tests deployments.
+
+    Connections are entered on the dashboard's own form, which tests them and shows no secret.
+    """
 
     list_display = [*SUMMARY, "connection"]
     list_filter = ["is_watch_only"]

@@ -77,7 +77,10 @@ class UserAdmin(auth_admin.UserAdmin):  # type: ignore[type-arg]
         return obj != request.user
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
-        """What belongs to a user goes with the user, even where its own page is read-only."""
+        """What deleting these users would delete.
+
+        What belongs to a user goes with the user, even where its own page is read-only.
+        """
         listed, counts, _, protected = super().get_deleted_objects(objs, request)
         return listed, counts, {"your own user"} if request.user in objs else set(), protected
 

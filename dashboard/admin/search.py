@@ -29,7 +29,10 @@ _NOTHING = Q(pk__in=[])
 
 
 class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    """A row is found if each term matches one of its fields. Related tables are asked once, not for each row."""
+    """A list that is searched by the names that pages show.
+
+    A row is found if each term matches one of its fields. Related tables are asked once, not for each row.
+    """
 
     run_fields: Sequence[str] = ()
     """Text in the large tables. It is not read for a term that is a DAG's name, which an index answers."""
@@ -60,7 +63,7 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return _where(self.model, path, "in", backfills)
 
     def of_removed_backfills(self, number: str, dag: str | None) -> Q:
-        """For rows that outlive their deployment."""
+        """Matches rows by a backfill's former name. For rows that outlive their deployment."""
         return _NOTHING
 
     def is_a_dag(self, name: str) -> bool:

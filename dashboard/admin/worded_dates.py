@@ -67,7 +67,7 @@ def _years() -> Sequence[int]:
 
 
 def dags_by_zone() -> dict[tzinfo, list[int]]:
-    """Their ids. Only the parts of each definition that tell its zone are loaded."""
+    """The DAGs of each time zone. Their ids. Only the parts of each definition that tell its zone are loaded."""
     found = defaultdict(list)
     rows = Dag.objects.values_list("pk", "stored_definition__zone_name", "stored_definition__timetable")
     for pk, name, timetable in rows:

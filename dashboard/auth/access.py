@@ -51,7 +51,7 @@ RULES = {
 
 
 def may_use(user: object, route: str) -> bool:
-    """For pages, which offer only what will be allowed."""
+    """Whether the user's role allows a route. For pages, which offer only what will be allowed."""
     return role_of(user) >= RULES[route].role
 
 

@@ -15,7 +15,7 @@ class RoleAdminSite(AdminSite):
     enable_nav_sidebar = False
 
     def has_permission(self, request: HttpRequest) -> bool:
-        """The role decides, not Django's staff flag."""
+        """Whether the user may use the admin site. The role decides, not Django's staff flag."""
         return may_use(request.user, ADMIN_SITE)
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:

@@ -9,7 +9,10 @@ from django.http import HttpRequest
 
 
 def client_address(request: HttpRequest) -> str | None:
-    """Only the entries that our own proxies added to X-Forwarded-For can be believed."""
+    """The address that a request came from.
+
+    Only the entries that our own proxies added to X-Forwarded-For can be believed.
+    """
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     for hop in (hops[-1 - settings.BACKFILLWATCH_PROXIES :][0], hops[-1]):
         try:
@@ -20,11 +23,14 @@ def client_address(request: HttpRequest) -> str | None:
 
 
 def username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
-    """Cut to fit its column. No real name is that long."""
+    """The name that is being tried. Cut to fit its column. No real name is that long."""
     return str((credentials or {}).get("username") or request.POST.get("username", ""))[:200]
 
 
 def unlock_on_new_password(instance: Any, created: bool, **signal: Any) -> None:
-    """Receives a user's post_save. Django keeps a password that was just set in `_password` until the save is over."""
+    """Lift a user's sign-in lock when their password is set.
+
+    Receives a user's post_save. Django keeps a password that was just set in `_password` until the save is over.
+    """
     if created or instance._password is not None:
         reset(username=instance.get_username())

@@ -17,7 +17,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Django is left out: a backup taken just before an upgrade must not be what migrates."""
+    """Make the backup. Django is left out: a backup taken just before an upgrade must not be what migrates."""
     if os.environ.get("DATABASE_URL"):
         raise PlainError("DATABASE_URL is set, so the data is in PostgreSQL. Back it up with pg_dump.")
     database, folder = environment.existing_database(), Path(arguments.folder).expanduser()

@@ -69,7 +69,7 @@ def _whole_number(name: str, *, default: int, least: int, most: int) -> int:
 
 
 def one_of(name: str, *options: str) -> str:
-    """The first option is the default."""
+    """A variable that must be one of the options. The first option is the default."""
     text = os.environ.get(name, "").strip().lower() or options[0]
     if text not in options:
         raise PlainError(f"{name} must be {' or '.join(options)}, not {text!r}.")

@@ -24,7 +24,10 @@ def chosen_time_zone(get_response: Handler) -> Handler:
 
 
 def refuse_large_body(get_response: Handler) -> Handler:
-    """Judged by the headers, before the body is read or the database asked."""
+    """Middleware that refuses a body past the size limit.
+
+    Judged by the headers, before the body is read or the database asked.
+    """
 
     def handle(request: HttpRequest) -> HttpResponse:
         length = request.META.get("CONTENT_LENGTH") or ""
@@ -43,7 +46,7 @@ def refuse_large_body(get_response: Handler) -> Handler:
 
 
 def refuse_nul(get_response: Handler) -> Handler:
-    """PostgreSQL cannot even be asked about text that holds NUL."""
+    """Middleware that refuses an address with NUL in it. PostgreSQL cannot even be asked about text that holds NUL."""
 
     def handle(request: HttpRequest) -> HttpResponse:
         if "\0" in request.path or "%00" in request.META.get("QUERY_STRING", ""):

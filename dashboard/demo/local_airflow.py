@@ -55,7 +55,10 @@ class LocalAirflow:
         return (self.venv / "installed").exists() and (self.venv / "bin/python").exists()
 
     def install(self) -> None:
-        """uv shows its progress on the terminal. An interrupted install is done again."""
+        """Install Airflow into its environment.
+
+        uv shows its progress on the terminal. An interrupted install is done again.
+        """
         uv = find_uv_bin()
         create = [uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, str(self.venv)]
         self.supervisor.run(Child("create Airflow's environment", create))
@@ -69,7 +72,7 @@ class LocalAirflow:
         self.supervisor.run(self._child("prepare Airflow's database", "db", "migrate"))
 
     def start(self, *, triggerer: bool = False) -> None:
-        """Returns once the API answers and the scheduler has a heartbeat."""
+        """Start Airflow's processes. Returns once the API answers and the scheduler has a heartbeat."""
         passwords = self.home / "simple_auth_manager_passwords.json.generated"
         passwords.touch(mode=0o600)
         passwords.write_text(json.dumps({USERNAME: self.password}))

@@ -18,7 +18,7 @@ DAGS = FILES / "dags"
 
 
 def begin(supervisor: Supervisor) -> None:
-    """Returns at once. The dashboard shows each step while Airflow starts."""
+    """Start the demo in the background. Returns at once. The dashboard shows each step while Airflow starts."""
     deployment, _ = Deployment.objects.get_or_create(name=NAME, defaults={"is_demo": True})
     if not deployment.is_demo:
         raise PlainError(f"A deployment of yours is named {NAME}. Use another BACKFILLWATCH_HOME for the demo.")
@@ -27,7 +27,10 @@ def begin(supervisor: Supervisor) -> None:
 
 
 def forget_start() -> None:
-    """At each start: a demo that was interrupted must not look as if it were still starting."""
+    """Mark the demo as not running.
+
+    At each start: a demo that was interrupted must not look as if it were still starting.
+    """
     interrupted = Deployment.objects.filter(is_demo=True).exclude(starting_note="")
     interrupted.update(starting_note="", error="The demo is not running. Start it with `up --demo`.")
 

@@ -48,7 +48,10 @@ class Grid:
 
     @property
     def html(self) -> SafeString:
-        """Joined here, in the one place that escapes it: a template loop takes seven times as long."""
+        """The grid's markup.
+
+        Joined here, in the one place that escapes it: a template loop takes seven times as long.
+        """
         rows = []
         for row in batched(self.cells, 25 if self.is_roomy else 50):
             label = f'<span class="row-label"><b>{row[0].ordinal}</b> {escape(row[0].date)}</span>'
@@ -69,7 +72,7 @@ def _html(cell: Cell) -> str:
 def grid_of(
     outline: Outline, first: int, last: int, flags: Mapping[int, str], selected: int | None, picked: Collection[int]
 ) -> Grid:
-    """Ordinals `first` to `last`. `flags` names the finding that marks an ordinal."""
+    """A backfill's grid. Ordinals `first` to `last`. `flags` names the finding that marks an ordinal."""
     backfill, size = outline.backfill, group_size(last - first + 1)
     if size > 1:
         return Grid(_groups(outline, first, last, size, flags), first, last, size)

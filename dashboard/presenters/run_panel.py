@@ -48,7 +48,10 @@ class RunPanel:
 
     @property
     def shows_tries(self) -> bool:
-        """The tries of a taken-over run are the later backfill's."""
+        """Whether the run's tries are this backfill's to show.
+
+        The tries of a taken-over run are the later backfill's.
+        """
         return self.run.start_date is not None and self.run.outcome != Outcome.TAKEN_OVER
 
 

@@ -33,12 +33,15 @@ class LoopStatus:
 
 
 def note_start() -> None:
-    """Keeps the banner away while the worker and beat come up."""
+    """Record that `up` is starting. Keeps the banner away while the worker and beat come up."""
     Pulse.objects.update_or_create(task=START, defaults={"at": timezone.now()})
 
 
 def after_task(sender: Any, state: str | None = None, args: Sequence[object] = (), **details: Any) -> None:
-    """Receives Celery's task_postrun. Only a tick's success counts: another task also succeeds if it finds no work."""
+    """Record that a tick has ended, or that a task has crashed.
+
+    Receives Celery's task_postrun. Only a tick's success counts: another task also succeeds if it finds no work.
+    """
     has_failed, clock = state == "FAILURE", time.monotonic()
     if not has_failed and sender.name != TICK:
         return

@@ -25,7 +25,10 @@ quoted = connection.ops.quote_name
 
 
 def move(file: Path, report: Callable[[str, int], None]) -> None:
-    """`report` hears of each table that had rows. The source is only read."""
+    """Copy every table of the SQLite file into PostgreSQL.
+
+    `report` hears of each table that had rows. The source is only read.
+    """
     models = [model for model in apps.get_models(include_auto_created=True) if not model._meta.proxy]
     tables = ", ".join(quoted(model._meta.db_table) for model in models)
     with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as source:

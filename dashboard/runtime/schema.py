@@ -17,7 +17,10 @@ ADVISORY_LOCK = int.from_bytes(b"bfw-migr")
 
 
 def is_behind(applied: set[tuple[str, str]] | None = None) -> bool:
-    """Refuses a database that is ahead. `applied` names the migrations of another database than the one in use."""
+    """Whether the database lacks a migration of this release.
+
+    Refuses a database that is ahead. `applied` names the migrations of another database than the one in use.
+    """
     loader = MigrationLoader(connection if applied is None else None)
     applied = set(loader.applied_migrations) if applied is None else applied
     replaced = {old for migration in loader.disk_migrations.values() for old in migration.replaces}
@@ -37,7 +40,10 @@ def bring_up_to_date() -> None:
 
 @contextmanager
 def one_at_a_time() -> Iterator[None]:
-    """Processes on PostgreSQL may share nothing else, so there the lock is the database's."""
+    """Hold the lock that migrating and first set-up take.
+
+    Processes on PostgreSQL may share nothing else, so there the lock is the database's.
+    """
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_lock(%s)", [ADVISORY_LOCK])

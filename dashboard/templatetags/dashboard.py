@@ -52,7 +52,7 @@ def when(at: datetime | None) -> str:
 
 @register.filter
 def clock(at: datetime | None) -> str:
-    """To the minute, with the day only if it is not today."""
+    """A time of day. To the minute, with the day only if it is not today."""
     if at is None:
         return "–"
     local = _local(at)
@@ -61,7 +61,7 @@ def clock(at: datetime | None) -> str:
 
 @register.filter
 def clock_until(first: datetime, last: datetime) -> str:
-    """One time if both fall in the same minute."""
+    """A span between two times of day. One time if both fall in the same minute."""
     if first.timestamp() // 60 == last.timestamp() // 60:
         return clock(last)
     return format_html("{} to {}", clock(first), clock(last))

@@ -209,7 +209,7 @@ def end_silence(request: HttpRequest, pk: int) -> HttpResponse:
 @csrf_exempt  # A mail program posts with no cookie. The signature is the proof.
 @require_http_methods(["GET", "HEAD", "POST"])
 def unsubscribe(request: HttpRequest, token: str) -> HttpResponse:
-    """GET only asks, because mail scanners follow every link."""
+    """Unsubscribe the address in a signed link. GET only asks, because mail scanners follow every link."""
     address = recipients.address_in(token)
     is_undone = "undo" in request.POST
     if address and request.method == "POST":

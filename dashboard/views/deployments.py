@@ -30,7 +30,10 @@ def _secret_field(label: str, help_text: str = "", *, strip: bool = True) -> for
 
 class AddressInput(forms.TextInput):
     def format_value(self, value: Any) -> str | None:
-        """An address with a password in it is refused, and must not be shown again either."""
+        """The address without any user or password.
+
+        An address with a password in it is refused, and must not be shown again either.
+        """
         return re.sub(r"(?<=//).*@|^[^/]*@", "", value or "") or None
 
 

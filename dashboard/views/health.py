@@ -15,7 +15,10 @@ def healthz(request: HttpRequest) -> HttpResponse:
 @never_cache
 @require_safe
 def readyz(request: HttpRequest) -> HttpResponse:
-    """An Airflow that cannot be read does not count: restarting us would not cure it."""
+    """Say whether our database and the loops work.
+
+    An Airflow that cannot be read does not count: restarting us would not cure it.
+    """
     try:
         problem = liveness.loops(timezone.now()).problem
     except DatabaseError:

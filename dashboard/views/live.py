@@ -21,7 +21,10 @@ def live_page(
     context: Callable[[], dict[str, Any]],
     revision: object = None,
 ) -> HttpResponse:
-    """`context` is called only if the page has changed. By default any change to `deployments` counts."""
+    """Render a page, or answer its poll.
+
+    `context` is called only if the page has changed. By default any change to `deployments` counts.
+    """
     if revision is None:
         revision = [(deployment.pk, deployment.revision) for deployment in deployments]
     health = [(each.is_stale, each.error, each.starting_note, bool(each.mirrored_at)) for each in deployments]

@@ -41,7 +41,10 @@ class ResetForm(forms.PasswordResetForm):
     connection: BaseEmailBackend
 
     def get_users(self, email: str) -> Iterator[User]:
-        """Anyone may send this form, so it must not be a way to flood an inbox."""
+        """The users of that address who have not just been sent a link.
+
+        Anyone may send this form, so it must not be a way to flood an inbox.
+        """
         for user in super().get_users(email):
             if cache.add(_rest_key(user), True, SECONDS_BETWEEN_RESET_MAILS):
                 yield user
@@ -65,7 +68,10 @@ class ResetForm(forms.PasswordResetForm):
         to_email: str,
         html_email_template_name: str | None = None,
     ) -> None:
-        """Only admins learn that this one mail failed: it would tell a stranger that the address has a user."""
+        """Mail one link.
+
+        Only admins learn that this one mail failed: it would tell a stranger that the address has a user.
+        """
         subject = render_to_string(subject_template_name, context).strip()
         message = EmailMessage(subject, render_to_string(email_template_name, context), from_email, [to_email])
         try:
@@ -88,7 +94,10 @@ def _note_failure(user: User, error: str) -> None:
 
 
 class Reset(views.PasswordResetView):
-    """The link goes straight to the mail server. In the outbox, others could read it."""
+    """Mails a link that resets a password.
+
+    The link goes straight to the mail server. In the outbox, others could read it.
+    """
 
     form_class = ResetForm
     template_name = "account/reset.html"

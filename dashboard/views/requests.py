@@ -40,7 +40,7 @@ def own_url(request: HttpRequest, url: str) -> str:
 
 
 def ordinals_in(text: str) -> set[int] | None:
-    """From "1-3,7". None if that is not what it is."""
+    """Read a selection of ordinals. From "1-3,7". None if that is not what it is."""
     matches = [re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", part) for part in text.split(",") if part]
     spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
     if len(spans) < len(matches) or sum(map(len, spans)) > MOST_RUNS:

@@ -95,5 +95,5 @@ def _json_object(text: str | None) -> dict[str, Any]:
 
 
 def asks_for_reverse(creation_request: str) -> bool:
-    """From the body of an API request, or a command line."""
+    """Whether a backfill was requested newest first. From the body of an API request, or a command line."""
     return _json_object(creation_request).get("run_backwards") is True or "--run-backwards" in creation_request

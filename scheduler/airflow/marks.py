@@ -29,7 +29,10 @@ class RunMark(NamedTuple):
     start_date: datetime | None
 
     def is_stamped(self, queued_at: datetime | None, start_date: datetime | None) -> bool:
-        """Either time will do: the run may have started, or been queued again, since one of the two was read."""
+        """Whether the run has this mark's time.
+
+        Either time will do: the run may have started, or been queued again, since one of the two was read.
+        """
         return bool((queued_at and queued_at == self.queued_at) or (start_date and start_date == self.start_date))
 
 
@@ -48,7 +51,10 @@ class Witness(Protocol):
 
 
 def differ(one: Witness, other: Witness) -> bool:
-    """True if some mark could be looked for in the other witness, and none was found."""
+    """Whether two witnesses know different Airflows.
+
+    True if some mark could be looked for in the other witness, and none was found.
+    """
     questions = [(other, mark) for mark in one.sample()] + [(one, mark) for mark in other.sample()]
     was_missed = False
     for witness, mark in questions:

@@ -22,7 +22,10 @@ def due_ids() -> list[int]:
 
 
 def step(deployment_id: int) -> None:
-    """Moving the due time is the claim. A new connection moves it too, and so voids a check that is under way."""
+    """Test one deployment's API, and store the result.
+
+    Moving the due time is the claim. A new connection moves it too, and so voids a check that is under way.
+    """
     now = timezone.now()
     if not _due(now).filter(pk=deployment_id).update(api_check_due_at=now + API_CHECKED_EVERY):
         return

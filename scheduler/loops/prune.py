@@ -76,7 +76,9 @@ def _prune(lease: leases.Lease, now: datetime) -> Counter[str]:
 
 @transaction.atomic
 def remove(deployment: Deployment, *, user: str = "", successor: Deployment | None = None) -> bool:
-    """True if it is gone. Otherwise its credentials are, its name is free, and the loop deletes the rest.
+    """Remove a deployment.
+
+    True if it is gone. Otherwise its credentials are, its name is free, and the loop deletes the rest.
 
     Its actions stay, as the audit log. A `successor` is saved in its place, and keeps its audience.
     """
@@ -143,7 +145,10 @@ class Deleter:
             self._delete(deployment_id, rows.filter(pk__in=ids))
 
     def delete_backfills(self, backfills: QuerySet[Backfill]) -> None:
-        """The ordinals go first, by their own index: SQLite would search a whole backfill for each batch of ids."""
+        """Delete backfills in short transactions.
+
+        The ordinals go first, by their own index: SQLite would search a whole backfill for each batch of ids.
+        """
         for deployment_id, ids in _batches(backfills):
             for pk in ids:
                 this = backfills.filter(pk=pk)

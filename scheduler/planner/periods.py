@@ -32,7 +32,7 @@ class Listing(NamedTuple):
 
 
 def dry_run(client: Client, request: Request, first: datetime, last: datetime, zone: tzinfo = UTC) -> Sequence[Period]:
-    """Every date but those in flight. Raises Blocked if Airflow refuses."""
+    """Ask Airflow for a range's dates. Every date but those in flight. Raises Blocked if Airflow refuses."""
     try:
         return client.dry_run(CreateBackfill(request.dag_id, first, last, "completed", conf=request.conf, zone=zone))
     except ApiError as error:

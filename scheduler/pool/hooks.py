@@ -18,6 +18,9 @@ def install(**signal: Any) -> None:
 
 
 def give_back(*details: Any) -> None:
-    """Call before a wait. The thread's next query borrows a connection again."""
+    """Return this thread's connection to the pool.
+
+    Call before a wait. The thread's next query borrows a connection again.
+    """
     if connection.settings_dict["ENGINE"] == ENGINE and not connection.in_atomic_block:
         connection.close()

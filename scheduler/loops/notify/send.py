@@ -27,7 +27,10 @@ def _pending(now: datetime) -> QuerySet[Mail]:
 
 
 def due_ids() -> list[int]:
-    """Only each recipient's oldest, so that their mail arrives in order and holds up nobody else's."""
+    """The mail to try now.
+
+    Only each recipient's oldest, so that their mail arrives in order and holds up nobody else's.
+    """
     if not polling.ids(_pending):
         return []
     outbox.drop_unwanted(leases.unclaimed(Mail.objects.all()))
