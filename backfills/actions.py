@@ -1,7 +1,6 @@
 """Accepts a person's wish to change Airflow, as an Action. The loops carry it out."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
@@ -11,6 +10,7 @@ from backfills import admission
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
+from backfills.models.action_json import ControlArguments
 from backfills.models.plan import PlanState
 from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
@@ -108,12 +108,9 @@ def control(
     stop_after_failures: int | None = None,
 ) -> Action:
     """A second click, while the first is still being carried out, gives the same action."""
-    given = {
-        "cap": cap,
-        "stop_after_failures": stop_after_failures,
-        "ordinals": None if ordinals is None else sorted(ordinals),
-    }
-    arguments: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    chosen = None if ordinals is None else sorted(ordinals)
+    given = ControlArguments(cap=cap, stop_after_failures=stop_after_failures, ordinals=chosen)
+    arguments = given.model_dump(exclude_none=True)
     unfinished = backfill.actions.filter(finished_at=None, kind=kind)
     if existing := unfinished.first():
         if existing.arguments == arguments:
@@ -157,11 +154,11 @@ def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = N
     is_same_question = after_step in (None, action.steps[-1]["at"] if action.steps else "")
     if go_on and action.state == ActionState.ASKING and is_same_question:
         action.add_step(f"{user} chose to go on.")
-        action.memory["consent"] = action.message
+        action.typed_memory.consent = action.message
         action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()
     elif not go_on and action.can_be_stopped:
         action.add_step(action.message)
-        action.memory["stopped_by"] = user
+        action.typed_memory.stopped_by = user
         action.finish(ActionState.FAILED, f"{user} stopped it. What it had done by then stays as it is.")
         Action.objects.filter(pk=action.pk).update(lease_token=None, leased_until=None)
     action.store()

@@ -98,7 +98,7 @@ def launch_stopped(action: Action) -> Message:
     label, advice = action.state_label, f"The {noun}'s page lists the steps that were done."
     if action.state == ActionState.ASKING:
         news, advice = "needs an answer", f"Answer on the {noun}'s page. Until then, {meanwhile}."
-    elif person := action.memory.get("stopped_by"):
+    elif person := action.typed_memory.stopped_by:
         news, label = f"was stopped by {person}", "Stopped"
     else:
         news = "failed"

@@ -71,7 +71,7 @@ def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
     if last_round := Notifier.objects.filter(deployment=deployment).values_list("ran_at", flat=True).first():
         failed &= Q(finished_at__gt=last_round - STILL_RECENT)
     stopped = deployment.actions.filter(failed | Q(state=ActionState.ASKING))
-    stopped = stopped.exclude(plan=None, memory__has_key="stopped_by")
+    stopped = stopped.exclude(Action.STOPPED_BY_HAND, plan=None)
     for action in stopped.exclude(alerts__detail=ActionState.FAILED.value):
         defaults = {"kind": ENDED, "dag_id": action.dag_id, "raised_at": action.finished_at or now}
         deployment.alerts.get_or_create(launch=action, detail=stop_of(action), defaults=defaults)

@@ -4,6 +4,7 @@ from typing import Self
 from django.db import models
 from django.utils import timezone
 
+from backfills.models.action_json import ActionMemory, ControlArguments
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
@@ -90,6 +91,8 @@ class Action(Leased):
 
     objects = ActionQuerySet.as_manager()
 
+    STOPPED_BY_HAND = models.Q(memory__has_key="stopped_by")
+
     class Meta:
         constraints = [
             models.CheckConstraint(
@@ -114,6 +117,16 @@ class Action(Leased):
 
     def __str__(self) -> str:
         return f"{self.kind_label} ({self.pk})"
+
+    @property
+    def typed_memory(self) -> ActionMemory:
+        """`memory` as it is now, typed. What is assigned to it is saved by the next `store`."""
+        return ActionMemory.over(self.memory)
+
+    @property
+    def typed_arguments(self) -> ControlArguments:
+        """A control's `arguments`, typed. Read those of a repair with the model of its finding's facts."""
+        return ControlArguments.from_stored(self.arguments)
 
     @property
     def is_of_removed_deployment(self) -> bool:
@@ -142,14 +155,14 @@ class Action(Leased):
     @property
     def can_be_stopped(self) -> bool:
         """Between its stretches, a long retry can be left off with no harm."""
-        return self.state == ActionState.ASKING or (self.finished_at is None and "stretch" in self.memory)
+        return self.state == ActionState.ASKING or (self.finished_at is None and self.typed_memory.works_in_stretches)
 
     def add_step(self, text: str) -> None:
         self.steps = [*self.steps[1 - MOST_STEPS :], {"at": timezone.now().isoformat(), "text": text}]
 
     def finish(self, state: ActionState, message: str) -> None:
         if state == ActionState.FAILED:
-            message = f"{message} {self.memory.get('if_it_fails', '')}".strip()
+            message = f"{message} {self.typed_memory.if_it_fails or ''}".strip()
         self.state, self.message, self.finished_at, self.due_at = state.value, message, timezone.now(), None
 
     def store(self) -> None:

@@ -9,8 +9,10 @@ from django.db.models import Q
 
 from backfills import findings
 from backfills.alerts import raising
+from backfills.detectors.facts import StrandedFacts
 from backfills.models import Backfill, LogEvent
 from backfills.models.action import ActionKind
+from backfills.models.action_json import ActionMemory
 from backfills.models.changes import assign
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress import forecast, outlines
@@ -87,9 +89,7 @@ def launcher_of(backfill: Backfill) -> str:
     # An older action may know its id from before a reset of Airflow's database.
     earliest = backfill.created_at - backfill.deployment.clock_offset - CLOCK_ALLOWANCE
     for action in backfill.dag.actions.exclude(finished_at__lt=earliest).only("dag", "created_by", "memory"):
-        memory = action.memory
-        attempts = (attempt.get("id") for attempt in memory.values() if isinstance(attempt, dict))
-        if backfill.airflow_id in (*attempts, *memory.get("created", ()), memory.get("previous")):
+        if backfill.airflow_id in action.typed_memory.backfill_ids:
             return action.created_by
     return ""
 
@@ -122,7 +122,7 @@ class Summary:
             if start and end and outcome in _EARNED:
                 self.spans.append((start, end))
         self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
-        repairs = (arguments for kind, _, arguments, _ in self.steps if kind == ActionKind.REPAIR)
+        repairs = (StrandedFacts.from_stored(facts) for kind, _, facts, _ in self.steps if kind == ActionKind.REPAIR)
         self.whole = BackfillSnapshot(
             backfill.as_record(),
             backfill.dag.as_record(),
@@ -133,13 +133,14 @@ class Summary:
             unjudged=frozenset(blind_spots(backfill)),
             expectation=backfill.expectation,
             zone=backfill.dag.zone,
-            under_repair=frozenset(n for facts in repairs if "will_start" in facts for n in facts["ordinals"]),
+            under_repair=frozenset(n for facts in repairs if facts.will_start is not None for n in facts.ordinals),
         )
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))
 
     def _ordered_state(self) -> OrderedState:
         backfill = self.backfill
-        highest_cap = max([backfill.max_active_runs, *(memory.get("cap_before", 0) for *_, memory in self.steps)])
+        earlier_caps = (ActionMemory.from_stored(memory).cap_before for *_, memory in self.steps)
+        highest_cap = max([backfill.max_active_runs, *earlier_caps])
         steered_at = max((at for _, at, *_ in self.steps if at), default=None)
         return OrderedState(backfill.halt_reason, backfill.is_cancelled, highest_cap, steered_at)
 

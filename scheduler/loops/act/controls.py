@@ -37,11 +37,13 @@ def pause_or_resume(job: Job) -> str:
 
 def cancel(job: Job) -> str:
     native = current(job)
-    if native.is_closed and not (native.is_paused and job.memory.get("has_sent")):
+    if native.is_closed and not (native.is_paused and job.typed_memory.has_sent):
         raise PlainError("Airflow had already closed this backfill, and no longer lets it be cancelled.")
     if not native.is_closed:
         _require_created(job)
-        job.before_write(has_sent=True)
+        job.require_writes()
+        job.typed_memory.has_sent = True
+        job.save()
         job.client.control_backfill(native.airflow_id, "cancel")
     return "Cancelled. Queued runs will not start; runs that had started go on."
 

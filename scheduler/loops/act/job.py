@@ -1,6 +1,6 @@
 """What an action's handler works with. A handler may be run again from its start at any moment."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
@@ -8,6 +8,7 @@ from django.utils import timezone
 from backfills import admission
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Deployment
+from backfills.models.action_json import ActionMemory
 from scheduler.airflow.api.client import Client, NativeBackfill
 from scheduler.leases import Lease
 
@@ -21,6 +22,8 @@ class NeedsAnswer(Exception):
 
 
 class Job:
+    """One turn at an action, with the lease on it and a client of its Airflow."""
+
     def __init__(self, action: Action, lease: Lease, client: Client) -> None:
         self.action, self.lease, self.client = action, lease, client
         self.deployment, self.dag_id, self.memory = action.deployment, action.dag.name, action.memory
@@ -30,30 +33,44 @@ class Job:
         assert self.action.backfill is not None
         return self.action.backfill
 
+    @property
+    def typed_memory(self) -> ActionMemory:
+        """The action's memory as it is now. What is assigned to it is stored by the next `save`."""
+        return self.action.typed_memory
+
     def save(self, step: str = "", **memory: Any) -> None:
-        """Store progress. Done before each write to Airflow, it also proves that we may still write."""
+        """Store progress. Done before each write to Airflow, it also proves that we may still write.
+
+        Keywords are stored as plain JSON, for programs that do not use `typed_memory`.
+        """
         self.memory.update(memory)
         if step:
             self.action.add_step(step)
         with self.lease.transaction():
             self.action.store()
 
-    def before_write(self, step: str = "", **memory: Any) -> None:
+    def require_writes(self) -> None:
+        """Check that the deployment may still be written to. Call it before noting a write as sent."""
         if refusal := Deployment.objects.get(pk=self.deployment.pk).write_refusal:
             raise PlainError(refusal)
+
+    def before_write(self, step: str = "", **memory: Any) -> None:
+        """Check that the deployment may still be written to, then store progress."""
+        self.require_writes()
         self.save(step, **memory)
 
     def time_since(self, name: str) -> timedelta:
-        """Since the first call with this name."""
-        since = self.memory.setdefault(f"since {name}", timezone.now().isoformat())
-        return timezone.now() - datetime.fromisoformat(since)
+        """Returns the time since the first call with this name, or the first since its clock was reset."""
+        now = timezone.now()
+        return now - self.typed_memory.start_clock(name, now)
 
     def reset_clock(self, name: str) -> None:
-        self.memory.pop(f"since {name}", None)
+        self.typed_memory.reset_clock(name)
 
     def require_consent(self, question: str) -> None:
         """Returns only once a person has answered "go on"."""
-        if self.memory.pop("consent", "") != question:
+        consent, self.typed_memory.consent = self.typed_memory.consent, None
+        if consent != question:
             raise NeedsAnswer(question)
 
     def idle_note(self, backfill: Backfill | None = None) -> str:

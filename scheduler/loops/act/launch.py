@@ -9,6 +9,7 @@ from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, Plan
+from backfills.models.action_json import LAUNCH_CREATION
 from backfills.planning.facts import PlannedRun, Step
 from backfills.planning.request import Mode
 from backfills.progress.outcomes import Outcome
@@ -18,7 +19,7 @@ from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, RetryLater
 
-CREATION = "creation"
+CREATION = LAUNCH_CREATION
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
 NO_NEWS = {"left_out", "history_may_be_purged"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
@@ -99,7 +100,7 @@ def create_native(job: Job, plan: Plan) -> Backfill:
     if not (difference := _difference(plan, backfill)):
         return backfill
     # On SQLite the runs appear one by one, so a difference counts only once no more can come.
-    patience = MIRROR_ALLOWANCE if job.memory[CREATION].get("has_ended") else LONGEST_CREATION
+    patience = MIRROR_ALLOWANCE if once.has_ended(job, CREATION) else LONGEST_CREATION
     if backfill.total < len(plan.rows) and job.time_since("a difference") < patience:
         raise waiting
     raise PlainError(f"Airflow created backfill #{native.airflow_id}, but {difference}. Look at it before going on.")

@@ -55,7 +55,7 @@ def step(action_id: int) -> None:
         except Exception as error:
             logger.exception("%s failed.", action)
             _ask(action, f"It broke off with {type(error).__name__}; the worker's log has more. Try again?")
-        action.memory.pop("consent", None)
+        action.typed_memory.consent = None
         with lease.transaction():
             action.store()
 

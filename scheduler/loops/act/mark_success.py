@@ -22,23 +22,25 @@ LONGEST_WAIT_FOR_PARSE = timedelta(minutes=15)
 
 def mark_success(job: Job) -> str:
     plan = launch.plan_of(job)
-    if "was_paused" not in job.memory:
+    if job.typed_memory.was_paused is None:
         launch.require_unchanged(job, plan)
-        job.save(was_paused=_dag(job).is_paused)
-    if not job.memory.get("is_safe_to_unpause"):
+        job.typed_memory.was_paused = _dag(job).is_paused
+        job.save()
+    if not job.typed_memory.is_safe_to_unpause:
         try:
             _mark_while_paused(job, plan)
         except PlainError as error:
             if not (isinstance(error, ApiError) and error.is_transient) and not once.has_sent(job, launch.CREATION):
                 _restore(job)
             raise
-        job.save(is_safe_to_unpause=True)
+        job.typed_memory.is_safe_to_unpause = True
+        job.save()
     _restore(job)
     if started := [run.run_id for run in _planned_runs(job, plan) if run.start_date]:
         raise PlainError(
             f"Someone unpaused the DAG meanwhile, so these ran instead of being marked: {wording.names(started)}."
         )
-    still = f" DAG {job.dag_id} is still paused, as it was." if job.memory["was_paused"] else ""
+    still = f" DAG {job.dag_id} is still paused, as it was." if job.typed_memory.was_paused else ""
     return f"Marked {wording.count(plan.runs_to_do, 'run')} successful; no task ran.{still}"
 
 
@@ -92,8 +94,9 @@ def _keep_paused(job: Job) -> None:
     if not _dag(job).is_paused:
         job.before_write()
         job.client.set_dag_paused(job.dag_id, True)
-        job.save(f"Paused DAG {job.dag_id}.", if_it_fails=left_paused)
-    job.memory["if_it_fails"] = left_paused
+        job.typed_memory.if_it_fails = left_paused
+        job.save(f"Paused DAG {job.dag_id}.")
+    job.typed_memory.if_it_fails = left_paused
 
 
 def _control(job: Job, backfill_id: int, verb: str) -> None:
@@ -106,11 +109,11 @@ def _control(job: Job, backfill_id: int, verb: str) -> None:
 
 
 def _restore(job: Job) -> None:
-    if not job.memory["was_paused"]:
+    if not job.typed_memory.was_paused:
         job.before_write()
         job.client.set_dag_paused(job.dag_id, False)
         job.save(f"Unpaused DAG {job.dag_id}.")
-    job.memory.pop("if_it_fails", None)
+    job.typed_memory.if_it_fails = None
 
 
 def _dag(job: Job) -> DagFacts:

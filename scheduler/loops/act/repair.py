@@ -5,6 +5,7 @@ from functools import partial
 from django.utils import timezone
 
 from backfills import findings, repairs, wording
+from backfills.detectors.facts import MismatchFacts, OutOfOrderFacts, StrandedFacts
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
@@ -26,8 +27,8 @@ def repair(job: Job) -> str:
 
 
 def _stranded(job: Job, finding: Finding) -> str:
-    if "left" not in job.memory:
-        native, ordinals = controls.current(job), set(job.action.arguments["ordinals"])
+    if job.typed_memory.left is None:
+        native, ordinals = controls.current(job), set(StrandedFacts.from_stored(job.action.arguments).ordinals)
         if not (native.is_closed and controls.holds_runs(native)):
             raise PlainError("The backfill can start its runs again, so they are not stranded.")
         ours = job.backfill.runs.filter(outcome__in=repairs.STILL_STRANDED).select_related("dag_run")
@@ -42,16 +43,14 @@ def _stranded(job: Job, finding: Finding) -> str:
                         f"Airflow would not fail {run.run_id}, as happens with teardown tasks. "
                         "Delete the stranded runs in Airflow, then backfill their dates."
                     )
-        job.save(
-            f"Marked {wording.count(len(backfill_runs), 'run')} failed.",
-            left=[backfill_run.ordinal for backfill_run in backfill_runs],
-        )
+        job.typed_memory.left = [backfill_run.ordinal for backfill_run in backfill_runs]
+        job.save(f"Marked {wording.count(len(backfill_runs), 'run')} failed.")
     return retry.rerun_what_is_left(job)
 
 
 def _lost_task(job: Job, finding: Finding) -> str:
-    facts = job.action.arguments
-    task = (job.dag_id, facts["run_id"], facts["task_id"], facts["map_index"])
+    facts = MismatchFacts.from_stored(job.action.arguments)
+    task = (job.dag_id, facts.run_id, facts.task_id, facts.map_index)
     state, marker = job.client.task_state(*task)
     if not once.clear_has_landed(job, marker):
         if state not in (FAILED, "upstream_failed"):
@@ -59,15 +58,13 @@ def _lost_task(job: Job, finding: Finding) -> str:
         holder = repairs.holder_of(finding)
         if holder and controls.holds_runs(job.client.backfill(holder.as_record().airflow_id)):
             raise PlainError(f"Backfill {holder.number} is now cancelled or paused, so the task was not cleared.")
-        once.clear(job, f"task {facts['task_id']}", marker, partial(job.client.clear_task, *task))
-    cleared = f"Cleared task {facts['task_id']} and its downstream."
+        once.clear(job, f"task {facts.task_id}", marker, partial(job.client.clear_task, *task))
+    cleared = f"Cleared task {facts.task_id} and its downstream."
     return f"{cleared} The finding resolves when it has succeeded.{job.idle_note()}"
 
 
 def _out_of_order(job: Job, finding: Finding) -> str:
-    if "ordered" not in job.memory:
-        _start_ordered_rerun(job, finding)
-    rerun = Backfill.objects.get(pk=job.memory["ordered"])
+    rerun = Backfill.objects.get(pk=job.typed_memory.ordered or _start_ordered_rerun(job, finding))
     if rerun.halt_reason:
         raise RetryLater(f"Backfill {rerun.number}, which re-runs the dates, has stopped. Decide on its page.")
     if rerun.is_active:
@@ -86,16 +83,16 @@ def _out_of_order(job: Job, finding: Finding) -> str:
     return f"Backfill {rerun.number} has re-run {wording.count(rerun.total, 'date')} in order."
 
 
-def _start_ordered_rerun(job: Job, finding: Finding) -> None:
+def _start_ordered_rerun(job: Job, finding: Finding) -> int:
+    """Stores the ordered backfill that re-runs the dates, and returns its id."""
     if not job.backfill.is_ordered and controls.current(job).is_paused:
         raise PlainError("The backfill is now paused, so its runs cannot be cleared.")
     typed, now = repairs.ordered_rerun(finding), job.deployment.airflow_now()
     draft = planner.draft(parse_request(typed, now), job.deployment, job.client, now)
     if draft.blockers:
         raise PlainError(draft.blockers[0].text)
-    backfill_runs = job.backfill.runs.filter(ordinal__gte=min(job.action.arguments["bypassed_ordinals"])).order_by(
-        "ordinal"
-    )
+    first = min(OutOfOrderFacts.from_stored(job.action.arguments).bypassed_ordinals)
+    backfill_runs = job.backfill.runs.filter(ordinal__gte=first).order_by("ordinal")
     if [run.period.date for run in draft.runs] != list(backfill_runs.values_list("logical_date", flat=True)):
         raise PlainError("The DAG's schedule now gives other dates than the backfill had, so nothing was re-run.")
     with job.lease.transaction():
@@ -115,4 +112,6 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> None:
             finished_at=timezone.now(),
             due_at=None,
         )
-        job.save(f"Started backfill {rerun.number}.", ordered=rerun.pk)
+        job.typed_memory.ordered = rerun.pk
+        job.save(f"Started backfill {rerun.number}.")
+    return rerun.pk

@@ -8,6 +8,7 @@ from backfills import actions, admission, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import BackfillRun
+from backfills.models.action_json import stretch_creation
 from backfills.records import FAILED, QUEUED
 from scheduler import planner
 from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
@@ -16,40 +17,49 @@ from scheduler.loops.act.job import Job, RetryLater
 
 
 def retry(job: Job) -> str:
-    if "left" not in job.memory:
-        chosen = job.action.arguments.get("ordinals")
+    """Runs the chosen dates again, or all that can be retried."""
+    if job.typed_memory.left is None:
+        chosen = job.action.typed_arguments.ordinals
         everything = actions.retryable(job.backfill).order_by("ordinal").values_list("ordinal", flat=True)
-        job.save(left=chosen or list(everything))
+        job.typed_memory.left = chosen or list(everything)
+        job.save()
     return rerun_what_is_left(job)
 
 
 def rerun_what_is_left(job: Job) -> str:
-    """Works through the ordinals in `memory["left"]`."""
-    job.memory.setdefault("rerun", 0)
-    job.memory.setdefault("asked", len(job.memory["left"]))
-    while job.memory["left"]:
+    """Works through the ordinals that the action's memory has as `left`."""
+    asked = job.typed_memory.asked
+    if asked is None:
+        job.typed_memory.rerun = 0
+        job.typed_memory.asked = asked = len(_left(job))
+    while _left(job):
         native = controls.current(job)
         may_clear = not controls.holds_runs(native)
         if may_clear and (rival := admission.open_rival(job.action.dag, is_ordered=False)):
             raise RetryLater(rival)
-        if "clearing" in job.memory or may_clear:
+        if job.typed_memory.clearing is not None or may_clear:
             _clear_next(job, may_clear=may_clear)
         elif native.is_closed:
             _rerun_next_stretch(job)
         else:
             raise RetryLater("The backfill is paused. Its runs are cleared once it is resumed.")
-    done, passed = job.memory["rerun"], job.memory["asked"] - job.memory["rerun"]
+    done = job.typed_memory.rerun
+    passed = asked - done
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
     return f"Sent {wording.count(done, 'run')} to run again.{ending}{job.idle_note() if done else ''}"
 
 
+def _left(job: Job) -> list[int]:
+    return job.typed_memory.left or []
+
+
 def _clear_next(job: Job, *, may_clear: bool) -> None:
-    backfill_run = job.backfill.runs.select_related("dag_run").get(ordinal=job.memory["left"][0])
+    backfill_run = job.backfill.runs.select_related("dag_run").get(ordinal=_left(job)[0])
     date = job.backfill.dates_of([backfill_run.ordinal])
     run = job.client.run(job.dag_id, backfill_run.dag_run.run_id) if backfill_run.dag_run else None
     was_cleared = once.clear_has_landed(job, str(run and run.queued_at))
     if not was_cleared and not may_clear:
-        del job.memory["clearing"]  # The stretch's dry run shows it if the clear lands after all.
+        job.typed_memory.clearing = None  # The stretch's dry run shows it if the clear lands after all.
         return
     # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
     is_ours = run and backfill_run.dag_run and backfill_run.dag_run.airflow_backfill_id == job.backfill.airflow_id
@@ -62,28 +72,31 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
             job.client.mark(job.dag_id, run.run_id, FAILED)
         job.save(f"The backfill was cancelled while {date} was being cleared.")
         return
-    step = f"Cleared {date}." if was_cleared else f"Left {date} alone."
-    job.save(step, left=job.memory["left"][1:], rerun=job.memory["rerun"] + was_cleared)
+    job.typed_memory.left = _left(job)[1:]
+    job.typed_memory.rerun += was_cleared
+    job.save(f"Cleared {date}." if was_cleared else f"Left {date} alone.")
 
 
 def _rerun_next_stretch(job: Job) -> None:
     """A cancelled backfill never starts a cleared run, so each unbroken stretch gets a backfill of its own."""
-    job.memory.setdefault("stretch", None)
-    if not (job.memory["stretch"] and once.has_sent(job, _name(job.memory["stretch"]))):
+    stretch = job.typed_memory.stretch
+    if stretch is None:
+        job.typed_memory.stretch = None  # Stored as null, which lets a person stop it from now on.
+    if not (stretch and once.has_sent(job, stretch_creation(*stretch))):
         _wait_for_turn(job)
         if not _choose_stretch(job):
             return
-    first, last = job.memory["stretch"]
-    native = once.create_backfill(job, _name([first, last]), _order(job, *job.memory["range"]))
+    memory = job.typed_memory
+    assert memory.stretch is not None and memory.range is not None
+    first, last = memory.stretch
+    native = once.create_backfill(job, stretch_creation(first, last), _order(job, *memory.range))
     _require_runs(job, native, first, last)
-    del job.memory[_name([first, last])]
-    job.save(
-        f"Backfill #{native.airflow_id} re-runs {job.backfill.dates_of(range(first, last + 1))}.",
-        left=[ordinal for ordinal in job.memory["left"] if ordinal > last],
-        rerun=job.memory["rerun"] + last - first + 1,
-        stretch=None,
-        previous=native.airflow_id,
-    )
+    step = f"Backfill #{native.airflow_id} re-runs {job.backfill.dates_of(range(first, last + 1))}."
+    memory.forget_creation(stretch_creation(first, last))
+    memory.left = [ordinal for ordinal in _left(job) if ordinal > last]
+    memory.rerun += last - first + 1
+    memory.stretch, memory.previous = None, native.airflow_id
+    job.save(step)
 
 
 def _require_runs(job: Job, native: NativeBackfill, first: int, last: int) -> None:
@@ -91,28 +104,25 @@ def _require_runs(job: Job, native: NativeBackfill, first: int, last: int) -> No
     date = job.backfill.runs.get(ordinal=last).logical_date
     if any(run.queued_at and run.queued_at >= native.created_at for run in job.client.runs(job.dag_id, date, date)):
         return
-    if job.memory[_name([first, last])].get("has_ended") or job.time_since(_name([first, last])) > LONGEST_CREATION:
+    name = stretch_creation(first, last)
+    if once.has_ended(job, name) or job.time_since(name) > LONGEST_CREATION:
         raise PlainError(f"Airflow created backfill #{native.airflow_id} without its runs. Retry once it has closed.")
     raise RetryLater(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
 
 
-def _name(stretch: list[int]) -> str:
-    return "stretch {}-{}".format(*stretch)
-
-
 def _wait_for_turn(job: Job) -> None:
-    if "previous" in job.memory:
-        previous = job.client.backfill(job.memory["previous"])
+    if (previous_id := job.typed_memory.previous) is not None:
+        previous = job.client.backfill(previous_id)
         if previous.is_closed and previous.is_paused:
             raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
     if blockers := planner.open_backfill(job.deployment, job.client, job.dag_id):
-        left = wording.count(len(job.memory["left"]), "more date")
+        left = wording.count(len(_left(job)), "more date")
         raise RetryLater(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.{job.idle_note()}")
 
 
 def _choose_stretch(job: Job) -> bool:
     """The next stretch whose runs are all still failed, if Airflow's dry run of it names just those."""
-    first, last = wording.stretches(job.memory["left"])[0]
+    first, last = wording.stretches(_left(job))[0]
     backfill_runs = list(
         job.backfill.runs.filter(ordinal__range=(first, last)).select_related("dag_run").order_by("ordinal")
     )
@@ -121,8 +131,8 @@ def _choose_stretch(job: Job) -> bool:
         raise PlainError("Partitions of a cancelled backfill cannot be retried here. Start a new backfill for them.")
     failed = {run.logical_date for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
     if changed := {backfill_run.ordinal for backfill_run in backfill_runs if backfill_run.logical_date not in failed}:
-        left = [ordinal for ordinal in job.memory["left"] if ordinal not in changed]
-        job.save(f"Left {job.backfill.dates_of(changed)} alone: no longer failed.", left=left)
+        job.typed_memory.left = [ordinal for ordinal in _left(job) if ordinal not in changed]
+        job.save(f"Left {job.backfill.dates_of(changed)} alone: no longer failed.")
         return False
 
     bounds = _ticks(job, backfill_runs)
@@ -132,13 +142,13 @@ def _choose_stretch(job: Job) -> bool:
             f"A backfill of {job.backfill.dates_of(range(first, last + 1))} would now run other dates than those, "
             "so it was not started. Has the DAG's schedule changed?"
         )
-    job.memory.update(stretch=[first, last], range=bounds)
+    job.typed_memory.stretch, job.typed_memory.range = (first, last), bounds
     return True
 
 
-def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> list[str]:
+def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> tuple[str, str]:
     dates = sorted(backfill_run.logical_date for backfill_run in backfill_runs if backfill_run.logical_date)
-    return [job.action.dag.tick_of(date).isoformat() for date in (dates[0], dates[-1])]
+    return job.action.dag.tick_of(dates[0]).isoformat(), job.action.dag.tick_of(dates[-1]).isoformat()
 
 
 def _order(job: Job, first: str, last: str) -> CreateBackfill:

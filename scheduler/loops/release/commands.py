@@ -40,14 +40,18 @@ def _resume(action: Action, backfill: Backfill, now: datetime) -> str:
 
 
 def _set_cap(action: Action, backfill: Backfill, now: datetime) -> str:
+    cap = action.typed_arguments.cap
+    assert cap is not None
     backfill.stop_after_failures = backfill.failure_limit  # The default follows the cap at launch, and only then.
-    before, backfill.max_active_runs = backfill.max_active_runs, action.arguments["cap"]
-    action.memory["cap_before"] = before
+    before, backfill.max_active_runs = backfill.max_active_runs, cap
+    action.typed_memory.cap_before = before
     return f"Max active runs is now {backfill.max_active_runs}; it was {before}."
 
 
 def _set_stop_rule(action: Action, backfill: Backfill, now: datetime) -> str:
-    before, backfill.stop_after_failures = backfill.failure_limit, action.arguments["stop_after_failures"]
+    limit = action.typed_arguments.stop_after_failures
+    assert limit is not None
+    before, backfill.stop_after_failures = backfill.failure_limit, limit
     still = " It stays stopped until you retry or skip." if backfill.halt_reason else ""
     new, old = map(wording.stop_rule, (backfill.failure_limit, before))
     return f"It now {new}; the rule was that it {old}.{still}"
@@ -62,7 +66,7 @@ def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
 
 
 def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
-    chosen = action.arguments.get("ordinals")
+    chosen = action.typed_arguments.ordinals
     backfill_runs = [
         backfill_run for backfill_run in actions.retryable(backfill) if chosen is None or backfill_run.ordinal in chosen
     ]

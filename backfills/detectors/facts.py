@@ -1,0 +1,32 @@
+"""Typed models of the facts of each kind of finding. A repair keeps a copy of its finding's facts as its arguments."""
+
+from backfills.storage.stored_json import StoredJson
+
+
+class Facts(StoredJson):
+    """What can be read of the facts of any kind."""
+
+    ordinals: list[int] = []
+    """The runs concerned, which the grid marks."""
+
+
+class StrandedFacts(Facts):
+    will_start: bool | None = None
+    """Whether the runs start after all, as they do in a backfill that was merely closed early."""
+
+
+class OutOfOrderFacts(Facts):
+    """Its `ordinals` are the runs that started too soon."""
+
+    bypassed_ordinals: list[int] = []
+
+
+class MismatchFacts(Facts):
+    run_id: str = ""
+    task_id: str = ""
+    map_index: int = -1
+    try_number: int = 0
+    after_deferral: bool | None = None
+    """None where a deferral is only inferred."""
+    outcome: str = ""
+    """What became of the task, such as `lost` or `recovered`."""

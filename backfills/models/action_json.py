@@ -1,0 +1,130 @@
+"""Typed models of the JSON in an action: what it was asked for, and what it needs to carry on after a crash."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ConfigDict, PrivateAttr
+
+from backfills.storage.stored_json import StoredJson
+
+# The name of a launch's one creation. A retry has one for each stretch.
+LAUNCH_CREATION = "creation"
+_STRETCH_PREFIX = "stretch "
+
+
+class ControlArguments(StoredJson):
+    """The arguments of a control. Those of a repair are its finding's facts, as they were when it was asked for."""
+
+    cap: int | None = None
+    stop_after_failures: int | None = None
+    ordinals: list[int] | None = None
+    """The runs to retry. None means all that can be."""
+
+
+class Creation(StoredJson):
+    """A request to create a native backfill, which has been sent and may or may not have landed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    newest_before: int = 0
+    """The highest id among the DAG's backfills just before it was sent."""
+    id: int | None = None
+    """Airflow's id of the backfill, once that is known."""
+    has_ended: bool = False
+    """Whether Airflow is known to have finished with the request."""
+
+
+def stretch_creation(first: int, last: int) -> str:
+    """Returns the name of the creation that re-runs these ordinals."""
+    return f"{_STRETCH_PREFIX}{first}-{last}"
+
+
+class ActionMemory(StoredJson):
+    """A typed view of `Action.memory`. Assigning to a field changes that key of the JSON, and None removes it."""
+
+    # Any action.
+    consent: str | None = None
+    """The question to which a person has just answered "go on"."""
+    stopped_by: str | None = None
+    if_it_fails: str | None = None
+    """What to add to its last message if it fails now."""
+    created: list[int] = []
+    """Airflow's ids of the backfills that it has created."""
+    clearing: str | None = None
+    """While a clear is unanswered, a marker that the clear changes."""
+
+    # Cancelling, and changing the cap.
+    has_sent: bool = False
+    cap_before: int = 0
+
+    # Marking runs successful.
+    was_paused: bool | None = None
+    """Whether the DAG was paused before it began."""
+    is_safe_to_unpause: bool = False
+
+    # Retrying, and repairing stranded runs.
+    left: list[int] | None = None
+    """The ordinals still to do, once they have been chosen."""
+    asked: int | None = None
+    """How many ordinals there were to do."""
+    rerun: int = 0
+    """How many of them have been sent to run again."""
+    stretch: tuple[int, int] | None = None
+    """The first and last ordinal of the stretch in hand. Between stretches it is stored as null."""
+    range: tuple[str, str] | None = None
+    """That stretch's bounds, as ISO times."""
+    previous: int | None = None
+    """Airflow's id of the backfill that re-runs the stretch before."""
+
+    # Repairing the order.
+    ordered: int | None = None
+    """Our id of the ordered backfill that re-runs the dates."""
+
+    _stored: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @classmethod
+    def over(cls, stored: dict[str, Any]) -> Self:
+        """Reads the JSON, and writes later assignments through to it."""
+        view = cls.from_stored(stored)
+        view._stored = stored
+        return view
+
+    if not TYPE_CHECKING:  # A type checker that saw this would allow a misspelt field.
+
+        def __setattr__(self, name, value):
+            super().__setattr__(name, value)
+            if name not in type(self).model_fields:
+                return
+            if value is None and name != "stretch":
+                self._stored.pop(name, None)
+            else:
+                self._stored.update(self.model_dump(mode="json", include={name}))
+
+    @property
+    def works_in_stretches(self) -> bool:
+        """Whether it has begun to re-run dates stretch by stretch."""
+        return "stretch" in self.model_fields_set
+
+    @property
+    def backfill_ids(self) -> set[int]:
+        """Airflow's ids of all the backfills that it created, also where an earlier release left `created` out."""
+        names = (name for name in self._stored if name == LAUNCH_CREATION or name.startswith(_STRETCH_PREFIX))
+        noted = (creation.id for name in names if (creation := self.creation(name)))
+        return {each for each in (*noted, *self.created, self.previous) if each is not None}
+
+    def creation(self, name: str) -> Creation | None:
+        """Returns the creation of this name, if it has been sent."""
+        return Creation.from_stored(self._stored[name]) if self._stored.get(name) else None
+
+    def note_creation(self, name: str, creation: Creation) -> None:
+        self._stored[name] = creation.to_stored()
+
+    def forget_creation(self, name: str) -> None:
+        self._stored.pop(name, None)
+
+    def start_clock(self, name: str, now: datetime) -> datetime:
+        """Starts the clock of this name unless it is running, and returns when it was started."""
+        return datetime.fromisoformat(self._stored.setdefault(f"since {name}", now.isoformat()))
+
+    def reset_clock(self, name: str) -> None:
+        self._stored.pop(f"since {name}", None)
