@@ -154,7 +154,8 @@ def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = N
     is_same_question = after_step in (None, action.steps[-1]["at"] if action.steps else "")
     if go_on and action.state == ActionState.ASKING and is_same_question:
         action.add_step(f"{user} chose to go on.")
-        action.typed_memory.consent = action.message
+        memory = action.typed_memory
+        memory.consent, memory.question = memory.question, None
         action.state, action.message, action.due_at = ActionState.WORKING.value, "", timezone.now()
     elif not go_on and action.can_be_stopped:
         action.add_step(action.message)

@@ -43,8 +43,10 @@ class ActionMemory(StoredJson):
     """A typed view of `Action.memory`. Assigning to a field changes that key of the JSON, and None removes it."""
 
     # Any action.
+    question: str | None = None
+    """The code of the question that it is asking, if the answer is needed as consent."""
     consent: str | None = None
-    """The question to which a person has just answered "go on"."""
+    """The code of the question to which a person has just answered "go on"."""
     stopped_by: str | None = None
     if_it_fails: str | None = None
     """What to add to its last message if it fails now."""

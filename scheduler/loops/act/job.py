@@ -18,7 +18,11 @@ class RetryLater(Exception):
 
 
 class NeedsAnswer(Exception):
-    """Going on would be a guess, so a person must decide."""
+    """Going on would be a guess, so a person must decide. `code` identifies the question, however it is worded."""
+
+    def __init__(self, *args: object, code: str | None = None) -> None:
+        super().__init__(*args)
+        self.code = code
 
 
 class Job:
@@ -67,11 +71,15 @@ class Job:
     def reset_clock(self, name: str) -> None:
         self.typed_memory.reset_clock(name)
 
-    def require_consent(self, question: str) -> None:
-        """Returns only once a person has answered "go on"."""
+    def require_consent(self, question: str, *, code: str = "") -> None:
+        """Uses up a person's "go on" to the question with this code, or else stops the turn to ask it.
+
+        A code is stored, so it must never change. A question that is given none serves as its own.
+        """
+        code = code or question
         consent, self.typed_memory.consent = self.typed_memory.consent, None
-        if consent != question:
-            raise NeedsAnswer(question)
+        if consent != code:
+            raise NeedsAnswer(question, code=code)
 
     def idle_note(self, backfill: Backfill | None = None) -> str:
         """To end a message with, if the runs that were sent will not start yet."""

@@ -70,7 +70,7 @@ def _advance(job: Job) -> None:
         job.reset_clock("outage")
         _come_back(action, str(wait))
     except NeedsAnswer as question:
-        _ask(action, str(question))
+        _ask(action, str(question), question.code)
     except ApiError as error:
         if not error.is_transient:
             raise
@@ -87,5 +87,6 @@ def _come_back(action: Action, message: str) -> None:
     action.message, action.due_at = message, now + min((now - action.created_at) / 30, LONGEST_PAUSE)
 
 
-def _ask(action: Action, question: str) -> None:
+def _ask(action: Action, question: str, code: str | None = None) -> None:
+    action.typed_memory.question = code
     action.state, action.message, action.due_at = ActionState.ASKING.value, question, None

@@ -71,7 +71,8 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
     if dag.catchup and dag.next_date and dag.next_date <= last:
         if job.time_since("marking") > LONGEST_WAIT_FOR_PARSE:
             job.require_consent(
-                "The DAG's next run has not moved past the range. Is the DAG processor running? Keep waiting?"
+                "The DAG's next run has not moved past the range. Is the DAG processor running? Keep waiting?",
+                code="keep_waiting_for_parse",
             )
             job.reset_clock("marking")
         raise RetryLater(

@@ -43,7 +43,8 @@ def create_backfill(job: Job, name: str, order: CreateBackfill) -> NativeBackfil
         if job.time_since(name) < CREATE_SETTLES_IN:
             raise RetryLater("The answer to the request was lost. Looking for the backfill in Airflow.")
         job.require_consent(
-            "The answer to the request was lost, and no such backfill has appeared in Airflow. Send it again?"
+            "The answer to the request was lost, and no such backfill has appeared in Airflow. Send it again?",
+            code="create_again",
         )
 
     job.reset_clock(name)
@@ -80,11 +81,16 @@ def _note(job: Job, native: NativeBackfill, step: str, name: str, attempt: Creat
 
 
 def clear(job: Job, what: str, marker: str, send: Callable[[], object]) -> None:
-    """Clears with `send`. `marker` is something that a clear changes. Call `clear_has_landed` first."""
+    """Clears with `send`. Call `clear_has_landed` first.
+
+    `what` names the run or task, and ties a consent to it. `marker` is something that a clear changes.
+    """
     if job.typed_memory.clearing is not None:
         if job.time_since("clearing") < CLEAR_SETTLES_IN:
             raise RetryLater(f"The answer to clearing {what} was lost. Watching whether it landed.")
-        job.require_consent(f"The answer to clearing {what} was lost, and it has not moved. Clear it again?")
+        job.require_consent(
+            f"The answer to clearing {what} was lost, and it has not moved. Clear it again?", code=f"clear_again:{what}"
+        )
     job.reset_clock("clearing")
     job.require_writes()
     job.typed_memory.clearing = marker
