@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.progress.halt import Halt
 from backfills.records import BackfillSnapshot
 
 ADVICE = "On the backfill's page, retry and continue, skip and continue, or cancel."
@@ -11,6 +12,6 @@ ADVICE = "On the backfill's page, retry and continue, skip and continue, or canc
 def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     if whole.ordered is None or not whole.ordered.halt_reason:
         return None
-    summary, _, detail = whole.ordered.halt_reason.partition("\n")
-    evidence = list(filter(None, [detail, "No later date is released while it is stopped."]))
-    return Fault(Kind.ORDERED_STOPPED, Severity.CRITICAL, summary, evidence, ADVICE)
+    halt = Halt.from_stored(whole.ordered.halt_reason)
+    evidence = list(filter(None, [halt.detail, "No later date is released while it is stopped."]))
+    return Fault(Kind.ORDERED_STOPPED, Severity.CRITICAL, halt.summary, evidence, ADVICE)

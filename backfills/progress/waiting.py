@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from backfills import wording
+from backfills.progress.halt import Halt
 from backfills.progress.status import MOVING, Status
 from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 from backfills.records import FAILED, QUEUED, RUNNING
@@ -42,7 +43,7 @@ def _own_state(standing: WaitEvidence) -> Iterator[Wait]:
         sentence = f"It was closed {how}, so Airflow will never start its queued runs."
         yield Wait("stranded", sentence, "Use the repair on its finding.")
     if standing.halt_reason:
-        yield Wait("stopped", standing.halt_reason.partition("\n")[0] + ".", "Retry, skip or cancel.")
+        yield Wait("stopped", f"{Halt.from_stored(standing.halt_reason).summary}.", "Retry, skip or cancel.")
     if standing.release_error and standing.status == Status.CANCELLING:
         sentence = f"It is cancelled, but its last runs cannot be followed to their end. {standing.release_error}"
         yield Wait("cannot_release", sentence, "Check the connection.")

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from backfills import wording
-from backfills.models import DagRun, Deployment
+from backfills.models import Backfill, DagRun, Deployment
 from backfills.planning import checks, mode_checks, offers, steps
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
@@ -94,23 +95,39 @@ def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> PlanIss
     return PlanIssue("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
 
 
-def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[PlanIssue]:
-    """Airflow's word on native backfills, and ours on ordered ones and those closed early."""
+class OpenBackfill(NamedTuple):
+    """The backfill that keeps a DAG from having another."""
+
+    number: str
+    stored: Backfill | None
+    """None until the mirror has met it."""
+
+
+def find_open_backfill(deployment: Deployment, client: Client, dag_id: str) -> OpenBackfill | None:
+    """Finds the DAG's open backfill: Airflow knows of native ones, and we of ordered ones and those closed early."""
     mirrored = deployment.backfills.filter(dag__name=dag_id, removed_at=None)
     ours = (dag := deployment.dags.filter(name=dag_id).first()) and dag.open_backfill()
     if native := next((each for each in client.backfills(dag_id) if not each.is_closed), None):
-        number, ours = f"#{native.airflow_id}", mirrored.filter(airflow_id=native.airflow_id).first()
-    elif ours and (ours.is_ordered or ours.completed_at):
-        number = ours.number
-    else:
+        stored = mirrored.filter(airflow_id=native.airflow_id).first()
+        return OpenBackfill(number=f"#{native.airflow_id}", stored=stored)
+    if ours and (ours.is_ordered or ours.completed_at):
+        return OpenBackfill(number=ours.number, stored=ours)
+    return None
+
+
+def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[PlanIssue]:
+    """Returns the blocker for a DAG that has an open backfill, or an empty list."""
+    found = find_open_backfill(deployment, client, dag_id)
+    if found is None:
         return []
+    ours = found.stored
     if ours and ours.total and not ours.remaining:
         way_out = "Its runs have ended, and Airflow closes it within 30 seconds."
     elif ours and ours.status == Status.EMPTY:
         way_out = "It has no runs, and a running scheduler closes it within 3 minutes."
     else:
         way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
-    text = f"Backfill {number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
+    text = f"Backfill {found.number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
     return [PlanIssue("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
 
 

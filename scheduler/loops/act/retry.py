@@ -10,10 +10,10 @@ from backfills.errors import PlainError
 from backfills.models import BackfillRun
 from backfills.models.action_json import stretch_creation
 from backfills.records import FAILED, QUEUED
-from scheduler import planner
 from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
 from scheduler.loops.act import controls, once
 from scheduler.loops.act.job import Job, RetryLater
+from scheduler.planner.drafting import find_open_backfill
 
 
 def retry(job: Job) -> str:
@@ -115,9 +115,11 @@ def _wait_for_turn(job: Job) -> None:
         previous = job.client.backfill(previous_id)
         if previous.is_closed and previous.is_paused:
             raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
-    if blockers := planner.open_backfill(job.deployment, job.client, job.dag_id):
+    if rival := find_open_backfill(job.deployment, job.client, job.dag_id):
         left = wording.count(len(_left(job)), "more date")
-        raise RetryLater(f"{left.capitalize()} to go. {blockers[0].text.partition(',')[0]}.{job.idle_note()}")
+        raise RetryLater(
+            f"{left.capitalize()} to go. Backfill {rival.number} of {job.dag_id} is still open.{job.idle_note()}"
+        )
 
 
 def _choose_stretch(job: Job) -> bool:

@@ -14,6 +14,7 @@ from backfills.models import Backfill, BackfillRun
 from backfills.planning.facts import ExistingRun, Period, Step
 from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
+from backfills.progress.halt import Halt
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
 from backfills.progress.summary import Summary, events_of
 from backfills.records import UNFINISHED
@@ -153,7 +154,7 @@ class Releaser:
         run = self.client.run(self.dag_id, backfill_run.run_id)
         if run and (not backfill_run.is_rerun or run.queued_at != backfill_run.queued_before):
             if backfill_run.stage == Stage.IN_DOUBT:
-                self._halt("")
+                self._set_halt_reason("")
             self._record(backfill_run, outcome_of_own(run), run)
         elif run is None and backfill_run.is_rerun:
             self._record(backfill_run, Outcome.DELETED)
@@ -171,8 +172,8 @@ class Releaser:
                 self._record(backfill_run, Outcome.CANCELLED)
             else:
                 self._halt(
-                    f"Stopped: it is not known whether {self._date(backfill_run)} was cleared\n"
-                    f"The answer to the clear of {backfill_run.run_id} was lost, and the run has not moved since."
+                    f"Stopped: it is not known whether {self._date(backfill_run)} was cleared",
+                    f"The answer to the clear of {backfill_run.run_id} was lost, and the run has not moved since.",
                 )
 
     def _stop_on_failures(self) -> None:
@@ -183,8 +184,8 @@ class Releaser:
         failed = list(failures.values_list("ordinal", flat=True))
         if len(failed) >= backfill.failure_limit and backfill.runs.filter(outcome=Outcome.WAITING).exists():
             self._halt(
-                f"Stopped after {wording.count(len(failed), 'failure')}\n"
-                f"{backfill.dates_of(failed)} did not succeed, and the limit is {backfill.failure_limit}."
+                f"Stopped after {wording.count(len(failed), 'failure')}",
+                f"{backfill.dates_of(failed)} did not succeed, and the limit is {backfill.failure_limit}.",
             )
 
     def _next_to_release(self) -> BackfillRun | None:
@@ -212,8 +213,8 @@ class Releaser:
                 return
             elif self._is_held(backfill_run):
                 self._halt(
-                    f"Stopped: a cancelled native backfill holds the run of {self._date(backfill_run)}\n"
-                    "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill."
+                    f"Stopped: a cancelled native backfill holds the run of {self._date(backfill_run)}",
+                    "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill.",
                 )
                 self._record(backfill_run, Outcome.CANCELLED)
                 return
@@ -251,7 +252,7 @@ class Releaser:
                 self._record(backfill_run, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
             if error.is_transient or error.status == 401:
                 raise
-            self._halt(f"Stopped: Airflow refused to release {self._date(backfill_run)}\n{error}")
+            self._halt(f"Stopped: Airflow refused to release {self._date(backfill_run)}", str(error))
         else:
             self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
 
@@ -282,7 +283,10 @@ class Releaser:
             self.lease.update(completed_at=backfill.completed_at, halt_reason="")
             self._note_change()
 
-    def _halt(self, reason: str) -> None:
+    def _halt(self, summary: str, detail: str) -> None:
+        self._set_halt_reason(Halt(summary=summary, detail=detail).to_stored())
+
+    def _set_halt_reason(self, reason: str) -> None:
         self.backfill.halt_reason = reason
         self.lease.update(halt_reason=reason)
         self._note_change()
