@@ -15,6 +15,7 @@ from backfills.models import Action, Finding
 from backfills.models.finding import FindingQuerySet
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Id, Paging, Text, accepted, narrowed, one, reads, writes
+from scheduler.loops.act import repair_preview
 
 router = Router(tags=["findings"])
 
@@ -90,7 +91,7 @@ def unacknowledge(request: HttpRequest, id: int) -> Finding:
 # Django gives a path one name, whatever the method.
 @router.get("/findings/{int:id}/repair", response=reads(RepairOut), url_name="repair", summary="Preview its repair")
 def preview_repair(request: HttpRequest, id: int) -> repairs.Repair:
-    return repairs.preview(one(_findings(), pk=id))
+    return repair_preview.preview(one(_findings(), pk=id))
 
 
 @router.post("/findings/{int:id}/repair", response=writes(ActionOut), url_name="repair", summary="Repair")

@@ -15,11 +15,12 @@ def run(arguments: argparse.Namespace) -> int:
     start_django()
     from backfills import repairs
     from backfills.models import Finding
+    from scheduler.loops.act import repair_preview
 
     finding = Finding.objects.filter(pk=arguments.finding).first()
     if finding is None:
         raise PlainError(f"There is no finding {arguments.finding}. `backfillwatch check NAME` lists them.")
-    repair = repairs.preview(finding)
+    repair = repair_preview.preview(finding)
     if repair.refusal:
         raise PlainError(repair.refusal)
     print(f"{finding.backfill or finding.dag}: {finding.summary}.", *repair.notes, sep="\n")

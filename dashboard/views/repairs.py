@@ -6,6 +6,7 @@ from django.views.decorators.http import require_http_methods
 from backfills import repairs
 from backfills.errors import PlainError
 from backfills.models import Finding
+from scheduler.loops.act import repair_preview
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -16,4 +17,4 @@ def repair(request: HttpRequest, pk: int) -> HttpResponse:
             return redirect("action", repairs.request_repair(finding, user=request.user.get_username()).pk)
         except PlainError as error:
             messages.error(request, str(error))
-    return render(request, "repair.html", {"finding": finding, "repair": repairs.preview(finding)})
+    return render(request, "repair.html", {"finding": finding, "repair": repair_preview.preview(finding)})

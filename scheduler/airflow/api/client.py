@@ -1,10 +1,11 @@
 """What we ask of Airflow's REST API, in our own words."""
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
 from scheduler.airflow.api import logs
@@ -51,6 +52,18 @@ class NativeBackfill(NamedTuple):
     is_paused: bool
     created_at: datetime
     is_closed: bool
+
+
+class Call(NamedTuple):
+    """A request that changes Airflow. It is a value so that a preview can show just what the client sends."""
+
+    method: str
+    path: str
+    body: dict[str, Any] | None
+
+    def __str__(self) -> str:
+        route = f"{self.method} {unquote(self.path)}"
+        return route if self.body is None else f"{route} {json.dumps(self.body)}"
 
 
 class Client:
@@ -131,7 +144,7 @@ class Client:
         return _backfill(self.api.call("GET", f"/backfills/{backfill_id}"))
 
     def create_backfill(self, order: CreateBackfill) -> NativeBackfill:
-        return _backfill(self.api.call("POST", "/backfills", json=order.body(), timeout=CREATE_TIMEOUT_SECONDS))
+        return _backfill(self._send(create_backfill_call(order), timeout=CREATE_TIMEOUT_SECONDS))
 
     def control_backfill(self, backfill_id: int, verb: str) -> None:
         """`verb` is pause, resume or cancel."""
@@ -170,14 +183,13 @@ class Client:
         start, end = _text(period.date), _text(period.interval_end or period.date)
         body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
         body |= {"data_interval_start": start, "data_interval_end": end}
-        return _run(self.api.call("POST", f"{dag_path(dag_id)}/dagRuns", json=body))
+        return _run(self._send(trigger_call(dag_id, body)))
 
     def clear(self, dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> ExistingRun:
-        body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
-        return _run(self.api.call("POST", f"{run_path(dag_id, run_id)}/clear", json=body))
+        return _run(self._send(clear_call(dag_id, run_id, run_on_latest=run_on_latest)))
 
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
-        return _run(self.api.call("PATCH", run_path(dag_id, run_id), json={"state": state}))
+        return _run(self._send(mark_call(dag_id, run_id, state)))
 
     def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
         """A task's state, and a marker that any clear of it changes."""
@@ -187,10 +199,7 @@ class Client:
 
     def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
         """With all that is downstream of it."""
-        task = task_id if map_index < 0 else [task_id, map_index]
-        body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
-        defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
-        self.api.call("POST", f"{dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
+        self._send(clear_task_call(dag_id, run_id, task_id, map_index))
 
     def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
         path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
@@ -208,6 +217,33 @@ class Client:
             if error.status == 404:
                 return None
             raise
+
+    def _send(self, call: Call, **options: Any) -> Any:
+        return self.api.call(call.method, call.path, json=call.body, **options)
+
+
+def create_backfill_call(order: CreateBackfill) -> Call:
+    return Call(method="POST", path="/backfills", body=order.body())
+
+
+def trigger_call(dag_id: str, body: dict[str, Any] | None) -> Call:
+    return Call(method="POST", path=f"{dag_path(dag_id)}/dagRuns", body=body)
+
+
+def clear_call(dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> Call:
+    body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
+    return Call(method="POST", path=f"{run_path(dag_id, run_id)}/clear", body=body)
+
+
+def mark_call(dag_id: str, run_id: str, state: str) -> Call:
+    return Call(method="PATCH", path=run_path(dag_id, run_id), body={"state": state})
+
+
+def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int) -> Call:
+    task = task_id if map_index < 0 else [task_id, map_index]
+    body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
+    defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)
 
 
 def dag_path(dag_id: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from backfills import actions, admission, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
-from backfills.models import BackfillRun
+from backfills.models import Backfill, BackfillRun
 from backfills.models.action_json import stretch_creation
 from backfills.records import FAILED, QUEUED
 from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
@@ -154,8 +154,17 @@ def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> tuple[str, str]:
 
 
 def _order(job: Job, first: str, last: str) -> CreateBackfill:
-    backfill = job.backfill
+    return stretch_order(job.backfill, datetime.fromisoformat(first), datetime.fromisoformat(last))
+
+
+def stretch_order(backfill: Backfill, first: datetime, last: datetime) -> CreateBackfill:
+    """The request that re-runs a backfill's failed dates from one tick to another, with its own settings."""
     return CreateBackfill(
-        *(job.dag_id, datetime.fromisoformat(first), datetime.fromisoformat(last), "failed"),
-        *(max(backfill.max_active_runs, 1), backfill.is_reversed, json.loads(backfill.conf or "null")),
+        dag_id=backfill.dag.name,
+        first=first,
+        last=last,
+        reprocess="failed",
+        cap=max(backfill.max_active_runs, 1),
+        is_reversed=backfill.is_reversed,
+        conf=json.loads(backfill.conf or "null"),
     )

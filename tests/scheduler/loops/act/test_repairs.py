@@ -5,6 +5,7 @@ from backfills.errors import PlainError
 from backfills.models import Action, Backfill, Finding, Plan
 from dashboard.cli import main
 from scheduler.loops import mirror
+from scheduler.loops.act import repair_preview
 from tests.support.fake_airflow import Crash, day
 from tests.support.pages import page, words
 from tests.support.rig import outcomes
@@ -24,7 +25,7 @@ def stranded(fake):
 
 
 def test_the_preview_lists_the_calls_that_are_then_made(fake, stranded, admin_client):
-    repair = repairs.preview(stranded)
+    repair = repair_preview.preview(stranded)
     html = page(admin_client, f"/findings/{stranded.pk}/repair/")
     assert "skips depends_on_past" in html and "&lt;b&gt;" in html and fake.airflow.writes == []
 
@@ -94,7 +95,7 @@ def test_a_repair_on_a_paused_dag_says_that_nothing_runs(fake, stranded):
     fake.sync()
     finding, told = Finding.objects.get(), "DAG orders is paused, so nothing runs"
 
-    assert told in repairs.preview(finding).notes[0]
+    assert told in repair_preview.preview(finding).notes[0]
     action = repairs.request_repair(finding, user="admin")
     fake.until("the first stretch", lambda: len(fake.airflow.backfills) == 2)
     action.refresh_from_db()

@@ -1,0 +1,70 @@
+"""Shows a repair's calls before a person confirms them. The code that makes each call also builds it here."""
+
+from dataclasses import replace
+
+from backfills import admission, repairs, wording
+from backfills.detectors.facts import MismatchFacts
+from backfills.detectors.fault import Kind
+from backfills.models import Finding
+from backfills.records import FAILED
+from backfills.repairs import MOST_CALLS_SHOWN, Repair
+from scheduler.airflow.api import client
+from scheduler.loops.act import retry
+
+
+def preview(finding: Finding) -> Repair:
+    """Returns the calls that a repair would make, or why there is none. It asks nothing of Airflow."""
+    if reason := repairs.full_refusal(finding):
+        return Repair(refusal=reason)
+    repair = _PREVIEWS[Kind(finding.kind)](finding)
+    if note := admission.idle_note(finding.dag):
+        repair = replace(repair, notes=[note, *repair.notes])
+    if (more := len(repair.calls) - MOST_CALLS_SHOWN) > 0:
+        half = MOST_CALLS_SHOWN // 2
+        return replace(repair, calls=[*repair.calls[:half], f"… {more:,} more like these …", *repair.calls[-half:]])
+    return repair
+
+
+def _stranded(finding: Finding) -> Repair:
+    backfill, dag, runs = finding.backfill, finding.dag, repairs.stranded_runs(finding)
+    assert backfill is not None
+    calls = [client.mark_call(dag.name, run.run_id, FAILED) for run in runs.values()]
+    for ends in wording.stretches(runs):
+        first, last = sorted(dag.tick_of(runs[ordinal].logical_date) for ordinal in ends)
+        calls.append(client.create_backfill_call(retry.stretch_order(backfill, first, last)))
+    notes = [
+        f"The runs of {backfill.dates_of(runs)} are marked failed, then re-run with the same conf.",
+        "No other date is touched.",
+        "Each unbroken stretch gets a backfill of its own, in turn, and its first date skips depends_on_past.",
+    ]
+    return Repair(calls=[str(call) for call in calls], notes=notes)
+
+
+def _lost_task(finding: Finding) -> Repair:
+    facts = MismatchFacts.from_stored(finding.facts)
+    call = client.clear_task_call(finding.dag.name, facts.run_id, facts.task_id, facts.map_index)
+    note = f"Task {facts.task_id} and all that is downstream of it run again, in that one run."
+    return Repair(calls=[str(call)], notes=[note])
+
+
+def _out_of_order(finding: Finding) -> Repair:
+    assert finding.backfill is not None
+    dag, backfill_runs = finding.dag, repairs.runs_to_reorder(finding)
+    dates = list(backfill_runs.values_list("logical_date", flat=True))
+    runs = dag.runs.filter(logical_date__in=backfill_runs.values("logical_date"), removed_at=None)
+    run_ids = dict(runs.values_list("logical_date", "run_id"))
+    # A trigger's body names the ordered backfill, which does not exist yet.
+    trigger = client.trigger_call(dag.name, None)
+    calls = [
+        str(client.clear_call(dag.name, run_ids[date])) if date in run_ids else f"{trigger} for {date}"
+        for date in dates
+    ]
+    first = finding.backfill.dates_of([repairs.first_bypassed(finding)])
+    notes = [
+        f"An ordered backfill re-runs {wording.count(len(dates), 'date')}, from {first} on, with the same cap.",
+        "Each call is made only once the run before has started. Successful runs are overwritten.",
+    ]
+    return Repair(calls=calls, notes=notes)
+
+
+_PREVIEWS = {Kind.STRANDED_RUNS: _stranded, Kind.STATE_MISMATCH: _lost_task, Kind.OUT_OF_ORDER: _out_of_order}
