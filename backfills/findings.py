@@ -7,6 +7,7 @@ from django.db.models import F, Q
 
 from backfills import detectors
 from backfills.alerts import raising
+from backfills.detectors.facts import Facts
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models import Backfill, Dag, Finding
 from backfills.progress.blind_spots import blind_spots
@@ -43,7 +44,7 @@ def review_backfill(backfill: Backfill, whole: BackfillSnapshot, now: datetime) 
 
 def _was_repaired(finding: Finding, backfill: Backfill, whole: BackfillSnapshot) -> bool:
     """Whether a repair took on each of its stranded runs, and a new backfill now has each."""
-    ordinals = set(finding.facts.get("ordinals", ()))
+    ordinals = set(Facts.from_stored(finding.facts).ordinals)
     if finding.kind != Kind.STRANDED_RUNS or not ordinals <= whole.under_repair:
         return False
     return not backfill.runs.filter(Among("ordinal", ordinals)).exclude(outcome=Outcome.TAKEN_OVER).exists()
@@ -87,7 +88,7 @@ def _is_news(fault: Fault, finding: Finding) -> bool:
     """Whether a person who has already dealt with this finding must look again."""
     came_back = finding.resolved_at is not None and not (finding.is_past_event or _stays_closed(finding))
     got_worse = fault.severity.rank > Severity(finding.severity).rank
-    spread = not set(fault.facts.get("ordinals", ())) <= set(finding.facts.get("ordinals", ()))
+    spread = not set(Facts.from_stored(fault.facts).ordinals) <= set(Facts.from_stored(finding.facts).ordinals)
     return came_back or got_worse or spread
 
 

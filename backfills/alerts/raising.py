@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q
 from django.utils import timezone
 
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
@@ -36,7 +37,7 @@ def _is_history(finding: Finding) -> bool:
     if backfill := finding.backfill:
         over_at = backfill.completed_at and backfill.ended_at
     else:
-        run = finding.dag.runs.filter(run_id=finding.facts.get("run_id", "")).order_by("pk").last()
+        run = finding.dag.runs.filter(run_id=MismatchFacts.from_stored(finding.facts).run_id).order_by("pk").last()
         over_at = run.end_date if run else None
     return over_at is not None and over_at < _connected_at(finding.deployment_id) - STILL_RECENT
 

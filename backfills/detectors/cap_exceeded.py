@@ -4,6 +4,7 @@ import heapq
 from datetime import datetime
 
 from backfills import wording
+from backfills.detectors.facts import CapFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.progress.outcomes import latest_marks
 from backfills.records import RUNNING, BackfillSnapshot
@@ -24,7 +25,7 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         if run.start_date and (run.state == RUNNING or (run.end_date and run.run_id not in marked))
     )
     running: list[tuple[float, int]] = []
-    peak, peak_at = on_record.facts["peak"] if on_record else cap, None
+    peak, peak_at = CapFacts.from_stored(on_record.facts).peak if on_record else cap, None
     for start, ordinal, end in spans:
         while running and running[0][0] <= start.timestamp():
             heapq.heappop(running)
@@ -41,5 +42,5 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         f"{wording.count(peak, 'run')} ran at once, over its cap of {cap}",
         [f"At {wording.moment(peak_at)}, {whole.dates.of(together)} were all running."],
         ADVICE,
-        {"ordinals": sorted(together), "peak": peak, "cap": cap},
+        CapFacts(ordinals=sorted(together), peak=peak, cap=cap).to_stored(),
     )

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from backfills import wording
+from backfills.detectors.facts import Facts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.records import BackfillSnapshot
 
@@ -31,7 +32,7 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         f"{wording.count(len(ordinals), 're-run')} kept the old conf",
         [f"{whole.dates.of(ordinals)} had run before this backfill.", f"For {whole.dates.of([first])}, {told}."],
         ADVICE,
-        {"ordinals": ordinals},
+        Facts(ordinals=ordinals).to_stored(),
     )
 
 

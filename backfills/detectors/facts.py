@@ -4,7 +4,7 @@ from backfills.storage.stored_json import StoredJson
 
 
 class Facts(StoredJson):
-    """What can be read of the facts of any kind."""
+    """What can be read of the facts of any kind. A kind that has only `ordinals` needs no model of its own."""
 
     ordinals: list[int] = []
     """The runs concerned, which the grid marks."""
@@ -16,7 +16,7 @@ class StrandedFacts(Facts):
 
 
 class OutOfOrderFacts(Facts):
-    """Its `ordinals` are the runs that started too soon."""
+    """Which runs started out of turn. Its `ordinals` are those that started too soon."""
 
     bypassed_ordinals: list[int] = []
 
@@ -30,3 +30,15 @@ class MismatchFacts(Facts):
     """None where a deferral is only inferred."""
     outcome: str = ""
     """What became of the task, such as `lost` or `recovered`."""
+
+
+class CapFacts(Facts):
+    """How far a cap was exceeded. Its `ordinals` are the runs that were running together at the peak."""
+
+    peak: int = 0
+    cap: int = 0
+
+
+class MissingRunsFacts(Facts):
+    expected: int = 0
+    missing: int = 0

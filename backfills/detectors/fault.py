@@ -43,7 +43,7 @@ class Fault:
     evidence: list[str]
     advice: str
     facts: dict[str, Any] = field(default_factory=dict)
-    """The kind's own fields in JSON output. `ordinals` also marks cells in the grid."""
+    """The kind's own fields as JSON. Write and read them with its model in `backfills.detectors.facts`."""
     key: str = ""
     """Tells apart several faults of one kind in one backfill or DAG."""
 

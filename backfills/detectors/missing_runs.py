@@ -6,6 +6,7 @@ Only the timetable in force when it was created counts, and only if every ordina
 from datetime import datetime, timedelta
 
 from backfills import wording
+from backfills.detectors.facts import MissingRunsFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.timetable import Timetable
@@ -47,7 +48,7 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         f"Only {len(whole.ordinals):,} of its {wording.count(len(whole.ordinals) + len(missing), 'date')} were created",
         [f"The schedule in force when it was created gives {wording.count(len(missing), 'more date')}: {ends}."],
         ADVICE,
-        {"expected": len(whole.ordinals) + len(missing), "missing": len(missing)},
+        MissingRunsFacts(expected=len(whole.ordinals) + len(missing), missing=len(missing)).to_stored(),
     )
 
 

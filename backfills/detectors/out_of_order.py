@@ -10,6 +10,7 @@ from datetime import datetime
 
 from backfills import wording
 from backfills.date_names import DateNames
+from backfills.detectors.facts import OutOfOrderFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.records import QUEUED, BackfillSnapshot, RunRecord
 
@@ -40,8 +41,8 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     starts = sorted((run.start_date, ordinal) for ordinal, run in runs if run.start_date)
     jumps, bypassed = _sweep(starts, waits)
 
-    known = on_record.facts if on_record else {"ordinals": [], "bypassed_ordinals": []}
-    known_jumpers = set(known["ordinals"])
+    known = OutOfOrderFacts.from_stored(on_record.facts if on_record else None)
+    known_jumpers = set(known.ordinals)
     new_jumps = [(started, ordinal) for started, ordinal in jumps if ordinal not in known_jumpers]
     if not new_jumps:
         return on_record
@@ -50,14 +51,14 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     room = max(MOST_EVIDENCE_LINES - len(evidence), 0)
     evidence += [_describe(ordinal, started, waits, whole.dates) for started, ordinal in new_jumps[:room]]
     jumpers = sorted(known_jumpers | {ordinal for _, ordinal in new_jumps})
-    passed = sorted(bypassed.union(known["bypassed_ordinals"]))
+    passed = sorted(bypassed.union(known.bypassed_ordinals))
     return Fault(
         kind=Kind.OUT_OF_ORDER,
         severity=Severity.WARNING,
         summary=f"{whole.dates.briefly(jumpers)} started ahead of {whole.dates.briefly(passed)}",
         evidence=evidence,
         advice=ADVICE,
-        facts={"ordinals": jumpers, "bypassed_ordinals": passed},
+        facts=OutOfOrderFacts(ordinals=jumpers, bypassed_ordinals=passed).to_stored(),
     )
 
 

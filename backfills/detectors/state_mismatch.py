@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from backfills import wording
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.records import FAILED, QUEUED, SUCCESS, EventRecord, TryRecord
 
@@ -60,7 +61,7 @@ def detect(
     )
     current = next((t for t in since if t.is_current), None)
     # A settled verdict is history: purging or re-running the task later does not change it.
-    verdict = on_record and on_record.facts["outcome"]
+    verdict = on_record and MismatchFacts.from_stored(on_record.facts).outcome
     if verdict == "recovered" or (verdict and verdict != "retrying" and current is None):
         return on_record
 
@@ -79,15 +80,15 @@ def detect(
         summary=f"A state mismatch failed task {name}{deferral_phrase}; {ending}",
         evidence=evidence,
         advice=advice,
-        facts={
-            "run_id": event.run_id,
-            "task_id": event.task_id,
-            "map_index": event.map_index,
-            "try_number": event.try_number,
-            "after_deferral": after_deferral,
-            "outcome": outcome,
-            "ordinals": [] if ordinal is None else [ordinal],
-        },
+        facts=MismatchFacts(
+            run_id=event.run_id,
+            task_id=event.task_id,
+            map_index=event.map_index,
+            try_number=event.try_number,
+            after_deferral=after_deferral,
+            outcome=outcome,
+            ordinals=[] if ordinal is None else [ordinal],
+        ).to_stored(),
         key=key_of(event),
     )
 

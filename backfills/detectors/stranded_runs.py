@@ -11,6 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from backfills import wording
+from backfills.detectors.facts import StrandedFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.progress.status import was_cancelled
 from backfills.records import FAILED, QUEUED, BackfillSnapshot, EventKind, RunRecord
@@ -145,5 +146,5 @@ def _fault(queued: Sequence[tuple[int, RunRecord]], *, will_start: bool, summary
         summary=summary,
         evidence=evidence,
         advice=CLOSED_EARLY_ADVICE if will_start else NEVER_START_ADVICE,
-        facts={"ordinals": [ordinal for ordinal, _ in queued], "will_start": will_start},
+        facts=StrandedFacts(ordinals=[ordinal for ordinal, _ in queued], will_start=will_start).to_stored(),
     )

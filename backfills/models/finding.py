@@ -2,6 +2,7 @@ from typing import Any, Self
 
 from django.db import models
 
+from backfills.detectors.facts import StrandedFacts
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
@@ -80,7 +81,8 @@ class Finding(models.Model):
     @property
     def flagged_ordinals(self) -> list[int]:
         """The cells to mark. Runs that will start after all are fine in themselves."""
-        return [] if self.facts.get("will_start") else list(self.facts.get("ordinals", ()))
+        facts = StrandedFacts.from_stored(self.facts)  # Any other kind's `ordinals` read the same.
+        return [] if facts.will_start else facts.ordinals
 
     def as_fault(self) -> Fault:
         kind, severity = Kind(self.kind), Severity(self.severity)

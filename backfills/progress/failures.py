@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet
 
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill, ErrorSearch, TaskTry
 from backfills.progress.outcomes import Outcome
@@ -64,7 +65,9 @@ def ask_for_errors(backfill: Backfill) -> ErrorSearch | None:
 
 def _mismatches(backfill: Backfill) -> set[tuple[str, str, int, int]]:
     found = backfill.findings.filter(kind=Kind.STATE_MISMATCH).values_list("facts", flat=True)
-    return {(facts["run_id"], facts["task_id"], facts["map_index"], facts["try_number"]) for facts in found}
+    return {
+        (each.run_id, each.task_id, each.map_index, each.try_number) for each in map(MismatchFacts.from_stored, found)
+    }
 
 
 _TRY = ("dag_run__run_id", "task_id", "map_index", "try_number")
