@@ -19,7 +19,7 @@ from backfills.progress.status import Status
 
 
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:
-    """Raises Blocked, and stores nothing, for a request that is wrong on its face."""
+    """Stores a request for the plan loop to work out. One that is wrong on its face raises Blocked instead."""
     if deployment.write_refusal:
         raise Blocked(PlanIssue("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
@@ -30,7 +30,7 @@ def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str)
 
 
 def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
-    """However often it is asked for, a plan has one launch."""
+    """Stores the action that launches a plan. However often it is asked for, a plan has one launch."""
     if existing := Action.objects.filter(plan=plan).first():
         return existing
     _require_writes(plan.deployment)
@@ -57,6 +57,7 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
 
 
 def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
+    """The runs of a backfill that a retry may take on."""
     has_failed = Q(outcome__in=RETRYABLE)
     if not backfill.is_ordered:
         return backfill.runs.filter(has_failed)
@@ -107,7 +108,7 @@ def control(
     cap: int | None = None,
     stop_after_failures: int | None = None,
 ) -> Action:
-    """A second click, while the first is still being carried out, gives the same action."""
+    """Stores the action for a control of a backfill. Asked for again while it is under way, it gives the same one."""
     chosen = None if ordinals is None else sorted(ordinals)
     given = ControlArguments(cap=cap, stop_after_failures=stop_after_failures, ordinals=chosen)
     arguments = given.model_dump(exclude_none=True)

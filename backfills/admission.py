@@ -57,7 +57,7 @@ def _opens_ordered(action: Action) -> bool:
 
 
 def idle_note(dag: Dag, backfill: Backfill | None = None) -> str:
-    """Says so if runs that are admitted will not start until a person does something more."""
+    """A sentence on what a person must still do before admitted runs start. Empty if there is nothing."""
     if dag.is_paused:
         also = " and the backfill is resumed" * _is_paused(backfill)
         return f"DAG {dag.name} is paused, so nothing runs until it is unpaused in Airflow{also}."

@@ -106,12 +106,14 @@ def launch_stopped(action: Action) -> Message:
     what = _ACTION_NAMES.get(action.kind, f"“{action.kind_label}”")
     subject = _tagged(f"{place}: {what} {news}", action.deployment)
     lead = f"{action.created_by} {verb} it at {wording.moment(action.created_at)}."
-    return Message(subject, lead, [item], reverse("action", args=[action.pk]), f"Open the {noun}")
+    return Message(
+        subject=subject, lead=lead, items=[item], path=reverse("action", args=[action.pk]), link_text=f"Open the {noun}"
+    )
 
 
 def trial(sender: str) -> Message:
     lead = f"{sender} asked for this test. Alerts reach you the same way."
-    return Message(TRIAL_SUBJECT, lead, [], reverse("alerts"), "Open My alerts")
+    return Message(subject=TRIAL_SUBJECT, lead=lead, items=[], path=reverse("alerts"), link_text="Open My alerts")
 
 
 def failed_reset(user: User) -> Message:
@@ -120,7 +122,14 @@ def failed_reset(user: User) -> Message:
         "They can ask again once mail works, or you can set their password."
     )
     path = reverse("admin:auth_user_change", args=[user.pk])
-    return Message(f"Password reset for {user.username}", lead, [], path, "Open the user", f"user {user.pk}")
+    return Message(
+        subject=f"Password reset for {user.username}",
+        lead=lead,
+        items=[],
+        path=path,
+        link_text="Open the user",
+        thread=f"user {user.pk}",
+    )
 
 
 def _unreadable(alert: Alert) -> Message:
@@ -152,7 +161,14 @@ def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str)
         return _about(first, subject, lead, items, closing)
     items = [replace(item, place=_name(alert), path=_path(alert)) for item, alert in zip(items, alerts, strict=False)]
     path = reverse("findings", query={"deployment": first.deployment.name})
-    return Message(_tagged(subject, first.deployment), lead, items, path, "Open the findings", closing=closing)
+    return Message(
+        subject=_tagged(subject, first.deployment),
+        lead=lead,
+        items=items,
+        path=path,
+        link_text="Open the findings",
+        closing=closing,
+    )
 
 
 def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Message:
@@ -163,7 +179,15 @@ def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: st
     else:
         noun, thread = "deployments", f"deployment {alert.deployment_id}"
     subject = _tagged(subject, alert.deployment) if alert.dag_id else subject
-    return Message(subject, lead, items, _path(alert), f"Open the {noun}", thread, closing)
+    return Message(
+        subject=subject,
+        lead=lead,
+        items=items,
+        path=_path(alert),
+        link_text=f"Open the {noun}",
+        thread=thread,
+        closing=closing,
+    )
 
 
 def _tagged(subject: str, deployment: Deployment) -> str:

@@ -17,7 +17,10 @@ STILL_RECENT = timedelta(days=1)
 
 
 def finding_opened(finding: Finding, *, was_acknowledged: bool, restarts_grace: bool) -> None:
-    """Also for one that came back, got worse or spread. Spreading restarts nothing, or it could wait for ever."""
+    """Raise the alert of a finding that has opened, come back, got worse or spread.
+
+    Spreading restarts nothing, or it could wait for ever.
+    """
     alert = Alert.objects.filter(finding=finding).first()
     if alert is None:
         if not _is_history(finding):
@@ -43,7 +46,7 @@ def _is_history(finding: Finding) -> bool:
 
 
 def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None:
-    """Called while the backfill still has its old status."""
+    """Raise an alert if a backfill's new status is an ending. Call it while the backfill still has its old one."""
     if status == backfill.status or status in ACTIVE or status == Status.EMPTY:
         return
     is_first_read = backfill.status == Status.READING
@@ -79,7 +82,7 @@ def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
 
 
 def stop_of(action: Action) -> str:
-    """Each answer adds a step, which tells the next question from the last."""
+    """A key for this stop of an action. Each answer adds a step, which tells the next question from the last."""
     if action.state == ActionState.ASKING and action.steps:
         return f"{action.state} after {action.steps[-1]['at']}"
     return action.state

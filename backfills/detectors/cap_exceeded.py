@@ -37,10 +37,10 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
 
     together = [ordinal for start, ordinal, end in spans if start <= peak_at and peak_at.timestamp() < end]
     return Fault(
-        Kind.CAP_EXCEEDED,
-        Severity.WARNING,
-        f"{wording.count(peak, 'run')} ran at once, over its cap of {cap}",
-        [f"At {wording.moment(peak_at)}, {whole.dates.of(together)} were all running."],
-        ADVICE,
-        CapFacts(ordinals=sorted(together), peak=peak, cap=cap).to_stored(),
+        kind=Kind.CAP_EXCEEDED,
+        severity=Severity.WARNING,
+        summary=f"{wording.count(peak, 'run')} ran at once, over its cap of {cap}",
+        evidence=[f"At {wording.moment(peak_at)}, {whole.dates.of(together)} were all running."],
+        advice=ADVICE,
+        facts=CapFacts(ordinals=sorted(together), peak=peak, cap=cap).to_stored(),
     )

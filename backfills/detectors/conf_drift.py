@@ -27,12 +27,15 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         return None
     ordinals, (first, told) = [ordinal for ordinal, _ in drifted], drifted[0]
     return Fault(
-        Kind.CONF_DRIFT,
-        Severity.WARNING,
-        f"{wording.count(len(ordinals), 're-run')} kept the old conf",
-        [f"{whole.dates.of(ordinals)} had run before this backfill.", f"For {whole.dates.of([first])}, {told}."],
-        ADVICE,
-        Facts(ordinals=ordinals).to_stored(),
+        kind=Kind.CONF_DRIFT,
+        severity=Severity.WARNING,
+        summary=f"{wording.count(len(ordinals), 're-run')} kept the old conf",
+        evidence=[
+            f"{whole.dates.of(ordinals)} had run before this backfill.",
+            f"For {whole.dates.of([first])}, {told}.",
+        ],
+        advice=ADVICE,
+        facts=Facts(ordinals=ordinals).to_stored(),
     )
 
 

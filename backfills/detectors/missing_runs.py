@@ -20,7 +20,7 @@ ADVICE = "Backfill the same range again with reprocess set to none, which adds o
 
 
 def expectation(backfill: BackfillRecord, timetable: Timetable | None) -> Expectation | None:
-    """Worked out once and kept, since listing dates is slow."""
+    """Works out how many runs a backfill's range certainly gives. Callers keep it, since listing dates is slow."""
     last = min(backfill.to_date, backfill.created_at)
     if timetable is None or timetable.roughly_count(backfill.from_date, last) > MOST_RUNS:
         return None
@@ -41,14 +41,17 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     # Releases differ in how they treat a clock change.
     if all(_is_near_clock_change(date, expected.timetable) for date in missing):
         return None
+    total = len(whole.ordinals) + len(missing)
     ends = " to ".join(dict.fromkeys(wording.moment(date) for date in (missing[0], missing[-1])))
     return Fault(
-        Kind.MISSING_RUNS,
-        Severity.WARNING,
-        f"Only {len(whole.ordinals):,} of its {wording.count(len(whole.ordinals) + len(missing), 'date')} were created",
-        [f"The schedule in force when it was created gives {wording.count(len(missing), 'more date')}: {ends}."],
-        ADVICE,
-        MissingRunsFacts(expected=len(whole.ordinals) + len(missing), missing=len(missing)).to_stored(),
+        kind=Kind.MISSING_RUNS,
+        severity=Severity.WARNING,
+        summary=f"Only {len(whole.ordinals):,} of its {wording.count(total, 'date')} were created",
+        evidence=[
+            f"The schedule in force when it was created gives {wording.count(len(missing), 'more date')}: {ends}."
+        ],
+        advice=ADVICE,
+        facts=MissingRunsFacts(expected=total, missing=len(missing)).to_stored(),
     )
 
 

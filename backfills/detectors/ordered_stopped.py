@@ -14,4 +14,6 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         return None
     halt = Halt.from_stored(whole.ordered.halt_reason)
     evidence = list(filter(None, [halt.detail, "No later date is released while it is stopped."]))
-    return Fault(Kind.ORDERED_STOPPED, Severity.CRITICAL, halt.summary, evidence, ADVICE)
+    return Fault(
+        kind=Kind.ORDERED_STOPPED, severity=Severity.CRITICAL, summary=halt.summary, evidence=evidence, advice=ADVICE
+    )

@@ -41,4 +41,6 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         evidence.append("It is still open, so Airflow refuses new backfills of this DAG.")
         closed_by = wording.moment(backfill.created_at + CLOSED_WITHIN)
         advice += f" A running scheduler closes it by {closed_by}."
-    return Fault(Kind.ORPHAN_BACKFILL, Severity.WARNING, summary, evidence, advice)
+    return Fault(
+        kind=Kind.ORPHAN_BACKFILL, severity=Severity.WARNING, summary=summary, evidence=evidence, advice=advice
+    )

@@ -38,4 +38,10 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
         evidence.append(
             f"A run of this DAG usually takes {wording.duration(timedelta(seconds=statistics.median(durations)))}."
         )
-    return Fault(Kind.STALLED, Severity.WARNING, f"No progress for over {wording.duration(limit)}", evidence, ADVICE)
+    return Fault(
+        kind=Kind.STALLED,
+        severity=Severity.WARNING,
+        summary=f"No progress for over {wording.duration(limit)}",
+        evidence=evidence,
+        advice=ADVICE,
+    )

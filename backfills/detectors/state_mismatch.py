@@ -35,7 +35,7 @@ _OUTCOMES = {
 
 
 def is_fault(event: EventRecord) -> bool:
-    """Clearing a running task is logged as a mismatch too, with the task `restarting`."""
+    """Whether a logged mismatch is a fault. Clearing a running task logs one too, with the task `restarting`."""
     return event.state != "restarting"
 
 
@@ -52,6 +52,7 @@ def owner_at(moment: datetime, candidates: Iterable[tuple[datetime, Owner]]) -> 
 def detect(
     event: EventRecord, tries: Iterable[TryRecord], ordinal: int | None, on_record: Fault | None = None
 ) -> Fault | None:
+    """Judges one logged mismatch by what became of its task."""
     if not is_fault(event):
         return None
     task = (event.run_id, event.task_id, event.map_index)

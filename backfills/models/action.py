@@ -53,7 +53,7 @@ class ActionState(StrEnum):
 
 class ActionQuerySet(models.QuerySet["Action"]):
     def of_deployment(self, name: str) -> Self:
-        """With those of any removed deployment that had this name."""
+        """The actions of the deployment with this name, and of any removed one that had it."""
         return self.filter(models.Q(deployment__name=name) | models.Q(deployment=None, former_deployment=name))
 
     def with_dag_like(self, text: str) -> Self:
@@ -154,7 +154,7 @@ class Action(Leased):
 
     @property
     def can_be_stopped(self) -> bool:
-        """Between its stretches, a long retry can be left off with no harm."""
+        """Whether a person may end it now: while it asks, or while a long retry works through its stretches."""
         return self.state == ActionState.ASKING or (self.finished_at is None and self.typed_memory.works_in_stretches)
 
     def add_step(self, text: str) -> None:

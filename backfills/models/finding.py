@@ -86,7 +86,15 @@ class Finding(models.Model):
 
     def as_fault(self) -> Fault:
         kind, severity = Kind(self.kind), Severity(self.severity)
-        return Fault(kind, severity, self.summary, self.evidence, self.advice, self.facts, self.key)
+        return Fault(
+            kind=kind,
+            severity=severity,
+            summary=self.summary,
+            evidence=self.evidence,
+            advice=self.advice,
+            facts=self.facts,
+            key=self.key,
+        )
 
     def as_json(self) -> dict[str, Any]:
         backfill_id = self.backfill.airflow_id if self.backfill else None

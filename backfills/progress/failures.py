@@ -40,6 +40,7 @@ class Retries(NamedTuple):
 
 @lru_cache(maxsize=2 * MOST_LOGS)
 def fold(line: str) -> str:
+    """Replaces the dates, ids and long numbers in an error line, so that like errors compare equal."""
     for pattern, stand_in in _FOLDS:
         line = re.sub(pattern, stand_in, line, flags=re.IGNORECASE)
     return line
@@ -51,13 +52,13 @@ def failed_tries(backfill: Backfill) -> QuerySet[TaskTry]:
 
 
 def unread_tries(backfill: Backfill) -> QuerySet[TaskTry]:
-    """Those whose logs are still to be fetched, within the bound."""
+    """The failed tries whose logs are still to be fetched, up to `MOST_LOGS` in all."""
     tries = failed_tries(backfill).exclude(try_number=0)
     return tries.filter(error="").order_by("pk")[: max(MOST_LOGS - tries.exclude(error="").count(), 0)]
 
 
 def ask_for_errors(backfill: Backfill) -> ErrorSearch | None:
-    """Logs are fetched only once someone wants to see them. Returns the search while one is needed."""
+    """Asks for the logs of failed tries, now that someone wants them. Returns the search while one is needed."""
     if not (backfill.deployment.api_url and unread_tries(backfill).exists()):
         return None
     return ErrorSearch.objects.get_or_create(backfill=backfill)[0]
@@ -74,7 +75,7 @@ _TRY = ("dag_run__run_id", "task_id", "map_index", "try_number")
 
 
 def groups(backfill: Backfill) -> list[Group]:
-    """Largest first. A run with two failed tasks is in two groups."""
+    """Groups the failures by task and error line, largest first. A run with two failed tasks is in two groups."""
     ordinal_of = dict(backfill.runs.filter(outcome=Outcome.FAILED).values_list("dag_run", "ordinal"))
     mismatches, members = _mismatches(backfill), defaultdict(set)
     examples: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -92,7 +93,10 @@ def groups(backfill: Backfill) -> list[Group]:
 
 
 def retries(backfill: Backfill) -> Retries:
-    """A try lost to a mismatch usually leaves no history row, so those are counted from the findings."""
+    """Counts a backfill's task retries.
+
+    A try lost to a mismatch usually leaves no history row, so those are counted from the findings.
+    """
     ours = backfill.runs.exclude(outcome=Outcome.TAKEN_OVER).values("dag_run")
     tries = TaskTry.objects.filter(dag_run__in=ours)
     earlier = tries.filter(is_current=False, state__in=[FAILED, "up_for_retry"], end_date__gte=backfill.created_at)

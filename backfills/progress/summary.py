@@ -54,6 +54,7 @@ _PLACE = ("ordinal", "logical_date", "partition_key", "skip_reason")
 
 
 def _native(backfill: Backfill) -> Iterator[Row]:
+    """Builds records by position, which is faster: the mirror sums up to 200,000 ordinals in a cycle."""
     run_fields = (f"dag_run__{name}" for name in RunRecord._fields if name != "dag_id")
     rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "dag_run__removed_at", *_PLACE, *run_fields)
     dag_id = backfill.dag.name
@@ -71,15 +72,28 @@ def _native(backfill: Backfill) -> Iterator[Row]:
 def _ordered(backfill: Backfill) -> Iterator[Row]:
     """From what the release loop saw. The mirror's copy of a run may be older, or newer."""
     rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "run_id", "queued_at", *_PLACE)
-    for outcome, kept, start, end, run_id, queued_at, *place in rows:
+    for outcome, kept, start, end, run_id, queued_at, ordinal, date, key, reason in rows:
         run = None
         if queued_at and outcome not in LOST:
             state = outcome.removeprefix("marked_")
             run = RunRecord(
-                *(0, backfill.dag.name, run_id, state, "manual", 0, place[1], ""),
-                *(queued_at, queued_at, start, end, 0, start is not None),
+                airflow_id=0,
+                dag_id=backfill.dag.name,
+                run_id=run_id,
+                state=state,
+                run_type="manual",
+                airflow_backfill_id=0,
+                logical_date=date,
+                partition_key="",
+                run_after=queued_at,
+                queued_at=queued_at,
+                start_date=start,
+                end_date=end,
+                clear_number=0,
+                was_scheduled=start is not None,
             )
-        yield outcome, kept, start, end, OrdinalRecord._make((*place, run))
+        record = OrdinalRecord(ordinal=ordinal, logical_date=date, partition_key=key, skip_reason=reason, run=run)
+        yield outcome, kept, start, end, record
 
 
 def launcher_of(backfill: Backfill) -> str:
@@ -124,10 +138,10 @@ class Summary:
         self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
         repairs = (StrandedFacts.from_stored(facts) for kind, _, facts, _ in self.steps if kind == ActionKind.REPAIR)
         self.whole = BackfillSnapshot(
-            backfill.as_record(),
-            backfill.dag.as_record(),
-            ordinals,
-            events_of(backfill),
+            backfill=backfill.as_record(),
+            dag=backfill.dag.as_record(),
+            ordinals=ordinals,
+            events=events_of(backfill),
             ordered=self._ordered_state() if backfill.is_ordered else None,
             history=backfill.dag.run_seconds() if any(self.counts[each] for each in UNSETTLED) else (),
             unjudged=frozenset(blind_spots(backfill)),
@@ -142,7 +156,12 @@ class Summary:
         earlier_caps = (ActionMemory.from_stored(memory).cap_before for *_, memory in self.steps)
         highest_cap = max([backfill.max_active_runs, *earlier_caps])
         steered_at = max((at for _, at, *_ in self.steps if at), default=None)
-        return OrderedState(backfill.halt_reason, backfill.is_cancelled, highest_cap, steered_at)
+        return OrderedState(
+            halt_reason=backfill.halt_reason,
+            is_cancelled=backfill.is_cancelled,
+            highest_cap=highest_cap,
+            steered_at=steered_at,
+        )
 
     def _forecast(self, now: datetime) -> list[object] | None:
         backfill, cap = self.backfill, self.backfill.max_active_runs

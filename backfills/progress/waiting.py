@@ -19,6 +19,8 @@ SCHEDULER_BATCH = 20
 
 
 class Wait(NamedTuple):
+    """What a backfill is waiting for: a code, a sentence and the remedy."""
+
     cause: str
     sentence: str
     remedy: str = ""
@@ -27,6 +29,7 @@ class Wait(NamedTuple):
 
 
 def why(standing: WaitEvidence, now: datetime) -> Wait:
+    """Returns the first cause that explains what a backfill is waiting for."""
     # Runs of which we have old news may have moved on, so they are not called blocked.
     of_runs = (wait for wait in _runs(standing, now) if not (wait.is_blocked and standing.is_behind))
     causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *of_runs)

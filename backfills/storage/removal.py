@@ -24,18 +24,20 @@ class Losses:
     @classmethod
     def of(cls, deployment: Deployment) -> Self:
         return cls(
-            {
+            history={
                 "backfill": deployment.backfills.count(),
                 "run": DagRun.objects.filter(dag__deployment=deployment).count(),
                 "DAG": deployment.dags.count(),
                 "finding": deployment.findings.count(),
                 "plan": deployment.plans.count(),
             },
-            list(deployment.backfills.filter(is_ordered=True, completed_at=None).select_related("dag").order_by("pk")),
-            list(deployment.actions.filter(finished_at=None).select_related("dag").order_by("pk")),
-            list(Subscription.objects.filter(deployment=deployment).select_related("user", "deployment")),
-            list(Webhook.objects.filter(deployment=deployment).select_related("deployment")),
-            list(Silence.objects.filter(deployment=deployment).select_related("deployment")),
+            ordered=list(
+                deployment.backfills.filter(is_ordered=True, completed_at=None).select_related("dag").order_by("pk")
+            ),
+            unfinished=list(deployment.actions.filter(finished_at=None).select_related("dag").order_by("pk")),
+            subscriptions=list(Subscription.objects.filter(deployment=deployment).select_related("user", "deployment")),
+            webhooks=list(Webhook.objects.filter(deployment=deployment).select_related("deployment")),
+            silences=list(Silence.objects.filter(deployment=deployment).select_related("deployment")),
         )
 
     @property
@@ -52,7 +54,10 @@ def _counted(numbers: dict[str, int]) -> str:
 
 
 def pass_on_audience(deployment: Deployment, successor: Deployment | None) -> None:
-    """With no successor they are deleted: left with no deployment, they would cover every one."""
+    """Hand a deployment's subscriptions, webhooks and silences to its successor.
+
+    With no successor they are deleted: left with no deployment, they would cover every one.
+    """
     for model in _AUDIENCE:
         theirs = model.objects.filter(deployment=deployment)
         if successor:

@@ -35,7 +35,10 @@ def draft(
     as_of: datetime,
     say: Callable[[str], None] = lambda text: None,
 ) -> Draft:
-    """Periods that end after `as_of` are left out, and `say` is told each stage."""
+    """Works out a request's runs, blockers and warnings.
+
+    Periods that end after `as_of` are left out, and `say` is told each stage.
+    """
     result, dag, proposal = Draft(warnings=list(checks.list_warnings(request))), None, None
     try:
         say("Reading the DAG")
@@ -139,7 +142,11 @@ def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Propo
     result.reprocess, result.task_count = request.reprocess, len(dag.tasks)
     lister.say(f"Checking {wording.count(len(result.runs), 'date')}")
     return Proposal(
-        *(request, dag, result.runs, listing.existing, lister.now),
+        request=request,
+        dag=dag,
+        runs=result.runs,
+        existing=listing.existing,
+        now=lister.now,
         paused_backfill_run_ids=paused_backfill_run_ids(deployment, dag.dag_id),
         schedule=listing.schedule,
         anchor=None if request.dates else lister.anchor(listing.existing),

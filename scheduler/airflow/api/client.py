@@ -18,6 +18,8 @@ _NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned
 
 
 class CreateBackfill(NamedTuple):
+    """A request for a native backfill."""
+
     dag_id: str
     first: datetime
     last: datetime
@@ -44,6 +46,8 @@ class CreateBackfill(NamedTuple):
 
 
 class NativeBackfill(NamedTuple):
+    """A backfill as Airflow's API describes it."""
+
     airflow_id: int
     first: datetime
     last: datetime
@@ -71,7 +75,7 @@ class Client:
         self.api = api
 
     def dag(self, dag_id: str) -> DagFacts | None:
-        """With no tasks; `tasks` adds a request that few callers need."""
+        """Reads a DAG's facts, but not its tasks, which few callers need. None if Airflow has no such DAG."""
         details = self.find(f"{dag_path(dag_id)}/details")
         if details is None:
             # The details of a DAG whose file is gone may be gone too.
@@ -104,9 +108,9 @@ class Client:
     def tasks(self, dag_id: str) -> list[TaskFacts]:
         return [
             TaskFacts(
-                task["task_id"],
-                optional_time(task.get("start_date")),
-                optional_time(task.get("end_date")),
+                task_id=task["task_id"],
+                start_date=optional_time(task.get("start_date")),
+                end_date=optional_time(task.get("end_date")),
                 depends_on_past=bool(task.get("depends_on_past")),
                 is_latest_only="LatestOnly" in str(task.get("class_ref")),
                 is_teardown=task.get("trigger_rule") == "all_done_setup_success",
@@ -147,7 +151,7 @@ class Client:
         return _backfill(self._send(create_backfill_call(order), timeout=CREATE_TIMEOUT_SECONDS))
 
     def control_backfill(self, backfill_id: int, verb: str) -> None:
-        """`verb` is pause, resume or cancel."""
+        """Pauses, resumes or cancels a native backfill. `verb` is pause, resume or cancel."""
         self.api.call("PUT", f"/backfills/{backfill_id}/{'unpause' if verb == 'resume' else verb}", timeout=300)
 
     def runs(
@@ -157,7 +161,7 @@ class Client:
         last: datetime | None = None,
         states: Sequence[str] = (),
     ) -> list[ExistingRun]:
-        """With logical dates from `first` to `last`, where those are given."""
+        """Lists a DAG's runs, with logical dates from `first` to `last`, where those are given."""
         bounds = {"logical_date_gte": first, "logical_date_lte": last}
         query = {name: _text(at) for name, at in bounds.items() if at} | {
             "state": list(states),
@@ -179,7 +183,7 @@ class Client:
         return _run(row) if row else None
 
     def trigger(self, dag_id: str, run_id: str, period: Period, conf: dict[str, Any]) -> ExistingRun:
-        """Left to itself, Airflow would give a manual run the period before its logical date."""
+        """Creates a run for a period. Left to itself, Airflow would give it the period before its logical date."""
         start, end = _text(period.date), _text(period.interval_end or period.date)
         body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
         body |= {"data_interval_start": start, "data_interval_end": end}
@@ -198,7 +202,7 @@ class Client:
         return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
 
     def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
-        """With all that is downstream of it."""
+        """Clears a task in one run, with all that is downstream of it."""
         self._send(clear_task_call(dag_id, run_id, task_id, map_index))
 
     def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
@@ -211,6 +215,7 @@ class Client:
             return "Its log is gone"
 
     def find(self, path: str) -> Any:
+        """Gets a path. None if Airflow has nothing there."""
         try:
             return self.api.call("GET", path)
         except ApiError as error:
@@ -277,27 +282,27 @@ def _param(row: Any) -> Param:
 
 def _backfill(row: Any) -> NativeBackfill:
     return NativeBackfill(
-        row["id"],
-        required_time(row["from_date"]),
-        required_time(row["to_date"]),
-        row["reprocess_behavior"],
-        row["max_active_runs"],
-        bool(row["is_paused"]),
-        required_time(row["created_at"]),
-        row["completed_at"] is not None,
+        airflow_id=row["id"],
+        first=required_time(row["from_date"]),
+        last=required_time(row["to_date"]),
+        reprocess=row["reprocess_behavior"],
+        cap=row["max_active_runs"],
+        is_paused=bool(row["is_paused"]),
+        created_at=required_time(row["created_at"]),
+        is_closed=row["completed_at"] is not None,
     )
 
 
 def _run(row: Any) -> ExistingRun:
     return ExistingRun(
-        row["dag_run_id"],
-        row["state"],
-        row["run_type"],
-        optional_time(row["logical_date"]),
-        row.get("partition_key") or "",
-        optional_time(row["queued_at"]),
-        optional_time(row["start_date"]),
-        optional_time(row["end_date"]),
-        row.get("conf") or {},
-        optional_time(row.get("partition_date")),
+        run_id=row["dag_run_id"],
+        state=row["state"],
+        run_type=row["run_type"],
+        logical_date=optional_time(row["logical_date"]),
+        partition_key=row.get("partition_key") or "",
+        queued_at=optional_time(row["queued_at"]),
+        start_date=optional_time(row["start_date"]),
+        end_date=optional_time(row["end_date"]),
+        conf=row.get("conf") or {},
+        partition_date=optional_time(row.get("partition_date")),
     )

@@ -16,6 +16,7 @@ QUIET_AFTER_CREATION = timedelta(seconds=5)
 
 
 def current(job: Job) -> NativeBackfill:
+    """Reads the job's native backfill from Airflow."""
     native = job.client.backfill(job.backfill.as_record().airflow_id)
     if native.created_at != job.backfill.created_at:
         raise PlainError("Airflow's database was reset, and this id now belongs to another backfill.")

@@ -82,7 +82,7 @@ class Job:
             raise NeedsAnswer(question, code=code)
 
     def idle_note(self, backfill: Backfill | None = None) -> str:
-        """To end a message with, if the runs that were sent will not start yet."""
+        """Returns an ending for a message, on why the runs that were sent will not start yet. Empty if they will."""
         return f" {admission.idle_note(self.action.dag, backfill)}".rstrip()
 
     def mirrored(self, native: NativeBackfill) -> Backfill | None:

@@ -27,6 +27,7 @@ MIRROR_ALLOWANCE = timedelta(minutes=1)
 
 
 def launch(job: Job) -> str:
+    """Starts the plan's backfill, native or ordered."""
     plan = plan_of(job)
     if plan.request.mode == Mode.ORDERED:
         return _launch_ordered(job, plan)
@@ -76,17 +77,24 @@ def _essence(runs: list[PlannedRun]) -> list[object]:
 
 
 def native_order(plan: Plan) -> CreateBackfill:
+    """The request that creates a plan's native backfill."""
     request = plan.request
     assert plan.range_end is not None
     return CreateBackfill(
-        *(request.dag_id, plan.range_start or request.first, plan.range_end, plan.reprocess),
-        *(request.cap, request.is_reversed, request.conf, request.run_on_latest),
+        dag_id=request.dag_id,
+        first=plan.range_start or request.first,
+        last=plan.range_end,
+        reprocess=plan.reprocess,
+        cap=request.cap,
+        is_reversed=request.is_reversed,
+        conf=request.conf,
+        run_on_latest=request.run_on_latest,
         zone=plan.zone if plan.range_start else UTC,
     )
 
 
 def create_native(job: Job, plan: Plan) -> Backfill:
-    """Returns once the mirror has the backfill, with the runs of the plan."""
+    """Creates a plan's native backfill. Returns only once the mirror has it, with the runs of the plan."""
     native = once.create_backfill(job, CREATION, native_order(plan))
     backfill = job.mirrored(native)
     if backfill and job.action.backfill is None:
@@ -128,6 +136,7 @@ def _launch_ordered(job: Job, plan: Plan) -> str:
 
 
 def store_ordered(job: Job, plan: Plan) -> Backfill:
+    """Stores a plan as an ordered backfill, for the release loop to take up."""
     request, runs, now = plan.request, plan.runs, job.deployment.airflow_now()
     dates = [run.period.date for run in runs]
     backfill = Backfill.objects.create(

@@ -41,6 +41,7 @@ def due_ids() -> list[int]:
 
 
 def step(action_id: int) -> None:
+    """Claims an action, and takes it as far as it can go now."""
     with leases.claim(_due(timezone.now()), action_id) as lease:
         if lease is None:
             return

@@ -20,6 +20,7 @@ _BACKFILL_FIELDS = [
 
 
 def apply(action: Action, backfill: Backfill, now: datetime) -> None:
+    """Carries out a control, or fails it if it no longer makes sense."""
     kind = ActionKind(action.kind)
     if refusal := actions.refusal(backfill, kind):
         action.finish(ActionState.FAILED, refusal)
