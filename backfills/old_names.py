@@ -27,6 +27,7 @@ MOVED = {
     "backfills.pace": "backfills.progress.forecast",
     "backfills.planning.facts:Remark": "backfills.planning.facts:PlanIssue",
     "backfills.records:WholeBackfill": "backfills.records:BackfillSnapshot",
+    "backfills.repairs:preview": "scheduler.loops.act.repair_preview:preview",
     "backfills.resealing": "backfills.storage.resealing",
     "backfills.retention": "backfills.storage.retention",
     "backfills.sealing": "backfills.storage.sealing",

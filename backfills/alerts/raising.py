@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q
 from django.utils import timezone
 
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
@@ -16,7 +17,10 @@ STILL_RECENT = timedelta(days=1)
 
 
 def finding_opened(finding: Finding, *, was_acknowledged: bool, restarts_grace: bool) -> None:
-    """Also for one that came back, got worse or spread. Spreading restarts nothing, or it could wait for ever."""
+    """Raise the alert of a finding that has opened, come back, got worse or spread.
+
+    Spreading restarts nothing, or it could wait for ever.
+    """
     alert = Alert.objects.filter(finding=finding).first()
     if alert is None:
         if not _is_history(finding):
@@ -36,13 +40,13 @@ def _is_history(finding: Finding) -> bool:
     if backfill := finding.backfill:
         over_at = backfill.completed_at and backfill.ended_at
     else:
-        run = finding.dag.runs.filter(run_id=finding.facts.get("run_id", "")).order_by("pk").last()
+        run = finding.dag.runs.filter(run_id=MismatchFacts.from_stored(finding.facts).run_id).order_by("pk").last()
         over_at = run.end_date if run else None
     return over_at is not None and over_at < _connected_at(finding.deployment_id) - STILL_RECENT
 
 
 def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None:
-    """Called while the backfill still has its old status."""
+    """Raise an alert if a backfill's new status is an ending. Call it while the backfill still has its old one."""
     if status == backfill.status or status in ACTIVE or status == Status.EMPTY:
         return
     is_first_read = backfill.status == Status.READING
@@ -71,14 +75,14 @@ def note_stopped_launches(deployment: Deployment, now: datetime) -> None:
     if last_round := Notifier.objects.filter(deployment=deployment).values_list("ran_at", flat=True).first():
         failed &= Q(finished_at__gt=last_round - STILL_RECENT)
     stopped = deployment.actions.filter(failed | Q(state=ActionState.ASKING))
-    stopped = stopped.exclude(plan=None, memory__has_key="stopped_by")
+    stopped = stopped.exclude(Action.STOPPED_BY_HAND, plan=None)
     for action in stopped.exclude(alerts__detail=ActionState.FAILED.value):
         defaults = {"kind": ENDED, "dag_id": action.dag_id, "raised_at": action.finished_at or now}
         deployment.alerts.get_or_create(launch=action, detail=stop_of(action), defaults=defaults)
 
 
 def stop_of(action: Action) -> str:
-    """Each answer adds a step, which tells the next question from the last."""
+    """A key for this stop of an action. Each answer adds a step, which tells the next question from the last."""
     if action.state == ActionState.ASKING and action.steps:
         return f"{action.state} after {action.steps[-1]['at']}"
     return action.state

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from backfills import wording
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Fault, Kind, Severity
 from backfills.records import FAILED, QUEUED, SUCCESS, EventRecord, TryRecord
 
@@ -34,7 +35,7 @@ _OUTCOMES = {
 
 
 def is_fault(event: EventRecord) -> bool:
-    """Clearing a running task is logged as a mismatch too, with the task `restarting`."""
+    """Whether a logged mismatch is a fault. Clearing a running task logs one too, with the task `restarting`."""
     return event.state != "restarting"
 
 
@@ -51,6 +52,7 @@ def owner_at(moment: datetime, candidates: Iterable[tuple[datetime, Owner]]) -> 
 def detect(
     event: EventRecord, tries: Iterable[TryRecord], ordinal: int | None, on_record: Fault | None = None
 ) -> Fault | None:
+    """Judges one logged mismatch by what became of its task."""
     if not is_fault(event):
         return None
     task = (event.run_id, event.task_id, event.map_index)
@@ -60,7 +62,7 @@ def detect(
     )
     current = next((t for t in since if t.is_current), None)
     # A settled verdict is history: purging or re-running the task later does not change it.
-    verdict = on_record and on_record.facts["outcome"]
+    verdict = on_record and MismatchFacts.from_stored(on_record.facts).outcome
     if verdict == "recovered" or (verdict and verdict != "retrying" and current is None):
         return on_record
 
@@ -79,15 +81,15 @@ def detect(
         summary=f"A state mismatch failed task {name}{deferral_phrase}; {ending}",
         evidence=evidence,
         advice=advice,
-        facts={
-            "run_id": event.run_id,
-            "task_id": event.task_id,
-            "map_index": event.map_index,
-            "try_number": event.try_number,
-            "after_deferral": after_deferral,
-            "outcome": outcome,
-            "ordinals": [] if ordinal is None else [ordinal],
-        },
+        facts=MismatchFacts(
+            run_id=event.run_id,
+            task_id=event.task_id,
+            map_index=event.map_index,
+            try_number=event.try_number,
+            after_deferral=after_deferral,
+            outcome=outcome,
+            ordinals=[] if ordinal is None else [ordinal],
+        ).to_stored(),
         key=key_of(event),
     )
 

@@ -9,8 +9,10 @@ from django.db.models import Q
 
 from backfills import findings
 from backfills.alerts import raising
+from backfills.detectors.facts import StrandedFacts
 from backfills.models import Backfill, LogEvent
 from backfills.models.action import ActionKind
+from backfills.models.action_json import ActionMemory
 from backfills.models.changes import assign
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress import forecast, outlines
@@ -52,6 +54,7 @@ _PLACE = ("ordinal", "logical_date", "partition_key", "skip_reason")
 
 
 def _native(backfill: Backfill) -> Iterator[Row]:
+    """Builds records by position, which is faster: the mirror sums up to 200,000 ordinals in a cycle."""
     run_fields = (f"dag_run__{name}" for name in RunRecord._fields if name != "dag_id")
     rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "dag_run__removed_at", *_PLACE, *run_fields)
     dag_id = backfill.dag.name
@@ -69,15 +72,28 @@ def _native(backfill: Backfill) -> Iterator[Row]:
 def _ordered(backfill: Backfill) -> Iterator[Row]:
     """From what the release loop saw. The mirror's copy of a run may be older, or newer."""
     rows = bulk.select(backfill.runs.order_by("ordinal"), *_OBSERVED, "run_id", "queued_at", *_PLACE)
-    for outcome, kept, start, end, run_id, queued_at, *place in rows:
+    for outcome, kept, start, end, run_id, queued_at, ordinal, date, key, reason in rows:
         run = None
         if queued_at and outcome not in LOST:
             state = outcome.removeprefix("marked_")
             run = RunRecord(
-                *(0, backfill.dag.name, run_id, state, "manual", 0, place[1], ""),
-                *(queued_at, queued_at, start, end, 0, start is not None),
+                airflow_id=0,
+                dag_id=backfill.dag.name,
+                run_id=run_id,
+                state=state,
+                run_type="manual",
+                airflow_backfill_id=0,
+                logical_date=date,
+                partition_key="",
+                run_after=queued_at,
+                queued_at=queued_at,
+                start_date=start,
+                end_date=end,
+                clear_number=0,
+                was_scheduled=start is not None,
             )
-        yield outcome, kept, start, end, OrdinalRecord._make((*place, run))
+        record = OrdinalRecord(ordinal=ordinal, logical_date=date, partition_key=key, skip_reason=reason, run=run)
+        yield outcome, kept, start, end, record
 
 
 def launcher_of(backfill: Backfill) -> str:
@@ -87,9 +103,7 @@ def launcher_of(backfill: Backfill) -> str:
     # An older action may know its id from before a reset of Airflow's database.
     earliest = backfill.created_at - backfill.deployment.clock_offset - CLOCK_ALLOWANCE
     for action in backfill.dag.actions.exclude(finished_at__lt=earliest).only("dag", "created_by", "memory"):
-        memory = action.memory
-        attempts = (attempt.get("id") for attempt in memory.values() if isinstance(attempt, dict))
-        if backfill.airflow_id in (*attempts, *memory.get("created", ()), memory.get("previous")):
+        if backfill.airflow_id in action.typed_memory.backfill_ids:
             return action.created_by
     return ""
 
@@ -122,26 +136,32 @@ class Summary:
             if start and end and outcome in _EARNED:
                 self.spans.append((start, end))
         self.steps = list(backfill.actions.filter(plan=None).values_list("kind", "finished_at", "arguments", "memory"))
-        repairs = (arguments for kind, _, arguments, _ in self.steps if kind == ActionKind.REPAIR)
+        repairs = (StrandedFacts.from_stored(facts) for kind, _, facts, _ in self.steps if kind == ActionKind.REPAIR)
         self.whole = BackfillSnapshot(
-            backfill.as_record(),
-            backfill.dag.as_record(),
-            ordinals,
-            events_of(backfill),
+            backfill=backfill.as_record(),
+            dag=backfill.dag.as_record(),
+            ordinals=ordinals,
+            events=events_of(backfill),
             ordered=self._ordered_state() if backfill.is_ordered else None,
             history=backfill.dag.run_seconds() if any(self.counts[each] for each in UNSETTLED) else (),
             unjudged=frozenset(blind_spots(backfill)),
             expectation=backfill.expectation,
             zone=backfill.dag.zone,
-            under_repair=frozenset(n for facts in repairs if "will_start" in facts for n in facts["ordinals"]),
+            under_repair=frozenset(n for facts in repairs if facts.will_start is not None for n in facts.ordinals),
         )
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))
 
     def _ordered_state(self) -> OrderedState:
         backfill = self.backfill
-        highest_cap = max([backfill.max_active_runs, *(memory.get("cap_before", 0) for *_, memory in self.steps)])
+        earlier_caps = (ActionMemory.from_stored(memory).cap_before for *_, memory in self.steps)
+        highest_cap = max([backfill.max_active_runs, *earlier_caps])
         steered_at = max((at for _, at, *_ in self.steps if at), default=None)
-        return OrderedState(backfill.halt_reason, backfill.is_cancelled, highest_cap, steered_at)
+        return OrderedState(
+            halt_reason=backfill.halt_reason,
+            is_cancelled=backfill.is_cancelled,
+            highest_cap=highest_cap,
+            steered_at=steered_at,
+        )
 
     def _forecast(self, now: datetime) -> list[object] | None:
         backfill, cap = self.backfill, self.backfill.max_active_runs

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from backfills import wording
+from backfills.progress.halt import Halt
 from backfills.progress.status import MOVING, Status
 from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 from backfills.records import FAILED, QUEUED, RUNNING
@@ -18,6 +19,8 @@ SCHEDULER_BATCH = 20
 
 
 class Wait(NamedTuple):
+    """What a backfill is waiting for: a code, a sentence and the remedy."""
+
     cause: str
     sentence: str
     remedy: str = ""
@@ -26,6 +29,7 @@ class Wait(NamedTuple):
 
 
 def why(standing: WaitEvidence, now: datetime) -> Wait:
+    """Returns the first cause that explains what a backfill is waiting for."""
     # Runs of which we have old news may have moved on, so they are not called blocked.
     of_runs = (wait for wait in _runs(standing, now) if not (wait.is_blocked and standing.is_behind))
     causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *of_runs)
@@ -42,7 +46,7 @@ def _own_state(standing: WaitEvidence) -> Iterator[Wait]:
         sentence = f"It was closed {how}, so Airflow will never start its queued runs."
         yield Wait("stranded", sentence, "Use the repair on its finding.")
     if standing.halt_reason:
-        yield Wait("stopped", standing.halt_reason.partition("\n")[0] + ".", "Retry, skip or cancel.")
+        yield Wait("stopped", f"{Halt.from_stored(standing.halt_reason).summary}.", "Retry, skip or cancel.")
     if standing.release_error and standing.status == Status.CANCELLING:
         sentence = f"It is cancelled, but its last runs cannot be followed to their end. {standing.release_error}"
         yield Wait("cannot_release", sentence, "Check the connection.")

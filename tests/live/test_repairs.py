@@ -3,6 +3,7 @@ from django.urls import reverse
 from backfills import repairs
 from backfills.progress import failures
 from scheduler.loops import errors
+from scheduler.loops.act import repair_preview
 from tests.support.fake_airflow import day
 from tests.support.pages import page, words
 from tests.support.rig import outcomes
@@ -57,7 +58,7 @@ def test_out_of_order(airflow, loops):
         )
         airflow.unpause("jumped")
         finding = finding_of(loops, backfill, "out_of_order")
-        assert "finish first" in repairs.preview(finding).refusal
+        assert "finish first" in repair_preview.preview(finding).refusal
     loops.until("Airflow to close it", lambda: backfill.refresh_from_db() or backfill.completed_at)
     finding.refresh_from_db()
 

@@ -1,10 +1,11 @@
 """What we ask of Airflow's REST API, in our own words."""
 
+import json
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
 from scheduler.airflow.api import logs
@@ -17,6 +18,8 @@ _NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned
 
 
 class CreateBackfill(NamedTuple):
+    """A request for a native backfill."""
+
     dag_id: str
     first: datetime
     last: datetime
@@ -43,6 +46,8 @@ class CreateBackfill(NamedTuple):
 
 
 class NativeBackfill(NamedTuple):
+    """A backfill as Airflow's API describes it."""
+
     airflow_id: int
     first: datetime
     last: datetime
@@ -53,12 +58,24 @@ class NativeBackfill(NamedTuple):
     is_closed: bool
 
 
+class Call(NamedTuple):
+    """A request that changes Airflow. It is a value so that a preview can show just what the client sends."""
+
+    method: str
+    path: str
+    body: dict[str, Any] | None
+
+    def __str__(self) -> str:
+        route = f"{self.method} {unquote(self.path)}"
+        return route if self.body is None else f"{route} {json.dumps(self.body)}"
+
+
 class Client:
     def __init__(self, api: Api) -> None:
         self.api = api
 
     def dag(self, dag_id: str) -> DagFacts | None:
-        """With no tasks; `tasks` adds a request that few callers need."""
+        """Reads a DAG's facts, but not its tasks, which few callers need. None if Airflow has no such DAG."""
         details = self.find(f"{dag_path(dag_id)}/details")
         if details is None:
             # The details of a DAG whose file is gone may be gone too.
@@ -91,9 +108,9 @@ class Client:
     def tasks(self, dag_id: str) -> list[TaskFacts]:
         return [
             TaskFacts(
-                task["task_id"],
-                optional_time(task.get("start_date")),
-                optional_time(task.get("end_date")),
+                task_id=task["task_id"],
+                start_date=optional_time(task.get("start_date")),
+                end_date=optional_time(task.get("end_date")),
                 depends_on_past=bool(task.get("depends_on_past")),
                 is_latest_only="LatestOnly" in str(task.get("class_ref")),
                 is_teardown=task.get("trigger_rule") == "all_done_setup_success",
@@ -131,10 +148,10 @@ class Client:
         return _backfill(self.api.call("GET", f"/backfills/{backfill_id}"))
 
     def create_backfill(self, order: CreateBackfill) -> NativeBackfill:
-        return _backfill(self.api.call("POST", "/backfills", json=order.body(), timeout=CREATE_TIMEOUT_SECONDS))
+        return _backfill(self._send(create_backfill_call(order), timeout=CREATE_TIMEOUT_SECONDS))
 
     def control_backfill(self, backfill_id: int, verb: str) -> None:
-        """`verb` is pause, resume or cancel."""
+        """Pauses, resumes or cancels a native backfill. `verb` is pause, resume or cancel."""
         self.api.call("PUT", f"/backfills/{backfill_id}/{'unpause' if verb == 'resume' else verb}", timeout=300)
 
     def runs(
@@ -144,7 +161,7 @@ class Client:
         last: datetime | None = None,
         states: Sequence[str] = (),
     ) -> list[ExistingRun]:
-        """With logical dates from `first` to `last`, where those are given."""
+        """Lists a DAG's runs, with logical dates from `first` to `last`, where those are given."""
         bounds = {"logical_date_gte": first, "logical_date_lte": last}
         query = {name: _text(at) for name, at in bounds.items() if at} | {
             "state": list(states),
@@ -166,18 +183,17 @@ class Client:
         return _run(row) if row else None
 
     def trigger(self, dag_id: str, run_id: str, period: Period, conf: dict[str, Any]) -> ExistingRun:
-        """Left to itself, Airflow would give a manual run the period before its logical date."""
+        """Creates a run for a period. Left to itself, Airflow would give it the period before its logical date."""
         start, end = _text(period.date), _text(period.interval_end or period.date)
         body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
         body |= {"data_interval_start": start, "data_interval_end": end}
-        return _run(self.api.call("POST", f"{dag_path(dag_id)}/dagRuns", json=body))
+        return _run(self._send(trigger_call(dag_id, body)))
 
     def clear(self, dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> ExistingRun:
-        body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
-        return _run(self.api.call("POST", f"{run_path(dag_id, run_id)}/clear", json=body))
+        return _run(self._send(clear_call(dag_id, run_id, run_on_latest=run_on_latest)))
 
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
-        return _run(self.api.call("PATCH", run_path(dag_id, run_id), json={"state": state}))
+        return _run(self._send(mark_call(dag_id, run_id, state)))
 
     def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
         """A task's state, and a marker that any clear of it changes."""
@@ -186,11 +202,8 @@ class Client:
         return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
 
     def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
-        """With all that is downstream of it."""
-        task = task_id if map_index < 0 else [task_id, map_index]
-        body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
-        defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
-        self.api.call("POST", f"{dag_path(dag_id)}/clearTaskInstances", json=body | defaults_undone)
+        """Clears a task in one run, with all that is downstream of it."""
+        self._send(clear_task_call(dag_id, run_id, task_id, map_index))
 
     def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
         path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
@@ -202,12 +215,40 @@ class Client:
             return "Its log is gone"
 
     def find(self, path: str) -> Any:
+        """Gets a path. None if Airflow has nothing there."""
         try:
             return self.api.call("GET", path)
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
+
+    def _send(self, call: Call, **options: Any) -> Any:
+        return self.api.call(call.method, call.path, json=call.body, **options)
+
+
+def create_backfill_call(order: CreateBackfill) -> Call:
+    return Call(method="POST", path="/backfills", body=order.body())
+
+
+def trigger_call(dag_id: str, body: dict[str, Any] | None) -> Call:
+    return Call(method="POST", path=f"{dag_path(dag_id)}/dagRuns", body=body)
+
+
+def clear_call(dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> Call:
+    body = {"dry_run": False} | ({} if run_on_latest is None else {"run_on_latest_version": run_on_latest})
+    return Call(method="POST", path=f"{run_path(dag_id, run_id)}/clear", body=body)
+
+
+def mark_call(dag_id: str, run_id: str, state: str) -> Call:
+    return Call(method="PATCH", path=run_path(dag_id, run_id), body={"state": state})
+
+
+def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int) -> Call:
+    task = task_id if map_index < 0 else [task_id, map_index]
+    body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
+    defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)
 
 
 def dag_path(dag_id: str) -> str:
@@ -241,27 +282,27 @@ def _param(row: Any) -> Param:
 
 def _backfill(row: Any) -> NativeBackfill:
     return NativeBackfill(
-        row["id"],
-        required_time(row["from_date"]),
-        required_time(row["to_date"]),
-        row["reprocess_behavior"],
-        row["max_active_runs"],
-        bool(row["is_paused"]),
-        required_time(row["created_at"]),
-        row["completed_at"] is not None,
+        airflow_id=row["id"],
+        first=required_time(row["from_date"]),
+        last=required_time(row["to_date"]),
+        reprocess=row["reprocess_behavior"],
+        cap=row["max_active_runs"],
+        is_paused=bool(row["is_paused"]),
+        created_at=required_time(row["created_at"]),
+        is_closed=row["completed_at"] is not None,
     )
 
 
 def _run(row: Any) -> ExistingRun:
     return ExistingRun(
-        row["dag_run_id"],
-        row["state"],
-        row["run_type"],
-        optional_time(row["logical_date"]),
-        row.get("partition_key") or "",
-        optional_time(row["queued_at"]),
-        optional_time(row["start_date"]),
-        optional_time(row["end_date"]),
-        row.get("conf") or {},
-        optional_time(row.get("partition_date")),
+        run_id=row["dag_run_id"],
+        state=row["state"],
+        run_type=row["run_type"],
+        logical_date=optional_time(row["logical_date"]),
+        partition_key=row.get("partition_key") or "",
+        queued_at=optional_time(row["queued_at"]),
+        start_date=optional_time(row["start_date"]),
+        end_date=optional_time(row["end_date"]),
+        conf=row.get("conf") or {},
+        partition_date=optional_time(row.get("partition_date")),
     )

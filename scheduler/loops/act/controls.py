@@ -16,6 +16,7 @@ QUIET_AFTER_CREATION = timedelta(seconds=5)
 
 
 def current(job: Job) -> NativeBackfill:
+    """Reads the job's native backfill from Airflow."""
     native = job.client.backfill(job.backfill.as_record().airflow_id)
     if native.created_at != job.backfill.created_at:
         raise PlainError("Airflow's database was reset, and this id now belongs to another backfill.")
@@ -37,11 +38,13 @@ def pause_or_resume(job: Job) -> str:
 
 def cancel(job: Job) -> str:
     native = current(job)
-    if native.is_closed and not (native.is_paused and job.memory.get("has_sent")):
+    if native.is_closed and not (native.is_paused and job.typed_memory.has_sent):
         raise PlainError("Airflow had already closed this backfill, and no longer lets it be cancelled.")
     if not native.is_closed:
         _require_created(job)
-        job.before_write(has_sent=True)
+        job.require_writes()
+        job.typed_memory.has_sent = True
+        job.save()
         job.client.control_backfill(native.airflow_id, "cancel")
     return "Cancelled. Queued runs will not start; runs that had started go on."
 

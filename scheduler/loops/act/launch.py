@@ -9,6 +9,7 @@ from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, Plan
+from backfills.models.action_json import LAUNCH_CREATION
 from backfills.planning.facts import PlannedRun, Step
 from backfills.planning.request import Mode
 from backfills.progress.outcomes import Outcome
@@ -18,7 +19,7 @@ from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, RetryLater
 
-CREATION = "creation"
+CREATION = LAUNCH_CREATION
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
 NO_NEWS = {"left_out", "history_may_be_purged"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
@@ -26,6 +27,7 @@ MIRROR_ALLOWANCE = timedelta(minutes=1)
 
 
 def launch(job: Job) -> str:
+    """Starts the plan's backfill, native or ordered."""
     plan = plan_of(job)
     if plan.request.mode == Mode.ORDERED:
         return _launch_ordered(job, plan)
@@ -75,17 +77,24 @@ def _essence(runs: list[PlannedRun]) -> list[object]:
 
 
 def native_order(plan: Plan) -> CreateBackfill:
+    """The request that creates a plan's native backfill."""
     request = plan.request
     assert plan.range_end is not None
     return CreateBackfill(
-        *(request.dag_id, plan.range_start or request.first, plan.range_end, plan.reprocess),
-        *(request.cap, request.is_reversed, request.conf, request.run_on_latest),
+        dag_id=request.dag_id,
+        first=plan.range_start or request.first,
+        last=plan.range_end,
+        reprocess=plan.reprocess,
+        cap=request.cap,
+        is_reversed=request.is_reversed,
+        conf=request.conf,
+        run_on_latest=request.run_on_latest,
         zone=plan.zone if plan.range_start else UTC,
     )
 
 
 def create_native(job: Job, plan: Plan) -> Backfill:
-    """Returns once the mirror has the backfill, with the runs of the plan."""
+    """Creates a plan's native backfill. Returns only once the mirror has it, with the runs of the plan."""
     native = once.create_backfill(job, CREATION, native_order(plan))
     backfill = job.mirrored(native)
     if backfill and job.action.backfill is None:
@@ -99,7 +108,7 @@ def create_native(job: Job, plan: Plan) -> Backfill:
     if not (difference := _difference(plan, backfill)):
         return backfill
     # On SQLite the runs appear one by one, so a difference counts only once no more can come.
-    patience = MIRROR_ALLOWANCE if job.memory[CREATION].get("has_ended") else LONGEST_CREATION
+    patience = MIRROR_ALLOWANCE if once.has_ended(job, CREATION) else LONGEST_CREATION
     if backfill.total < len(plan.rows) and job.time_since("a difference") < patience:
         raise waiting
     raise PlainError(f"Airflow created backfill #{native.airflow_id}, but {difference}. Look at it before going on.")
@@ -127,6 +136,7 @@ def _launch_ordered(job: Job, plan: Plan) -> str:
 
 
 def store_ordered(job: Job, plan: Plan) -> Backfill:
+    """Stores a plan as an ordered backfill, for the release loop to take up."""
     request, runs, now = plan.request, plan.runs, job.deployment.airflow_now()
     dates = [run.period.date for run in runs]
     backfill = Backfill.objects.create(

@@ -41,6 +41,7 @@ def due_ids() -> list[int]:
 
 
 def step(action_id: int) -> None:
+    """Claims an action, and takes it as far as it can go now."""
     with leases.claim(_due(timezone.now()), action_id) as lease:
         if lease is None:
             return
@@ -55,7 +56,7 @@ def step(action_id: int) -> None:
         except Exception as error:
             logger.exception("%s failed.", action)
             _ask(action, f"It broke off with {type(error).__name__}; the worker's log has more. Try again?")
-        action.memory.pop("consent", None)
+        action.typed_memory.consent = None
         with lease.transaction():
             action.store()
 
@@ -70,7 +71,7 @@ def _advance(job: Job) -> None:
         job.reset_clock("outage")
         _come_back(action, str(wait))
     except NeedsAnswer as question:
-        _ask(action, str(question))
+        _ask(action, str(question), question.code)
     except ApiError as error:
         if not error.is_transient:
             raise
@@ -87,5 +88,6 @@ def _come_back(action: Action, message: str) -> None:
     action.message, action.due_at = message, now + min((now - action.created_at) / 30, LONGEST_PAUSE)
 
 
-def _ask(action: Action, question: str) -> None:
+def _ask(action: Action, question: str, code: str | None = None) -> None:
+    action.typed_memory.question = code
     action.state, action.message, action.due_at = ActionState.ASKING.value, question, None

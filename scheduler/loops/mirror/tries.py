@@ -7,6 +7,7 @@ from functools import partial
 
 from backfills import findings
 from backfills.detectors import state_mismatch
+from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, TaskTry
 from backfills.progress import outlines
@@ -49,7 +50,9 @@ def reread_unsettled(deployment: Deployment) -> None:
     """A task can be set by hand, which settles its mismatch, without any change to its run."""
     unsettled = deployment.findings.unresolved().filter(kind=Kind.STATE_MISMATCH).exclude(severity=Severity.INFO)
     for dag_pk, facts in unsettled.order_by("-pk").values_list("dag", "facts")[:MISMATCHES_PER_CYCLE]:
-        DagRun.objects.filter(dag=dag_pk, run_id=facts["run_id"], removed_at=None).update(tries_due=True)
+        DagRun.objects.filter(dag=dag_pk, run_id=MismatchFacts.from_stored(facts).run_id, removed_at=None).update(
+            tries_due=True
+        )
 
 
 def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool:
@@ -163,6 +166,6 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
         record, tries, place.ordinal if place else None, finding.as_fault() if finding else None
     )
     if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
-        if finding and fault.facts["outcome"] == "recovered" and finding.repairs.exists():
+        if finding and MismatchFacts.from_stored(fault.facts).outcome == "recovered" and finding.repairs.exists():
             findings.note_repaired(finding, now)
         (backfill or deployment).touch()
