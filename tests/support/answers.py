@@ -34,6 +34,7 @@ def every_answer(url, now):
             "backfills": (backfills, airflow.backfills(ids[:3])),
             "open_or_new_backfill_ids": airflow.open_or_new_backfill_ids(30),
             "ordinals": ordinals,
+            "ordinal_page": [airflow.ordinal_page(backfill, after=1, size=3) for backfill in backfills],
             "last_ordinal": [airflow.last_ordinal(number) for number in ids],
             "order_source": [airflow.order_source(number) for number in ids],
             "having_ordinals": airflow.having_ordinals(ids),

@@ -31,6 +31,7 @@ from scheduler.airflow.api.inference import KnownRun, Slot
 from scheduler.airflow.api.layouts import Key, Layout, key_of
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.api.tasks import Tasks
+from scheduler.airflow.reading import OrdinalPage
 
 # Longer than a scheduler takes between stamping a run and committing it.
 CUT_MARGIN = timedelta(seconds=2)
@@ -231,6 +232,18 @@ class ApiReader:
 
     def order_source(self, backfill_id: int) -> OrderSource:
         return self._layouts[backfill_id].source
+
+    def take_replaced(self) -> set[tuple[str, str]]:
+        """Hand over the replaced runs found so far, and forget them."""
+        replaced, self.replaced = self.replaced, set()
+        return replaced
+
+    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
+        """All of a backfill's ordinals, whatever page is asked for: inferring them takes all its runs."""
+        ordinals = self.ordinals_of(backfill)
+        return OrdinalPage(
+            ordinals=ordinals, after=0, is_last=True, may_renumber=True, replaced_runs=self.take_replaced()
+        )
 
     def ordinals_of(self, backfill: BackfillRecord) -> list[OrdinalRecord]:
         number, dag_id = backfill.airflow_id, backfill.dag_id

@@ -57,35 +57,47 @@ from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
 from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_history, task_instance
 from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
+from scheduler.airflow.reading import OrdinalPage
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
 @contextmanager
 def open_database(address: DatabaseAddress, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Iterator["Database"]:
-    """Driver failures inside the block leave it as DatabaseUnreadable."""
+    """Connect to Airflow's database and check its tables. Driver failures in the block become DatabaseUnreadable."""
     try:
         with engine_for(address.url, timeout).connect() as connection:
-            yield Database(connection)
+            database = Database(connection)
+            database.inspect()
+            yield database
     except (DBAPIError, psycopg.Error) as error:
         # Not chained: a driver's own message may quote the address.
         raise explain(getattr(error, "orig", None) or error, address, timeout) from None
 
 
 class Database:
+    """An open connection to Airflow's database."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        with connection.begin():
-            self._schema = schema.inspect(connection)
+        self._schema: schema.Schema | None = None
+
+    def inspect(self) -> schema.Schema:
+        """Find out, once, which tables and columns can be read. It raises if a required one cannot."""
+        if self._schema is None:
+            with self._connection.begin():
+                self._schema = schema.inspect(self._connection)
+        return self._schema
 
     @property
     def release(self) -> str:
-        return self._schema.release
+        return self.inspect().release
 
     @contextmanager
     def snapshot(self) -> Iterator["Snapshot"]:
+        found = self.inspect()
         with self._connection.begin():
-            yield Snapshot(self._connection, self._schema)
+            yield Snapshot(self._connection, found)
 
 
 class Snapshot:
@@ -195,6 +207,12 @@ class Snapshot:
             OrdinalRecord._make((*row[:4], None if row[4] is None else RunRecord._make(row[4:])))
             for row in self._rows(query)
         ]
+
+    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
+        ordinals = self.ordinals(backfill.airflow_id, after, after + size)
+        is_last = self.last_ordinal(backfill.airflow_id) <= after + size
+        unlisted = self.unlisted_queue(backfill) if is_last else None
+        return OrdinalPage(ordinals=ordinals, after=after, is_last=is_last, unlisted_queue=unlisted)
 
     def last_ordinal(self, backfill_id: int) -> int:
         query = select(func.max(link.c.sort_ordinal)).where(link.c.backfill_id == backfill_id)

@@ -10,13 +10,13 @@ from django.utils import timezone
 from backfills.models import Backfill, Deployment
 from backfills.models.changes import assign
 from backfills.progress.summary import Summary
-from backfills.records import BackfillRecord, OrdinalRecord
+from backfills.records import BackfillRecord
 from backfills.storage.batches import batched
-from scheduler.access import Reader
 from scheduler.airflow.api.rest import ApiError
-from scheduler.airflow.db.reader import Snapshot
+from scheduler.airflow.reading import OrdinalPage, Reader
 from scheduler.leases import INTERRUPTIONS, Lease
 from scheduler.loops.mirror import ordinals, setbacks, store, tries
+from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 PAGE = 5000
 BUDGET_SECONDS = 1.5
@@ -31,7 +31,8 @@ _WRITTEN_AT_THE_END = (
 
 class FullRead:
     def __init__(self, deployment: Deployment, lease: Lease, database: Reader) -> None:
-        self.lease, self.database = lease, database
+        self.lease, self.reader = lease, database
+        self.policy = polling_policy_for(deployment)
         self.present = deployment.backfills.in_airflow().select_related("dag")
         self.failed_ids: set[int] = set()
         """The backfills whose read failed, other than by a refusal."""
@@ -68,55 +69,49 @@ class FullRead:
                 self.failed_ids.add(backfill.pk)
 
     def _read_page(self, backfill: Backfill, started: datetime) -> None:
-        after, tasks = backfill.read_upto, tries.FirstTries(backfill)
-        with self.database.snapshot() as airflow:
+        tasks = tries.FirstTries(backfill)
+        with self.reader.snapshot() as airflow:
             now = airflow.now()
             record = next(iter(airflow.backfills([backfill.as_record().airflow_id])), None)
             if record is None or record.created_at != backfill.created_at:
                 with self.lease.transaction():
                     store.store_backfills(backfill.deployment, [backfill], [], now)
                 return
-            if isinstance(airflow, Snapshot):
-                places = airflow.ordinals(record.airflow_id, after, after + PAGE)
-                is_last = airflow.last_ordinal(record.airflow_id) <= after + PAGE
-                tasks.read(airflow, places)
-                if is_last:
-                    backfill.unlisted_queue = list(airflow.unlisted_queue(record))
-            else:
-                after, places, is_last = 0, airflow.ordinals_of(record), True
+            page = airflow.ordinal_page(record, after=backfill.read_upto, size=PAGE)
+            if self.policy.reads_tries_with_ordinals:
+                tasks.read(airflow, page.ordinals)
+            if page.unlisted_queue is not None:
+                backfill.unlisted_queue = list(page.unlisted_queue)
             has_new_source = assign(backfill, {"order_source": airflow.order_source(record.airflow_id).value})
-            if is_last and (backfill.stored_expectation is None or has_new_source):
+            if page.is_last and (backfill.stored_expectation is None or has_new_source):
                 expected = airflow.expectation(record)
                 backfill.stored_expectation = (
                     {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}
                 )
 
-        if not isinstance(airflow, Snapshot):
+        if page.may_renumber:
             with self.lease.transaction():
-                affected = ordinals.retire_runs(backfill.deployment, airflow.replaced, now)
+                affected = ordinals.retire_runs(backfill.deployment, page.replaced_runs, now)
                 self.present.filter(pk__in=affected).update(sum_due=True)
-                ordinals.renumber(backfill, places)
-            airflow.replaced.clear()
-        for batch in batched(places, PAGE):
+                ordinals.renumber(backfill, page.ordinals)
+        for batch in batched(page.ordinals, PAGE):
             with self.lease.transaction():
                 affected = ordinals.store_ordinals(backfill, batch, now, tasks)
                 self.present.filter(pk__in=affected).update(sum_due=True)
-        backfill.read_took = timezone.now() - started + (backfill.read_took if after else timedelta())
+        backfill.read_took = timezone.now() - started + (backfill.read_took if page.after else timedelta())
         with self.lease.transaction():
-            if is_last:
-                self._finish(backfill, record, places, now, after=after)
+            if page.is_last:
+                self._finish(backfill, record, page, now)
             else:
-                backfill.read_upto = after + PAGE
+                backfill.read_upto = page.after + PAGE
                 backfill.save(update_fields=["read_upto", "read_took"])
 
-    def _finish(
-        self, backfill: Backfill, record: BackfillRecord, places: list[OrdinalRecord], now: datetime, *, after: int
-    ) -> None:
-        backfill.runs.filter(ordinal__gt=places[-1].ordinal if places else after).delete()
+    def _finish(self, backfill: Backfill, record: BackfillRecord, page: OrdinalPage, now: datetime) -> None:
+        backfill.runs.filter(ordinal__gt=page.ordinals[-1].ordinal if page.ordinals else page.after).delete()
         fields = store.copy_fields(record, backfill)
         backfill.read_due, backfill.read_upto, backfill.read_at = False, 0, timezone.now()
         # Pages read at different moments are no one view, until a later cycle finds that the queue agrees.
-        backfill.sum_due = after > 0
+        backfill.sum_due = page.after > 0
         if not backfill.sum_due:
             fields += assign(backfill, {"read_error": ""})
         backfill.save(update_fields=[*fields, *_WRITTEN_AT_THE_END])

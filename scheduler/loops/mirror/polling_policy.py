@@ -7,6 +7,8 @@ from backfills.models import Deployment
 
 
 class PollingPolicy(NamedTuple):
+    """How often and how much the mirror asks of one kind of source."""
+
     # Beat ticks each second, so a wait is rounded up to that.
     while_busy: timedelta
     while_idle: timedelta
@@ -14,10 +16,30 @@ class PollingPolicy(NamedTuple):
     swept_per_survey: int
     shortest_sweep_rest: timedelta
     runs_with_tries_per_cycle: int
+    reads_tries_with_ordinals: bool = True
+    """A backfill's first read takes in the tries of its finished runs too."""
+    rereads_when_resumed: bool = True
+    """A backfill is read in full when it is unpaused, although that changes no run."""
 
 
-BY_DATABASE = PollingPolicy(timedelta(seconds=0.5), timedelta(seconds=2.5), 10, 5, timedelta(minutes=1), 500)
-BY_API = PollingPolicy(timedelta(seconds=1.5), timedelta(seconds=7.5), 60, 1, timedelta(minutes=30), 100)
+BY_DATABASE = PollingPolicy(
+    while_busy=timedelta(seconds=0.5),
+    while_idle=timedelta(seconds=2.5),
+    survey_every_seconds=10,
+    swept_per_survey=5,
+    shortest_sweep_rest=timedelta(minutes=1),
+    runs_with_tries_per_cycle=500,
+)
+BY_API = PollingPolicy(
+    while_busy=timedelta(seconds=1.5),
+    while_idle=timedelta(seconds=7.5),
+    survey_every_seconds=60,
+    swept_per_survey=1,
+    shortest_sweep_rest=timedelta(minutes=30),
+    runs_with_tries_per_cycle=100,
+    reads_tries_with_ordinals=False,
+    rereads_when_resumed=False,  # A full read can take a minute.
+)
 
 
 def polling_policy_for(deployment: Deployment) -> PollingPolicy:

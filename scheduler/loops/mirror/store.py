@@ -16,6 +16,7 @@ from backfills.records import UNFINISHED, BackfillRecord, DagRecord, EventKind, 
 from backfills.storage import bulk
 from backfills.storage.batches import batched
 from backfills.storage.bulk import Among
+from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 RunKey = tuple[str, str]
 _RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")
@@ -76,9 +77,9 @@ def store_backfills(
             )
             backfill.touch()
         elif fields := copy_fields(record, backfill):
-            # Unpausing changes no run, and through the API a whole read can take a minute.
-            only_resumed = fields == ["is_paused"] and not backfill.is_paused and deployment.is_api_only
-            due = {"sum_due": True} if only_resumed else {"read_due": True, "read_upto": 0}
+            only_resumed = fields == ["is_paused"] and not backfill.is_paused
+            needs_read = not only_resumed or polling_policy_for(deployment).rereads_when_resumed
+            due = {"read_due": True, "read_upto": 0} if needs_read else {"sum_due": True}
             backfill.save(update_fields=[*fields, *assign(backfill, due)])
             backfill.touch()
 

@@ -13,8 +13,7 @@ from backfills.progress import outlines
 from backfills.progress.status import Status
 from backfills.records import RUNNING, EventKind, OrdinalRecord, TryRecord
 from backfills.storage import bulk
-from scheduler.access import Reader
-from scheduler.airflow.db.reader import Snapshot
+from scheduler.airflow.reading import AirflowSnapshot, Reader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks, store
 from scheduler.loops.mirror.polling_policy import polling_policy_for
@@ -30,7 +29,7 @@ class FirstTries:
         self._tries: list[TryRecord] = []
         self.versions: dict[str, str] = {}
 
-    def read(self, airflow: Snapshot, places: Sequence[OrdinalRecord]) -> None:
+    def read(self, airflow: AirflowSnapshot, places: Sequence[OrdinalRecord]) -> None:
         backfill, dag_id = self._backfill, self._backfill.dag.name
         if backfill.status != Status.READING:
             return

@@ -13,9 +13,7 @@ from backfills.progress.status import ACTIVE, MOVING
 from backfills.progress.stored_evidence import stored_evidence_of
 from backfills.progress.wait_evidence import AirflowHealth, RunAtWork, WaitEvidence
 from backfills.storage.bulk import Among
-from scheduler.access import Reader
-from scheduler.airflow.api.tasks import Tasks
-from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
+from scheduler.airflow.reading import Reader, WaitEvidenceReader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
 
@@ -49,9 +47,7 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
-def _standing(
-    backfill: Backfill, around: DatabaseWaitEvidence | Tasks, machinery: AirflowHealth, now: datetime
-) -> WaitEvidence:
+def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: AirflowHealth, now: datetime) -> WaitEvidence:
     dag = backfill.dag
     examined = around.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")

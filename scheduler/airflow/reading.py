@@ -1,0 +1,91 @@
+"""What the database reader and the API reader both offer, so that a caller need not know which it has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from backfills.planning.definition import Definition
+from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Predecessor
+from backfills.records import BackfillRecord, Expectation, OrderSource, OrdinalRecord, QueueDigest, TryRecord
+
+
+class OrdinalPage(NamedTuple):
+    """Consecutive ordinals of one backfill, with their runs."""
+
+    ordinals: list[OrdinalRecord]
+    after: int
+    """The page begins after this ordinal. It is 0 from a reader that can only give all of them."""
+    is_last: bool
+    unlisted_queue: QueueDigest | None = None
+    """On the last page, the queued runs that name the backfill but have no ordinal. None if that is not known."""
+    may_renumber: bool = False
+    """The page is the whole backfill, and a date may have another ordinal than it had in an earlier read."""
+    replaced_runs: Collection[tuple[str, str]] = ()
+    """With `may_renumber`, the DAG and run ids of stored runs that are gone, and whose id another run now has."""
+
+
+class WaitEvidenceReader(Protocol):
+    """Reads the evidence for why a backfill waits."""
+
+    def machinery(self, now: datetime) -> AirflowHealth:
+        """Airflow's heartbeats and pools, and the ordinary runs that compete for its schedulers."""
+
+    def import_error(self, dag_id: str) -> str | None:
+        """The last line of a DAG's import error. It is empty if we may not read it, and None if the DAG imports."""
+
+    def examined_at(self, dag_id: str) -> dict[str, datetime]:
+        """When a scheduler last looked at each running run of a DAG."""
+
+    def open_tasks(self, dag_id: str, run_ids: Collection[str]) -> Mapping[str, Sequence[OpenTask]]:
+        """The tasks that have not ended, by run id."""
+
+    def predecessor(
+        self, dag_id: str, date: datetime, task_ids: Collection[str], *, catchup: bool
+    ) -> Predecessor | None:
+        """The run before `date`, if one of these tasks has not succeeded in it."""
+
+
+class AirflowSnapshot(Protocol):
+    """Airflow as of one moment."""
+
+    def now(self) -> datetime:
+        """The time by Airflow's clock."""
+
+    def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
+        """The backfills with these ids, leaving out any that Airflow does not have."""
+
+    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
+        """A backfill's next `size` ordinals. A reader that cannot page gives all of them."""
+
+    def order_source(self, backfill_id: int) -> OrderSource:
+        """How a backfill's order is known. Ask after `ordinal_page`."""
+
+    def expectation(self, record: BackfillRecord) -> Expectation | None:
+        """The runs that a backfill should have, if that can be told. Ask after `ordinal_page`."""
+
+    def definition_times(self) -> dict[str, datetime]:
+        """A time for each DAG whose definition is on offer. While it stays the same, so does the definition."""
+
+    def definition(self, dag_id: str) -> Definition | None:
+        """A DAG's current definition, or None if it cannot be read."""
+
+    def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
+        """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
+
+    def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
+        """The versions that each run's tasks have run on, such as "1, 2"."""
+
+    def surroundings(self) -> WaitEvidenceReader:
+        """The reader of the evidence for why a backfill waits."""
+
+
+class Reader(Protocol):
+    """An open way into one Airflow, by its database or by its API."""
+
+    @property
+    def release(self) -> str:
+        """Airflow's release, such as "3.3". It is empty if it has not been read."""
+
+    def snapshot(self) -> AbstractContextManager[AirflowSnapshot]:
+        """Open a view of Airflow. It may hold a transaction there, so leave it soon."""
