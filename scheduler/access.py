@@ -9,12 +9,9 @@ from backfills.models import Deployment
 from scheduler import pool
 from scheduler.airflow.api import tokens
 from scheduler.airflow.api.client import Client
-from scheduler.airflow.api.reader import ApiReader, Memory
 from scheduler.airflow.api.rest import Api
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.reader import Database, open_database
-
-Reader = Database | ApiReader
 
 
 def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
@@ -48,13 +45,3 @@ def _write_refusal_now(opened: Deployment) -> str:
     if current.write_refusal:
         return current.write_refusal
     return "" if current.api_url == opened.api_url else f"The API address of {opened.name} has changed."
-
-
-@contextmanager
-def reader_of(deployment: Deployment, memory: Memory) -> Iterator[Reader]:
-    if deployment.is_api_only:
-        with client_of(deployment, settings.BACKFILLWATCH_API_BUDGET) as client:
-            yield ApiReader(client, memory)
-    else:
-        with database_of(deployment) as database:
-            yield database

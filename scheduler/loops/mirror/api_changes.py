@@ -22,9 +22,10 @@ from scheduler.airflow.api.reader import ApiReader
 from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.mirror import setbacks
 from scheduler.loops.mirror.cursor import Cursor
-from scheduler.loops.mirror.database_changes import RunKey
 from scheduler.loops.mirror.ordinals import unlinked_runs
 from scheduler.loops.mirror.setbacks import Part
+from scheduler.loops.mirror.source import Changes
+from scheduler.loops.mirror.store import RunKey
 
 ALL_DAGS_EVERY_SECONDS = 180
 SWEEP_A_DAG_EVERY_SECONDS = 30
@@ -41,6 +42,8 @@ PAUSED_POLLED_PER_CYCLE = 2
 
 
 class ApiChanges:
+    """Gathers one cycle's `Changes` through Airflow's API."""
+
     def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
@@ -52,8 +55,10 @@ class ApiChanges:
         self.unexplained_ids: set[int] = set()
         self._unread_dags: set[str] = set()
 
+    def read(self) -> Changes:
+        """Ask Airflow. Call it once."""
         self.events = self._read_events()
-        self.now = airflow.now()
+        self.now = self._airflow.now()
         self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
         self._moving = list(self._present.filter(status__in=MOVING, read_due=False))
         is_held = Q(status=Status.PAUSED) | Q(completed_at=None, is_paused=True)
@@ -68,6 +73,27 @@ class ApiChanges:
             self.events = self._resumptions_seen()
         self.empty = [each for each in self.stored if each.status in (Status.CREATING, Status.EMPTY)]
         self.cursor.is_fresh = False
+        return Changes(
+            cursor=self.cursor,
+            now=self.now,
+            horizon=self.horizon,
+            history_starts_at=self.history_starts_at,
+            starts_afresh=self.starts_afresh,
+            is_survey=self.is_survey,
+            has_backlog=self.has_backlog,
+            has_all_events=self.has_all_events,
+            definitions_due=True,
+            dags=self.dags,
+            dag_names=self.dag_names,
+            backfills=self.backfills,
+            stored=self.stored,
+            empty=self.empty,
+            unexplained_ids=self.unexplained_ids,
+            runs=self.runs,
+            replaced_runs=self._airflow.take_replaced(),
+            events=self.events,
+            agrees=self.agrees,
+        )
 
     def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
         return backfill.airflow_id not in self.unexplained_ids

@@ -17,15 +17,12 @@ from backfills.progress.status import ACTIVE, Status
 from backfills.progress.summary import Summary
 from backfills.records import EventKind, EventRecord
 from backfills.storage.bulk import Among
-from scheduler.access import Reader
-from scheduler.airflow.api.reader import ApiReader
 from scheduler.leases import INTERRUPTIONS, Lease
 from scheduler.loops.mirror import ordinals, setbacks, store, tries, waits
-from scheduler.loops.mirror.api_changes import ApiChanges
 from scheduler.loops.mirror.cursor import Cursor
-from scheduler.loops.mirror.database_changes import DatabaseChanges
 from scheduler.loops.mirror.full_read import FullRead
 from scheduler.loops.mirror.polling_policy import polling_policy_for
+from scheduler.loops.mirror.source import Changes, Source
 
 SUM_BUDGET_SECONDS = 1.5
 # Summing up reads every ordinal. A large backfill then rests for a multiple of the time that it took.
@@ -34,12 +31,14 @@ SWEEP_REST = 500
 DEFINITIONS_PER_CYCLE = 100
 
 
-class Cycle:
-    def __init__(self, deployment: Deployment, lease: Lease, database: Reader, *, hurry: bool) -> None:
+class MirrorCycle:
+    """Reads what has changed from a `Source`, stores it, and brings summaries, findings and waits up to date."""
+
+    def __init__(self, deployment: Deployment, lease: Lease, source: Source, *, hurry: bool) -> None:
         """`hurry` lifts the limit on how often a backfill is read whole or summed up."""
-        self.deployment, self.lease, self.database, self.hurry = deployment, lease, database, hurry
+        self.deployment, self.lease, self.source, self.hurry = deployment, lease, source, hurry
         self.present = deployment.backfills.in_airflow().select_related("dag")
-        self.manners = polling_policy_for(deployment)
+        self.policy = polling_policy_for(deployment)
         self.has_backlog = False
         self.is_busy = False
         self.failed_ids: set[int] = set()
@@ -48,15 +47,10 @@ class Cycle:
     def run(self, *, survey: bool) -> None:
         """`survey` forces the periodic look at every DAG and every backfill's own row."""
         cursor = Cursor(**self.deployment.cursor)
-        survey = survey or abs(time.time() - cursor.surveyed_at) >= self.manners.survey_every_seconds
+        survey = survey or abs(time.time() - cursor.surveyed_at) >= self.policy.survey_every_seconds
         started = timezone.now()
         setbacks.forget_rested(self.deployment)
-        with self.database.snapshot() as airflow:
-            changes: DatabaseChanges | ApiChanges
-            if isinstance(airflow, ApiReader):
-                changes = ApiChanges(self.deployment, airflow, cursor, survey=survey)
-            else:
-                changes = DatabaseChanges(self.deployment, airflow, cursor, survey=survey)
+        changes = self.source.read_changes(cursor, survey=survey)
         self.deployment.cursor = asdict(changes.cursor)
         self.now, self.has_backlog = changes.now, changes.has_backlog
         if changes.is_survey:
@@ -74,7 +68,7 @@ class Cycle:
                 mirrored_at=started,
                 clock_offset=changes.now - started,
                 history_starts_at=changes.history_starts_at,
-                airflow_version=self.database.release or self.deployment.airflow_version,
+                airflow_version=self.source.release or self.deployment.airflow_version,
             )
             if self.deployment.mirrored_at is None:
                 self.deployment.touch()
@@ -84,14 +78,14 @@ class Cycle:
             self._sum_up(changes)
             if changes.is_survey:
                 self._sweep_backfills()
-            reads = FullRead(self.deployment, self.lease, self.database)
+            reads = FullRead(self.deployment, self.lease, self.source)
             self.has_backlog |= reads.read_due(hurry=self.hurry)
             self.failed_ids |= reads.failed_ids
-            self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.database)
+            self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.source)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, changes.horizon)
-        if changes.is_survey or self.hurry or isinstance(changes, ApiChanges):
+        if changes.definitions_due or self.hurry:
             self.has_backlog |= self._read_definitions()
-        can_move = waits.explain_waits(self.deployment, self.lease, self.database)
+        can_move = waits.explain_waits(self.deployment, self.lease, self.source)
         awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
@@ -115,7 +109,7 @@ class Cycle:
         """True if more have changed than one cycle reads."""
         ours = dict(self.deployment.dags.values_list("name", "defined_at"))
         read: dict[str, Definition | None] = {}
-        with self.database.snapshot() as airflow:
+        with self.source.snapshot() as airflow:
             times = airflow.definition_times()
             changed = [name for name in ours if name in times and times[name] != ours[name]]
 
@@ -132,17 +126,14 @@ class Cycle:
                 self.deployment.touch()
         return len(changed) > DEFINITIONS_PER_CYCLE
 
-    def _store(self, changes: DatabaseChanges | ApiChanges) -> set[int]:
+    def _store(self, changes: Changes) -> set[int]:
         """Returns the ids of the backfills whose summary may have changed."""
         deployment = self.deployment
         changed_dags = store.store_dags(deployment, changes.dags, changes.dag_names)
         store.store_backfills(deployment, changes.stored, changes.backfills, self.now)
         if changes.starts_afresh:
             self.present.ask_for_read()
-        touched: set[int] = set()
-        if isinstance(self.database, ApiReader):
-            touched = ordinals.retire_runs(deployment, self.database.replaced, self.now)
-            self.database.replaced.clear()
+        touched = ordinals.retire_runs(deployment, changes.replaced_runs, self.now)
         runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
         events = store.store_events(deployment, changes.events)
 
@@ -170,7 +161,7 @@ class Cycle:
         if dag_ids or cancelled:
             self.present.filter(Q(dag__name__in=dag_ids) | Q(airflow_id__in=cancelled)).ask_for_read()
 
-    def _sum_up(self, changes: DatabaseChanges | ApiChanges) -> None:
+    def _sum_up(self, changes: Changes) -> None:
         """Sum up what changed, unless Airflow's queue shows that a change was missed."""
         # What an empty or a quiet backfill means depends on its age.
         ids = {b.pk for b in changes.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
@@ -186,7 +177,7 @@ class Cycle:
             if self.hurry or not backfill.sum_not_before or backfill.sum_not_before < timezone.now():
                 self._sum_up_or_rest(backfill, changes)
 
-    def _sum_up_or_rest(self, backfill: Backfill, changes: DatabaseChanges | ApiChanges) -> None:
+    def _sum_up_or_rest(self, backfill: Backfill, changes: Changes) -> None:
         started = timezone.now()
         try:
             self._sum_up_one(backfill, changes)
@@ -196,7 +187,7 @@ class Cycle:
             setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
             self.failed_ids.add(backfill.pk)
 
-    def _sum_up_one(self, backfill: Backfill, changes: DatabaseChanges | ApiChanges) -> None:
+    def _sum_up_one(self, backfill: Backfill, changes: Changes) -> None:
         started = timezone.now()
         # Only the mirror writes these runs, so they can be read without holding our database up.
         summary = Summary(backfill)
@@ -214,6 +205,6 @@ class Cycle:
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""
-        for backfill in self.present.filter(read_due=False).order_by("read_at")[: self.manners.swept_per_survey]:
-            if not backfill.was_read_within(max(self.manners.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
+        for backfill in self.present.filter(read_due=False).order_by("read_at")[: self.policy.swept_per_survey]:
+            if not backfill.was_read_within(max(self.policy.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
                 self.present.filter(pk=backfill.pk).ask_for_read()

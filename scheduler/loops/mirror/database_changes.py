@@ -18,6 +18,7 @@ from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunReco
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.ordinals import unlinked_runs
+from scheduler.loops.mirror.source import Changes
 from scheduler.loops.mirror.store import RunKey as RunKey
 
 EVENT_PAGE = 2000
@@ -30,18 +31,24 @@ QUEUE_HEAD_MARGIN = 20
 
 
 class DatabaseChanges:
+    """Gathers one cycle's `Changes` from a snapshot of Airflow's database."""
+
     def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
-        self.now = airflow.now()
-        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
-        self.cursor = self._checked(cursor)
-        self.starts_afresh = self.cursor.is_fresh
-        self.is_survey = survey or self.starts_afresh
+        self.cursor, self.is_survey = cursor, survey
         self.has_backlog = False
         self.history_starts_at: datetime | None = deployment.history_starts_at
         self.runs: dict[RunKey, RunRecord | None] = {}
-        """None for a run that we asked about and Airflow does not have."""
+
+    def read(self) -> Changes:
+        """Ask Airflow. Call it once."""
+        deployment, airflow = self._deployment, self._airflow
+        self.now = airflow.now()
+        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
+        self.cursor = self._checked(self.cursor)
+        self.starts_afresh = self.cursor.is_fresh
+        self.is_survey |= self.starts_afresh
 
         self.digests = airflow.queue_digests()
         self._take(airflow.running_runs())
@@ -56,6 +63,26 @@ class DatabaseChanges:
         wanted |= set(unlinked_runs(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
         self._read_runs(wanted)
         self.cursor.is_fresh = False
+        return Changes(
+            cursor=self.cursor,
+            now=self.now,
+            horizon=self.horizon,
+            history_starts_at=self.history_starts_at,
+            starts_afresh=self.starts_afresh,
+            is_survey=self.is_survey,
+            has_backlog=self.has_backlog,
+            has_all_events=self.has_all_events,
+            definitions_due=self.is_survey,
+            dags=self.dags,
+            dag_names=self.dag_names,
+            backfills=self.backfills,
+            stored=self.stored,
+            empty=self.empty,
+            unexplained_ids=self.unexplained_ids,
+            runs=self.runs,
+            events=self.events,
+            agrees=self.agrees,
+        )
 
     def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
         return digest == self.digest_of(backfill)

@@ -11,11 +11,10 @@ from django.utils import timezone
 from backfills.errors import PlainError
 from backfills.models import DagRun, Deployment
 from scheduler import leases, polling
-from scheduler.access import reader_of
 from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.mirror import setbacks
-from scheduler.loops.mirror.api_memory import StoredMemory
-from scheduler.loops.mirror.cycle import Cycle
+from scheduler.loops.mirror.cycle import MirrorCycle
+from scheduler.loops.mirror.sources import open_source
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +92,8 @@ def _run_cycle(
     deployment = Deployment.objects.get(pk=deployment_id)
     started = timezone.now()
     try:
-        with reader_of(deployment, StoredMemory(deployment)) as database:
-            cycle = Cycle(deployment, lease, database, hurry=hurry)
+        with open_source(deployment) as source:
+            cycle = MirrorCycle(deployment, lease, source, hurry=hurry)
             cycle.run(survey=survey)
     except leases.INTERRUPTIONS:
         raise
@@ -109,7 +108,7 @@ def _run_cycle(
         return False
     if failed_ids is not None:
         failed_ids |= cycle.failed_ids
-    lease.update(due_at=started + (cycle.manners.while_busy if cycle.is_busy else cycle.manners.while_idle))
+    lease.update(due_at=started + (cycle.policy.while_busy if cycle.is_busy else cycle.policy.while_idle))
     if deployment.error:
         lease.update(error="", revision=F("revision") + 1)
         setbacks.end_rests(deployment, lease)  # The outage may have begun during the read of one backfill.

@@ -1,0 +1,55 @@
+"""Thin wrappers for released names that `Source` has replaced. Only `backfills.old_names` leads here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.conf import settings
+
+from backfills.models import Deployment
+from scheduler.access import client_of, database_of
+from scheduler.airflow.api.reader import ApiReader, Memory
+from scheduler.airflow.db.reader import Snapshot
+from scheduler.airflow.reading import Reader
+from scheduler.leases import Lease
+from scheduler.loops.mirror.api_changes import ApiChanges
+from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.cycle import MirrorCycle
+from scheduler.loops.mirror.database_changes import DatabaseChanges
+from scheduler.loops.mirror.sources import ApiSource, DatabaseSource
+
+
+class Cycle(MirrorCycle):
+    """A `MirrorCycle` that takes what `reader_of` gives."""
+
+    def __init__(self, deployment: Deployment, lease: Lease, database: Any, *, hurry: bool) -> None:
+        source = ApiSource(deployment, database) if deployment.is_api_only else DatabaseSource(deployment, database)
+        super().__init__(deployment, lease, source, hurry=hurry)
+        self.database, self.manners = database, self.policy
+
+
+class Look(DatabaseChanges):
+    """`DatabaseChanges` that are read as they are made."""
+
+    def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
+        super().__init__(deployment, airflow, cursor, survey=survey)
+        self.read()
+
+
+class ApiLook(ApiChanges):
+    """`ApiChanges` that are read as they are made."""
+
+    def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
+        super().__init__(deployment, airflow, cursor, survey=survey)
+        airflow.replaced = set(self.read().replaced_runs)
+
+
+@contextmanager
+def reader_of(deployment: Deployment, memory: Memory) -> Iterator[Reader]:
+    """Open a deployment's bare reader. The mirror uses `open_source`."""
+    if deployment.is_api_only:
+        with client_of(deployment, settings.BACKFILLWATCH_API_BUDGET) as client:
+            yield ApiReader(client, memory)
+    else:
+        with database_of(deployment) as database:
+            yield database
