@@ -9,6 +9,8 @@ from backfills.planning.timetable import Timetable, zone_of
 
 @dataclass(frozen=True)
 class Definition:
+    """The parts of a DAG's definition that planning and the wait sentences need."""
+
     timetable_class: str = ""
     timetable: Timetable | None = None
     catchup: bool = False
@@ -26,13 +28,20 @@ class Definition:
         return self.timetable.zone if self.timetable and self.timetable.cron else None
 
     def to_json(self) -> dict[str, Any]:
+        """The value for `Dag.stored_definition`."""
         dates = {"start_date": self.start_date, "end_date": self.end_date}
         return asdict(self) | {name: at and at.isoformat() for name, at in dates.items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Definition":
+        """Read a stored definition. Unknown keys are ignored, and missing ones take their defaults."""
         values = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         for name in ("start_date", "end_date"):
             values[name] = datetime.fromisoformat(values[name]) if values.get(name) else None
-        values["timetable"] = Timetable(**values["timetable"]) if values.get("timetable") else None
+        values["timetable"] = timetable_from_json(values["timetable"]) if values.get("timetable") else None
         return cls(**values)
+
+
+def timetable_from_json(stored: dict[str, Any]) -> Timetable:
+    """Read a stored timetable. Unknown keys are ignored, and missing ones take their defaults."""
+    return Timetable(**{each.name: stored[each.name] for each in fields(Timetable) if each.name in stored})

@@ -6,7 +6,6 @@ Runs are asked for by state and by known id: `updated_at_gte` makes Airflow scan
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -48,7 +47,7 @@ class ApiChanges:
         self._deployment, self._airflow = deployment, airflow
         self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
         self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
-        self.cursor = replace(cursor, dags_to_list=list(cursor.dags_to_list))
+        self.cursor = cursor.model_copy(deep=True)
         self.starts_afresh, self.is_survey = cursor.is_fresh, survey or cursor.is_fresh
         self.has_backlog, self.history_starts_at = False, None
         self.runs: dict[RunKey, RunRecord | None] = {}

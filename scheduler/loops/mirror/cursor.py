@@ -1,8 +1,13 @@
-from dataclasses import dataclass, field
+"""The mirror's position in one Airflow, kept in `Deployment.cursor`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from backfills.storage.stored_json import StoredJson
 
 
-@dataclass
-class Cursor:
+class Cursor(StoredJson):
     """How far the mirror has got. Stored as JSON; losing it costs only a re-read."""
 
     is_fresh: bool = True
@@ -19,9 +24,17 @@ class Cursor:
     # Only through the API, where `log_time` is how far the log has been read.
     is_log_forbidden: bool = False
     dags_read_at: float = 0.0
-    dags_to_list: list[str] = field(default_factory=list)
+    dags_to_list: list[str] = Field(default_factory=list)
     """DAGs with a requested backfill or a mismatch, whose backfills are still to be listed."""
     swept_dag: str = ""
     dag_swept_at: float = 0.0
     polled_backfill: int = 0
     """The id of the paused backfill that was last asked about."""
+
+    def __init__(self, /, *values: Any, **named: Any) -> None:
+        # Released with positional arguments, which a pydantic model does not take.
+        super().__init__(**dict(zip(list(Cursor.model_fields)[: len(values)], values, strict=True)), **named)
+
+    def to_stored(self) -> dict[str, Any]:
+        """The value for `Deployment.cursor`, with every key."""
+        return self.model_dump(mode="json")

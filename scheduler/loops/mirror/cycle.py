@@ -1,7 +1,6 @@
 """One cycle of the mirror. No call to Airflow is made inside one of our transactions."""
 
 import time
-from dataclasses import asdict
 from functools import partial
 
 from django.db.models import Count, F, Q, Sum
@@ -46,12 +45,12 @@ class MirrorCycle:
 
     def run(self, *, survey: bool) -> None:
         """`survey` forces the periodic look at every DAG and every backfill's own row."""
-        cursor = Cursor(**self.deployment.cursor)
+        cursor = Cursor.from_stored(self.deployment.cursor)
         survey = survey or abs(time.time() - cursor.surveyed_at) >= self.policy.survey_every_seconds
         started = timezone.now()
         setbacks.forget_rested(self.deployment)
         changes = self.source.read_changes(cursor, survey=survey)
-        self.deployment.cursor = asdict(changes.cursor)
+        self.deployment.cursor = changes.cursor.to_stored()
         self.now, self.has_backlog = changes.now, changes.has_backlog
         if changes.is_survey:
             changes.cursor.surveyed_at = time.time()
@@ -64,7 +63,7 @@ class MirrorCycle:
             if changes.is_survey:
                 tries.reread_unsettled(self.deployment)
             self.lease.update(
-                cursor=asdict(changes.cursor),
+                cursor=changes.cursor.to_stored(),
                 mirrored_at=started,
                 clock_offset=changes.now - started,
                 history_starts_at=changes.history_starts_at,

@@ -4,7 +4,6 @@
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -102,7 +101,7 @@ class DatabaseChanges:
             # A purge can remove the row too; starting afresh is then needless but harmless.
             if time is None or time.isoformat() != cursor.log_time:
                 return Cursor()
-        return replace(cursor, newest_run_id=min(cursor.newest_run_id, self._last_run_id))
+        return cursor.model_copy(update={"newest_run_id": min(cursor.newest_run_id, self._last_run_id)})
 
     def _read_events(self) -> list[EventRecord]:
         events, more_after = self._airflow.events(self.cursor.log_id, EVENT_PAGE)
