@@ -11,7 +11,7 @@ from backfills.progress.blind_spots import blind_spots
 from scheduler.airflow.api import reader
 from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops import mirror
-from scheduler.loops.mirror import api_changes
+from scheduler.loops.mirror import api_changes, api_runs
 from scheduler.loops.mirror.polling_policy import BY_API
 from tests.support.fake_airflow import FakeAirflow, day
 from tests.support.rig import Rig, outcomes
@@ -262,7 +262,7 @@ def test_on_first_connecting_a_mismatch_waits_for_its_backfill_to_be_found(rig, 
     told = "finished with state success, but the task instance's state attribute is running."
     airflow.record("state mismatch", run, task_id="load", try_number=1, extra=told)
     # As with many backfills: too many runs are named to ask for each, and its id is not among the first tried.
-    monkeypatch.setattr(api_changes, "MOST_BY_ID", 0)
+    monkeypatch.setattr(api_runs, "MOST_BY_ID", 0)
     monkeypatch.setattr(api_changes.ApiChanges, "_probe", lambda *arguments: [])
 
     rig.sync()

@@ -1,0 +1,23 @@
+"""What the API reader needs to be told of earlier cycles."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from backfills.records import (
+    BackfillRecord,
+    EventRecord,
+)
+from scheduler.airflow.api.inference import KnownRun
+from scheduler.airflow.api.layouts import Key, Layout
+
+
+class Memory(Protocol):
+    """What the mirror already knows, which inference builds on."""
+
+    def backfills(self, dag_id: str) -> list[BackfillRecord]: ...
+    def events(self, dag_id: str) -> list[EventRecord]: ...
+    def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, KnownRun]: ...
+    def layout(self, backfill: BackfillRecord) -> Layout: ...
+    def plan(self, backfill: BackfillRecord) -> Layout: ...
+    def had_runs(self, backfill: BackfillRecord) -> set[Key]: ...
+    def skipped(self, backfill: BackfillRecord) -> set[Key]: ...
