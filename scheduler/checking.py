@@ -32,10 +32,10 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
             ordinals = airflow.ordinals(number)
             is_unfinished = any(place.run and place.run.state in UNFINISHED for place in ordinals)
             whole = BackfillSnapshot(
-                backfill,
-                dags.get(backfill.dag_id),
-                ordinals,
-                events,
+                backfill=backfill,
+                dag=dags.get(backfill.dag_id),
+                ordinals=ordinals,
+                events=events,
                 history=airflow.run_seconds(backfill.dag_id) if is_unfinished else (),
                 expectation=airflow.expectation(backfill),
             )

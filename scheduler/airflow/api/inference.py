@@ -134,7 +134,9 @@ def slots(backfill: BackfillRecord, runs: Sequence[RunRecord], ticks: Sequence[d
     found = {tick: Slot(tick) for tick in sorted(ticks) if tick in dates or tick + length < backfill.created_at}
     for run in members:
         if run.logical_date and run.logical_date in found:
-            found[run.logical_date] = Slot(run.logical_date, run.partition_key, _skip_reason(backfill, run))
+            found[run.logical_date] = Slot(
+                date=run.logical_date, partition_key=run.partition_key, skip_reason=_skip_reason(backfill, run)
+            )
     return list(found.values())
 
 
@@ -145,7 +147,7 @@ def partition_slots(backfill: BackfillRecord, members: Sequence[RunRecord]) -> l
         return run.run_after, run.airflow_backfill_id == backfill.airflow_id, bool(_skip_reason(backfill, run))
 
     reasons = {run.partition_key: _skip_reason(backfill, run) for run in sorted(members, key=weight)}
-    return [Slot(None, key, reason) for key, reason in reasons.items()]
+    return [Slot(date=None, partition_key=key, skip_reason=reason) for key, reason in reasons.items()]
 
 
 def _skip_reason(backfill: BackfillRecord, run: RunRecord) -> str:
@@ -174,6 +176,12 @@ def ordinals(
         is_linked = is_ours or (number > backfill_id and number not in makers and slot.date)
         reason = "" if is_ours else slot.skip_reason
         found.append(
-            OrdinalRecord(ordinal, slot.date, slot.partition_key, reason, run if is_linked and not reason else None)
+            OrdinalRecord(
+                ordinal=ordinal,
+                logical_date=slot.date,
+                partition_key=slot.partition_key,
+                skip_reason=reason,
+                run=run if is_linked and not reason else None,
+            )
         )
     return found

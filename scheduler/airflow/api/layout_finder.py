@@ -59,7 +59,7 @@ class LayoutFinder:
             if not slots:
                 return Layout(source=OrderSource.UNKNOWN)
         is_reversed, source = self._direction(backfill, own)
-        return Layout(slots[::-1] if is_reversed else slots, source)
+        return Layout(slots=slots[::-1] if is_reversed else slots, source=source)
 
     def _slots(self, backfill: BackfillRecord, dag: Any, runs: Sequence[RunRecord]) -> list[Slot]:
         if dag.get("timetable_partitioned") or any(map(partitions.is_partition, runs)):

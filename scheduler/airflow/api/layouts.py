@@ -34,7 +34,11 @@ def as_created(plan: Layout, seen: Collection[Key], own: Sequence[RunRecord], no
     if any(run.queued_at and now - run.queued_at < QUIET_AFTER_CREATION for run in own):
         return None
     planned = sorted(slot.date.isoformat() for slot in plan.slots if slot.date)
-    return Layout(created, plan.source, Expectation(Timetable(listed=planned), len(planned)))
+    return Layout(
+        slots=created,
+        source=plan.source,
+        expectation=Expectation(timetable=Timetable(listed=planned), runs=len(planned)),
+    )
 
 
 def merged(inferred: Sequence[Slot], stored: Sequence[Slot]) -> Sequence[Slot]:

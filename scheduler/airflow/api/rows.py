@@ -12,23 +12,28 @@ from scheduler.airflow.api.client import optional_time, required_time
 
 def dag(row: Any) -> DagRecord:
     return DagRecord(
-        row["dag_id"],
-        bool(row["is_paused"]),
-        bool(row["is_stale"]),
-        row.get("max_active_runs"),
-        row.get("timetable_summary") or "",
-        optional_time(row.get("next_dagrun_logical_date")),
+        dag_id=row["dag_id"],
+        is_paused=bool(row["is_paused"]),
+        is_stale=bool(row["is_stale"]),
+        max_active_runs=row.get("max_active_runs"),
+        schedule=row.get("timetable_summary") or "",
+        next_date=optional_time(row.get("next_dagrun_logical_date")),
     )
 
 
 def backfill(row: Any) -> BackfillRecord:
     return BackfillRecord(
-        *(row["id"], row["dag_id"], required_time(row["from_date"]), required_time(row["to_date"])),
-        *(bool(row["is_paused"]), row["max_active_runs"], row["reprocess_behavior"]),
-        json.dumps(row.get("dag_run_conf")),
-        row.get("triggering_user_name") or "",
-        required_time(row["created_at"]),
-        optional_time(row["completed_at"]),
+        airflow_id=row["id"],
+        dag_id=row["dag_id"],
+        from_date=required_time(row["from_date"]),
+        to_date=required_time(row["to_date"]),
+        is_paused=bool(row["is_paused"]),
+        max_active_runs=row["max_active_runs"],
+        reprocess=row["reprocess_behavior"],
+        conf=json.dumps(row.get("dag_run_conf")),
+        created_by=row.get("triggering_user_name") or "",
+        created_at=required_time(row["created_at"]),
+        completed_at=optional_time(row["completed_at"]),
     )
 
 
@@ -44,14 +49,22 @@ def run(row: Any, cut: datetime) -> RunRecord:
     elif start and end and end > cut:
         state, end = RUNNING, None
     return RunRecord(
-        *(0, row["dag_id"], row["dag_run_id"], state, row["run_type"], None),
-        *(optional_time(row["logical_date"]), row.get("partition_key") or ""),
+        airflow_id=0,
+        dag_id=row["dag_id"],
+        run_id=row["dag_run_id"],
+        state=state,
+        run_type=row["run_type"],
+        airflow_backfill_id=None,
+        logical_date=optional_time(row["logical_date"]),
+        partition_key=row.get("partition_key") or "",
         # A partition's date is what a backfill's range selects.
-        required_time(row.get("partition_date") or row["run_after"]),
-        *(optional_time(row["queued_at"]), start, end),
-        0,
-        start is not None or (row["state"] == QUEUED and row.get("last_scheduling_decision") is not None),
-        json.dumps(row.get("conf")),
+        run_after=required_time(row.get("partition_date") or row["run_after"]),
+        queued_at=optional_time(row["queued_at"]),
+        start_date=start,
+        end_date=end,
+        clear_number=0,
+        was_scheduled=start is not None or (row["state"] == QUEUED and row.get("last_scheduling_decision") is not None),
+        rerun_conf=json.dumps(row.get("conf")),
     )
 
 
@@ -65,6 +78,12 @@ def event_records(row: Any) -> list[EventRecord]:
 
 def task_try(row: Any, *, is_current: bool) -> TryRecord:
     return TryRecord(
-        *(row["dag_run_id"], row["task_id"], row["map_index"], row["try_number"], row["state"] or ""),
-        *(optional_time(row["start_date"]), optional_time(row["end_date"]), is_current),
+        run_id=row["dag_run_id"],
+        task_id=row["task_id"],
+        map_index=row["map_index"],
+        try_number=row["try_number"],
+        state=row["state"] or "",
+        start_date=optional_time(row["start_date"]),
+        end_date=optional_time(row["end_date"]),
+        is_current=is_current,
     )

@@ -70,7 +70,8 @@ class Tasks:
                 heartbeats[name] = last
         try:
             pools = {
-                row["name"]: Pool(row["slots"], row["occupied_slots"]) for row in self._api.pages("/pools", "pools")
+                row["name"]: Pool(slots=row["slots"], taken=row["occupied_slots"])
+                for row in self._api.pages("/pools", "pools")
             }
         except ApiError as error:
             if error.status != 403:
@@ -78,7 +79,12 @@ class Tasks:
             pools = None
         ordinary = (row for row in self.running_rows if row["run_type"] != "backfill")
         examined = filter(None, (optional_time(row["last_scheduling_decision"]) for row in ordinary))
-        return AirflowHealth(heartbeats, pools, None, sum(1 for at in examined if now - at < RECENTLY))
+        return AirflowHealth(
+            heartbeats=heartbeats,
+            pools=pools,
+            ordinary_queued=None,
+            ordinary_being_served=sum(1 for at in examined if now - at < RECENTLY),
+        )
 
     def import_error(self, dag_id: str) -> str | None:
         return "" if self.dag_rows.get(dag_id, {}).get("has_import_errors") else None
@@ -96,10 +102,15 @@ class Tasks:
         found = defaultdict(list)
         for row in self._of(dag_id, run_ids):
             if row["state"] not in _ENDED:
-                task = OpenTask(row["task_id"], row["state"] or "", row["pool"], row["pool_slots"])
-                found[row["dag_run_id"]].append(
-                    task._replace(is_sensor="Sensor" in (row["operator"] or ""), try_number=row["try_number"])
+                task = OpenTask(
+                    task_id=row["task_id"],
+                    state=row["state"] or "",
+                    pool=row["pool"],
+                    pool_slots=row["pool_slots"],
+                    is_sensor="Sensor" in (row["operator"] or ""),
+                    try_number=row["try_number"],
                 )
+                found[row["dag_run_id"]].append(task)
         return found
 
     def predecessor(
@@ -111,5 +122,10 @@ class Tasks:
         previous = next((row for row in listed if required_time(row["logical_date"]) < date), None)
         for row in self._of(dag_id, [previous["dag_run_id"]]) if previous else ():
             if previous and row["task_id"] in task_ids and row["state"] not in _DONE:
-                return Predecessor(row["task_id"], row["dag_run_id"], previous["state"] or RUNNING, row["state"] or "")
+                return Predecessor(
+                    task_id=row["task_id"],
+                    run_id=row["dag_run_id"],
+                    run_state=previous["state"] or RUNNING,
+                    task_state=row["state"] or "",
+                )
         return None

@@ -65,7 +65,12 @@ def _timetable(stored: dict[str, Any]) -> Timetable | None:
     if isinstance(delta, dict) or isinstance(window, dict):  # relativedelta, such as "one month"
         return None
     cron = _PRESETS.get(values.get("expression"), values.get("expression", ""))
-    timetable = Timetable(cron, values.get("timezone", "UTC"), delta, window if has_window else None)
+    timetable = Timetable(
+        cron=cron,
+        zone_name=values.get("timezone", "UTC"),
+        delta_seconds=delta,
+        window_seconds=window if has_window else None,
+    )
     try:
         return timetable if timetable.zone and (delta > 0 or croniter(cron).get_next()) else None
     except (KeyError, ValueError):  # A zone that this machine lacks, or an expression that never ticks.

@@ -1,4 +1,8 @@
-"""Reads Airflow's database into typed records."""
+"""Reads Airflow's database into typed records.
+
+Runs, ordinals and tries are built by position, from columns selected in their fields' order: a first read makes
+hundreds of thousands of them.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -119,7 +123,14 @@ class Snapshot:
         query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
-            DagRecord(name, bool(paused), bool(stale), cap, schedule or "", next_date)
+            DagRecord(
+                dag_id=name,
+                is_paused=bool(paused),
+                is_stale=bool(stale),
+                max_active_runs=cap,
+                schedule=schedule or "",
+                next_date=next_date,
+            )
             for name, paused, stale, cap, schedule, next_date in rows
         ]
 
@@ -176,15 +187,15 @@ class Snapshot:
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
-            *backfill.c["id", "dag_id", "from_date", "to_date"],
-            func.coalesce(backfill.c.is_paused, False),
-            *backfill.c["max_active_runs", "reprocess_behavior"],
-            _or_blank(cast(backfill.c.dag_run_conf, Text)),
-            _or_blank(self._schema.optional(backfill, "triggering_user_name")),
-            *backfill.c["created_at", "completed_at"],
+            backfill.c.id.label("airflow_id"),
+            *backfill.c["dag_id", "from_date", "to_date", "max_active_runs", "created_at", "completed_at"],
+            func.coalesce(backfill.c.is_paused, False).label("is_paused"),
+            backfill.c.reprocess_behavior.label("reprocess"),
+            _or_blank(cast(backfill.c.dag_run_conf, Text)).label("conf"),
+            _or_blank(self._schema.optional(backfill, "triggering_user_name")).label("created_by"),
         ).order_by(backfill.c.id)
         rows = self._rows(query) if ids is None else self._rows_in(query, backfill.c.id, ids)
-        return [BackfillRecord._make(row) for row in rows]
+        return [BackfillRecord(**row._mapping) for row in rows]
 
     def open_or_new_backfill_ids(self, after_id: int) -> set[int]:
         query = select(backfill.c.id).where(or_(backfill.c.completed_at.is_(None), backfill.c.id > after_id))
@@ -231,7 +242,9 @@ class Snapshot:
             .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
             .group_by(dag_run.c.backfill_id)
         )
-        return {backfill_id: QueueDigest(size, int(total)) for backfill_id, size, total in self._rows(query)}
+        return {
+            backfill_id: QueueDigest(size=size, id_sum=int(total)) for backfill_id, size, total in self._rows(query)
+        }
 
     def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
         """Of the queued runs that name this backfill, those that it has no ordinal for."""
@@ -241,7 +254,7 @@ class Snapshot:
             schema.in_state(QUEUED), dag_run.c.dag_id == backfill.dag_id, dag_run.c.backfill_id == number, ~is_listed
         )
         ((size, total),) = self._rows(query)
-        return QueueDigest(size, int(total or 0))
+        return QueueDigest(size=size, id_sum=int(total or 0))
 
     def running_runs(self) -> list[RunRecord]:
         return self._runs(schema.in_state(RUNNING))

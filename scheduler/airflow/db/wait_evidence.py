@@ -27,7 +27,10 @@ class DatabaseWaitEvidence:
             in_state(RUNNING), ordinary, dag_run.c.last_scheduling_decision > now - RECENTLY
         )
         return AirflowHealth(
-            self._heartbeats(), self._pools(), self._startable(now), self._connection.scalar(served) or 0
+            heartbeats=self._heartbeats(),
+            pools=self._pools(),
+            ordinary_queued=self._startable(now),
+            ordinary_being_served=self._connection.scalar(served) or 0,
         )
 
     def _heartbeats(self) -> dict[str, datetime] | None:
@@ -48,7 +51,9 @@ class DatabaseWaitEvidence:
             .select_from(slot_pool.outerjoin(task_instance, holders))
             .group_by(slot_pool.c.pool, slot_pool.c.slots)
         )
-        return {name: Pool(slots or 0, int(taken)) for name, slots, taken in self._connection.execute(query)}
+        return {
+            name: Pool(slots=slots or 0, taken=int(taken)) for name, slots, taken in self._connection.execute(query)
+        }
 
     def _startable(self, now: datetime) -> int:
         """Queued ordinary runs of DAGs that have room: these fill the scheduler's batch first."""
@@ -91,7 +96,16 @@ class DatabaseWaitEvidence:
             rows = self._connection.execute(query.where(task.run_id.in_(batch)).order_by(task.task_id))
             for run_id, task_id, state, pool, slots, operator, try_number in rows:
                 is_sensor = "Sensor" in (operator or "")
-                found[run_id].append(OpenTask(task_id, state or "", pool, slots, is_sensor, try_number))
+                found[run_id].append(
+                    OpenTask(
+                        task_id=task_id,
+                        state=state or "",
+                        pool=pool,
+                        pool_slots=slots,
+                        is_sensor=is_sensor,
+                        try_number=try_number,
+                    )
+                )
         return found
 
     def predecessor(
@@ -110,4 +124,10 @@ class DatabaseWaitEvidence:
         unsettled = or_(task.state.is_(None), task.state.not_in(_SETTLED))
         query = select(task.task_id, task.state).where(task.dag_id == dag_id, task.run_id == previous.run_id, unsettled)
         row = self._connection.execute(query.where(task.task_id.in_(task_ids)).order_by(task.task_id).limit(1)).first()
-        return Predecessor(row.task_id, previous.run_id, previous.state, row.state or "") if row else None
+        return (
+            Predecessor(
+                task_id=row.task_id, run_id=previous.run_id, run_state=previous.state, task_state=row.state or ""
+            )
+            if row
+            else None
+        )

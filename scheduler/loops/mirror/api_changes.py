@@ -250,13 +250,19 @@ class ApiChanges:
         """In place of the log's, so that the time spent paused is not taken for a stall."""
         was_paused = {(each.airflow_id, each.created_at) for each in self.stored if each.is_paused}
         found = [
-            EventRecord(0, self.now, EventKind.RESUMED.value, each.dag_id, airflow_backfill_id=each.airflow_id)
+            EventRecord(
+                airflow_id=0,
+                at=self.now,
+                kind=EventKind.RESUMED.value,
+                dag_id=each.dag_id,
+                airflow_backfill_id=each.airflow_id,
+            )
             for each in self.backfills
             if not each.is_paused and (each.airflow_id, each.created_at) in was_paused
         ]
         paused_dags = set(self._deployment.dags.filter(is_paused=True).values_list("name", flat=True))
         found += [
-            EventRecord(0, self.now, EventKind.DAG_RESUMED.value, dag.dag_id)
+            EventRecord(airflow_id=0, at=self.now, kind=EventKind.DAG_RESUMED.value, dag_id=dag.dag_id)
             for dag in self.dags
             if not dag.is_paused and dag.dag_id in paused_dags
         ]

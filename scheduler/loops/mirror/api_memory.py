@@ -27,7 +27,7 @@ class StoredMemory:
     def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, KnownRun]:
         runs = DagRun.objects.filter(dag__deployment=self._deployment, dag__name=dag_id, removed_at=None)
         return {
-            run_id: KnownRun(backfill_id, queued_at)
+            run_id: KnownRun(backfill_id=backfill_id, queued_at=queued_at)
             for batch in batched(run_ids)
             for run_id, backfill_id, queued_at in runs.filter(run_id__in=batch).values_list(
                 "run_id", "airflow_backfill_id", "queued_at"
@@ -40,8 +40,8 @@ class StoredMemory:
     def layout(self, backfill: BackfillRecord) -> Layout:
         stored = self._stored(backfill)
         rows = stored.runs.order_by("ordinal").values_list("logical_date", "partition_key", "skip_reason")
-        slots = [Slot(*row) for row in rows]
-        return Layout(slots, OrderSource(stored.order_source)) if slots else Layout()
+        slots = [Slot(date=date, partition_key=key, skip_reason=reason) for date, key, reason in rows]
+        return Layout(slots=slots, source=OrderSource(stored.order_source)) if slots else Layout()
 
     def plan(self, backfill: BackfillRecord) -> Layout:
         """Empty unless we launched it."""
@@ -51,10 +51,14 @@ class StoredMemory:
         launches = launches.filter(action__backfill__removed_at=None)
         plan = launches.filter(Q(range_end=backfill.to_date) | Q(action__backfill=stored)).last()
         slots = [
-            Slot(None if run.period.partition_key else run.period.date, run.period.partition_key, run.skip_reason)
+            Slot(
+                date=None if run.period.partition_key else run.period.date,
+                partition_key=run.period.partition_key,
+                skip_reason=run.skip_reason,
+            )
             for run in (plan.runs if plan else ())
         ]
-        return Layout(slots, OrderSource.PLAN)
+        return Layout(slots=slots, source=OrderSource.PLAN)
 
     def skipped(self, backfill: BackfillRecord) -> set[Key]:
         stored = self._native.filter(airflow_id=backfill.airflow_id, created_at=backfill.created_at)

@@ -87,11 +87,9 @@ class DatabaseChanges:
         return digest == self.digest_of(backfill)
 
     def digest_of(self, backfill: Backfill) -> QueueDigest:
-        whole, unlisted = (
-            self.digests.get(backfill.airflow_id or 0, QueueDigest()),
-            QueueDigest(*backfill.unlisted_queue),
-        )
-        return QueueDigest(whole.size - unlisted.size, whole.id_sum - unlisted.id_sum)
+        whole = self.digests.get(backfill.airflow_id or 0, QueueDigest())
+        unlisted = QueueDigest(*backfill.unlisted_queue)  # It is stored as a list, which may be empty.
+        return QueueDigest(size=whole.size - unlisted.size, id_sum=whole.id_sum - unlisted.id_sum)
 
     def _checked(self, cursor: Cursor) -> Cursor:
         """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""

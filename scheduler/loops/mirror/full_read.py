@@ -24,8 +24,14 @@ BUDGET_SECONDS = 1.5
 REST = 3
 AFTER_REFUSAL = setbacks.AFTER_REFUSAL
 _WRITTEN_AT_THE_END = (
-    *("read_due", "read_upto", "read_at", "read_took", "sum_due"),
-    *("stored_expectation", "order_source", "unlisted_queue"),
+    "read_due",
+    "read_upto",
+    "read_at",
+    "read_took",
+    "sum_due",
+    "stored_expectation",
+    "order_source",
+    "unlisted_queue",
 )
 
 

@@ -152,7 +152,7 @@ def store_runs(
         mismatches.filter(Among("run_id", {key[1] for key in gone.values()})).update(review_due=True)
     bulk.update(DagRun, (*_RUN_FIELDS, "tries_due"), changed)
     added = _add_runs(deployment, unknown, versions or {})
-    return StoredRuns(ids | added, set(added.values()), {*gone, *(row[-1] for row in changed)})
+    return StoredRuns(ids=ids | added, new_ids=set(added.values()), changed_ids={*gone, *(row[-1] for row in changed)})
 
 
 def _columns(record: RunRecord) -> tuple[Any, ...]:
@@ -187,7 +187,7 @@ def _our_runs(deployment: Deployment, seen: Mapping[RunKey, RunRecord | None]) -
     def take(*conditions: Q | Among) -> None:
         rows = bulk.select(DagRun.objects.filter(*conditions, removed_at=None), "pk", "dag", *_RUN_FIELDS)
         for pk, dag, airflow_id, *rest in rows:
-            if dag in names:
+            if dag in names:  # By position, since a full read meets hundreds of thousands.
                 found[names[dag], rest[0]] = (pk, RunRecord(airflow_id, names[dag], *rest))
 
     if len(names) > 1:  # A sweep meets many DAGs, and this spares it a query for each.

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 
+from django.db.models import F
+
 from backfills import findings
 from backfills.detectors import state_mismatch
 from backfills.detectors.fault import Kind, Severity
@@ -122,8 +124,8 @@ def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
 
 def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
     found = defaultdict(set)
-    for row in TaskTry.objects.filter(dag_run__in=runs).values_list("dag_run__run_id", *TryRecord._fields[1:]):
-        found[row[0]].add(TryRecord._make(row))
+    for row in TaskTry.objects.filter(dag_run__in=runs).values(*TryRecord._fields[1:], run_id=F("dag_run__run_id")):
+        found[row["run_id"]].add(TryRecord(**row))
     return found
 
 

@@ -72,7 +72,11 @@ def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: Airflow
         if before:
             backfill_run = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
             before = before._replace(ordinal=backfill_run.ordinal if backfill_run else None)
-        running.append(RunAtWork(ordinal, examined.get(run_id, now), tasks.get(run_id, ()), before))
+        running.append(
+            RunAtWork(
+                ordinal=ordinal, examined_at=examined.get(run_id, now), tasks=tasks.get(run_id, ()), predecessor=before
+            )
+        )
 
     others = 0
     if backfill.is_ordered:
