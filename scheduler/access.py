@@ -15,6 +15,7 @@ from scheduler.airflow.db.reader import Database, open_database
 
 
 def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
+    """Open a deployment's database, to read it."""
     address = DatabaseAddress(deployment.credentials.database_url)
     pool.give_back()
     return open_database(address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT)
@@ -22,6 +23,7 @@ def database_of(deployment: Deployment) -> AbstractContextManager[Database]:
 
 @contextmanager
 def client_of(deployment: Deployment, budget: int = 0) -> Iterator[Client]:
+    """Open a deployment's API. `budget` is the most requests a second, or 0 for no limit."""
     secrets = deployment.credentials
     with Api(
         deployment.api_url,

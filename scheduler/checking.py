@@ -14,7 +14,10 @@ EVENT_PAGE = 5000
 
 
 def check(database: Database, *, history: timedelta, now: datetime | None = None) -> list[dict[str, Any]]:
-    """Findings as JSON. Mismatches outside any backfill count only within `history`."""
+    """Run the detectors over a database, and return the findings as JSON.
+
+    Mismatches outside any backfill count only within `history`.
+    """
     with database.snapshot() as airflow:
         now = now or airflow.now()
         dags = {dag.dag_id: dag for dag in airflow.dags()}

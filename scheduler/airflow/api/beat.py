@@ -58,7 +58,10 @@ def _cron_beat(expression: str, own: Sequence[RunRecord]) -> Beat | None:
         return any(wall.minute in minutes and wall.hour in hours and has_ticks(wall.date()) for wall in walls)
 
     def wall_clock(at: datetime, zone: tzinfo) -> datetime:
-        """A tick in an hour that the clock skips comes an hour late, so it is read by the clock of before."""
+        """The local time of a tick.
+
+        A tick in an hour that the clock skips comes an hour late, so it is read by the clock of before.
+        """
         wall = at.astimezone(zone)
         return wall if wall.hour in hours else (at - timedelta(hours=1)).astimezone(zone) + timedelta(hours=1)
 

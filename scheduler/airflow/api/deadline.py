@@ -10,7 +10,7 @@ import httpx
 
 
 class Deadline:
-    """For a client that makes one call at a time, and so has one connection."""
+    """Limits how long a whole call takes. It is for a client that makes one call at a time, on one connection."""
 
     def __init__(self) -> None:
         self._socket: socket.socket | None = None
@@ -18,7 +18,7 @@ class Deadline:
 
     @contextmanager
     def after(self, seconds: float) -> Iterator[dict[str, Any]]:
-        """Yields the request's `extensions`."""
+        """Hang up if the block takes longer than `seconds`. Yields the request's `extensions`."""
         self._has_passed = False
         timer = threading.Timer(seconds, self._hang_up)
         timer.daemon = True

@@ -38,7 +38,10 @@ class Slot(NamedTuple):
 
 
 def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord], backfills: Sequence[BackfillRecord]) -> bool:
-    """Not if a reprocessing backfill came between the person's request and the queueing."""
+    """Whether a person queued this run again.
+
+    Not so if a reprocessing backfill came between their request and the queueing.
+    """
     queued_at = run.queued_at
     if queued_at is None:
         return False
@@ -55,7 +58,10 @@ def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord], backfill
 
 
 def covers(backfill: BackfillRecord, run: RunRecord) -> bool:
-    """A range names ticks: logical dates, or with a trigger timetable's interval the times that runs are due."""
+    """Whether a run lies in a backfill's range.
+
+    A range names ticks: logical dates, or with a trigger timetable's interval the times that runs are due.
+    """
     if partitions.is_partition(run):
         return partitions.is_covered(backfill, run)
     return any(at and backfill.from_date <= at <= backfill.to_date for at in (run.logical_date, run.run_after))
@@ -84,7 +90,10 @@ def _latest_before(moment: datetime, backfills: Sequence[BackfillRecord]) -> Bac
 
 
 def owner(run: RunRecord, backfills: Sequence[BackfillRecord], held: KnownRun | None, *, by_hand: bool) -> int | None:
-    """A backfill queues each run that it takes, so the owner is the last one that could have queued it."""
+    """The id of the backfill that a run belongs to, if any.
+
+    A backfill queues each run that it takes, so the owner is the last one that could have queued it.
+    """
     if run.run_type != "backfill" or run.queued_at is None:
         return None
     before = [each for each in backfills if each.created_at <= run.queued_at and covers(each, run)]
@@ -109,7 +118,10 @@ def _was_creating(backfill: BackfillRecord, moment: datetime) -> bool:
 
 
 def is_reversed(own_runs: Sequence[RunRecord]) -> bool | None:
-    """Airflow queues the runs one by one in ordinal order, so their queued_at shows it. None if it does not."""
+    """Whether a backfill runs newest first, or None if its runs do not show that.
+
+    Airflow queues the runs one by one in ordinal order, so their queued_at is the evidence.
+    """
     by_date = sorted((run.logical_date or run.run_after, run.queued_at) for run in own_runs if run.queued_at)
     falls = [later < earlier for (_, earlier), (_, later) in pairwise(by_date)]
     if not falls or max(sum(falls), len(falls) - sum(falls)) < CLEAR_MAJORITY * len(falls):
@@ -118,7 +130,10 @@ def is_reversed(own_runs: Sequence[RunRecord]) -> bool | None:
 
 
 def slots(backfill: BackfillRecord, runs: Sequence[RunRecord], ticks: Sequence[datetime] | None) -> list[Slot]:
-    """Oldest first. `ticks` are the schedule's dates if they can be worked out, and show deleted runs."""
+    """A backfill's dates, oldest first.
+
+    `ticks` are the schedule's dates if they can be worked out, and show deleted runs.
+    """
     number = backfill.airflow_id
 
     def in_range(run: RunRecord) -> bool:
@@ -141,7 +156,10 @@ def slots(backfill: BackfillRecord, runs: Sequence[RunRecord], ticks: Sequence[d
 
 
 def partition_slots(backfill: BackfillRecord, members: Sequence[RunRecord]) -> list[Slot]:
-    """Oldest first. Of a partition's runs its own decides, or else one that came before the backfill."""
+    """A backfill's partitions, oldest first.
+
+    Of a partition's runs its own decides, or else one that came before the backfill.
+    """
 
     def weight(run: RunRecord) -> tuple[datetime, bool, bool]:
         return run.run_after, run.airflow_backfill_id == backfill.airflow_id, bool(_skip_reason(backfill, run))
@@ -166,7 +184,10 @@ def _is_on_the_beat(run: RunRecord, dates: set[datetime | None]) -> bool:
 def ordinals(
     layout: Sequence[Slot], runs: Mapping[datetime | str, RunRecord], backfill_id: int, makers: Collection[int] = ()
 ) -> list[OrdinalRecord]:
-    """`makers` are the backfills that only make new runs, and so cannot have taken one over."""
+    """Number a layout's slots, and give each its run.
+
+    `makers` are the backfills that only make new runs, and so cannot have taken one over.
+    """
     found = []
     for ordinal, slot in enumerate(layout, start=1):
         run = runs.get(slot.key)

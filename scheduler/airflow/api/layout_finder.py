@@ -110,7 +110,7 @@ class LayoutFinder:
         return row["extra"] or "" if row else None
 
     def _last_logged(self, names: Sequence[str], **query: str) -> Any:
-        """None too if this user may not read the log."""
+        """The newest log row of these events. None if there is none, or this user may not read the log."""
         params = {"included_events": names, "order_by": "-event_log_id", "limit": 1, **query}
         try:
             return next(iter(self._api.call("GET", "/eventLogs", params=params)["event_logs"]), None)

@@ -13,6 +13,8 @@ Key = datetime | str
 
 
 class Layout(NamedTuple):
+    """A backfill's dates in their order, and how that order is known."""
+
     slots: Sequence[Slot] = ()
     source: OrderSource = OrderSource.EVIDENCE
     expectation: Expectation | None = None
@@ -42,7 +44,7 @@ def as_created(plan: Layout, seen: Collection[Key], own: Sequence[RunRecord], no
 
 
 def merged(inferred: Sequence[Slot], stored: Sequence[Slot]) -> Sequence[Slot]:
-    """Oldest first, with the dates that we knew of and whose runs have gone since."""
+    """The inferred dates, oldest first, with those that we knew of and whose runs have gone since."""
     if not all(slot.date for slot in (*stored, *inferred)):
         return inferred or stored
     return sorted({slot.key: slot for slot in (*inferred, *stored)}.values(), key=lambda slot: slot.key)

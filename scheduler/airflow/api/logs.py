@@ -9,7 +9,7 @@ NO_ERROR = "No error line in its log"
 
 
 def error_line(lines: Iterable[str]) -> str:
-    """From the log as JSON lines: the last exception, or else the last message at level error."""
+    """The error in a task's log of JSON lines: its last exception, or else its last message at level error."""
     exception = message = ""
     for line in lines:
         try:

@@ -28,7 +28,7 @@ def is_covered(backfill: BackfillRecord, run: RunRecord) -> bool:
 
 
 def members(backfill: BackfillRecord, runs: Sequence[RunRecord], request: str) -> list[RunRecord]:
-    """Its own runs, and others of partitions that it surely covers. `request` is the logged one, or empty."""
+    """A backfill's own runs, and others of partitions that it surely covers. `request` is the logged one, or empty."""
     near = [run for run in runs if is_partition(run) and is_near(backfill, run)]
     own = [run for run in near if run.airflow_backfill_id == backfill.airflow_id]
     windows: list[set[str]] = []

@@ -42,7 +42,7 @@ CHANGES_OF_BACKFILLS = (*events.CREATIONS, "delete_dag", "cli_dag_delete")
 
 
 class ApiReader:
-    """Lives for one cycle, and shows Airflow as of the start of that cycle."""
+    """Reads Airflow through its API. It lives for one cycle, and shows Airflow as of that cycle's start."""
 
     def __init__(self, client: Client, memory: Memory) -> None:
         self._client, self._api, self._memory = client, client.api, memory
@@ -83,7 +83,7 @@ class ApiReader:
         return dict.fromkeys(self.definitions_wanted, self._cut)
 
     def definition(self, dag_id: str) -> Definition | None:
-        """Without a timetable: the API tells neither its class nor its time zone."""
+        """A DAG's current definition. It has no timetable: the API tells neither its class nor its time zone."""
         dag = self._client.dag(dag_id)
         if dag is None or dag.is_stale:
             return None
@@ -96,7 +96,7 @@ class ApiReader:
         )
 
     def expectation(self, record: BackfillRecord) -> Expectation | None:
-        """Like `order_source`, known once its ordinals have been read."""
+        """The runs that we planned, where Airflow created fewer. It is known once the ordinals have been read."""
         return self._layouts[record.airflow_id].expectation
 
     def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
@@ -108,7 +108,7 @@ class ApiReader:
         return [rows.backfill(row) for row in found]
 
     def visible_backfills(self, ids: Collection[int]) -> tuple[list[BackfillRecord], set[int]]:
-        """Also the ids that this user may not see."""
+        """The backfills with these ids, and the ids that this user may not see."""
         found, forbidden = [], set()
         for number in ids:
             try:
@@ -151,7 +151,7 @@ class ApiReader:
         return event._replace(deferred_at=max(times, default=None))
 
     def running_runs(self) -> list[RunRecord]:
-        """Like every run read here, they still need `attribute`."""
+        """The running runs of all DAGs. Like every run read here, they still need `attribute`."""
         self._tasks.running_rows = list(self._runs("~", state=RUNNING))
         return [rows.run(row, self._cut) for row in self._tasks.running_rows]
 
@@ -171,7 +171,7 @@ class ApiReader:
         return next((optional_time(row["start_date"]) for row in page["dag_runs"]), None)
 
     def runs_until(self, dag_id: str, until: datetime | None) -> dict[str, RunRecord]:
-        """By run id, those with logical dates up to `until`, or all."""
+        """A DAG's runs by run id: those with logical dates up to `until`, or all."""
         try:
             listed = self._runs(dag_id, **{"logical_date_lte": until.isoformat()} if until else {})
             return {row["dag_run_id"]: rows.run(row, self._cut) for row in listed}

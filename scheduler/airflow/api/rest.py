@@ -30,6 +30,8 @@ _clock_offsets: dict[str, timedelta] = {}
 
 
 class ApiError(PlainError):
+    """A request that failed. `status` is that of Airflow's answer, if there was one."""
+
     def __init__(self, message: str, status: int | None = None, *, was_sent: bool = True, retry_after: int = 0) -> None:
         super().__init__(message)
         self.status = status
@@ -42,7 +44,7 @@ class ApiError(PlainError):
 
     @property
     def had_no_effect(self) -> bool:
-        """False means that a write may or may not have happened."""
+        """Whether the request surely changed nothing. If not, a write may or may not have happened."""
         return not self.was_sent or (self.status is not None and 300 <= self.status < 500 and self.status != 408)
 
 
@@ -55,7 +57,7 @@ class WriteRefused(ApiError):
 
 @lru_cache(maxsize=32)
 def tls_context(ca: str) -> ssl.SSLContext:
-    """The system's authorities, and those in the PEM text `ca`."""
+    """A TLS context that trusts the system's authorities, and those in the PEM text `ca`."""
     context = ssl.create_default_context()
     if "PRIVATE KEY" in ca:
         raise PlainError("That holds a private key. Give only the CA's certificate.")
@@ -84,6 +86,8 @@ def base_url(pasted: str) -> str:
 
 
 class Api:
+    """Sends requests to one Airflow's REST API, signing in and keeping to a budget."""
+
     def __init__(
         self,
         url: str,
@@ -97,8 +101,9 @@ class Api:
         before_waiting: Callable[[], None] = lambda: None,
         write_refusal: Callable[[], str] = lambda: "",
     ) -> None:
-        """`command` prints a token. `budget` is the most requests a second, or 0 for no limit.
+        """Set up a client, which sends nothing yet.
 
+        `command` prints a token. `budget` is the most requests a second, or 0 for no limit.
         `write_refusal` is asked just before each write, and any reason that it gives holds the write back.
         """
         self._write_refusal = write_refusal
@@ -133,7 +138,10 @@ class Api:
         return bool(self._login or self._static_token)
 
     def lets_us_in(self) -> bool:
-        """False if it wants credentials and we have none. Credentials that it refuses are an error."""
+        """Whether the API answers us.
+
+        False if it wants credentials and we have none; those that it refuses are an error.
+        """
         try:
             self.call("GET", "/dags", params={"limit": 1})
         except ApiError as error:
@@ -145,7 +153,10 @@ class Api:
         return True
 
     def call(self, method: str, path: str, *, is_read: bool = False, **options: Any) -> Any:
-        """Reads are tried again on 429 and 5xx. A write never is: it may have happened."""
+        """Send a request, and return the JSON of its answer.
+
+        Reads are tried again on 429 and 5xx. A write never is: it may have happened.
+        """
         is_read = is_read or method == "GET"
         for pause in BACK_OFF_SECONDS if is_read else ():
             response = self._authorized(method, path, options, is_read=is_read)
@@ -159,8 +170,9 @@ class Api:
         return self._json(self._authorized(method, path, options, is_read=is_read))
 
     def pages(self, path: str, key: str, identity: str | tuple[str, ...] = (), **params: Any) -> Iterator[Any]:
-        """Every row. Airflow silently cuts a page short, so only the total says when to stop.
+        """Every row of a paged list.
 
+        Airflow silently cuts a page short, so only the total says when to stop.
         Given the fields that identify a row, pages overlap by one. If the first row of a page is new, earlier
         ones have left the listing and others have slid past us, so we step back for them.
         """
@@ -185,7 +197,7 @@ class Api:
             fields = fields if len(rows) > 1 else ()
 
     def now(self) -> datetime:
-        """By Airflow's clock, as far as the Date of its answers shows it."""
+        """The time by Airflow's clock, as far as the Date of its answers shows it."""
         return datetime.now(UTC) + _clock_offsets.get(self.url, timedelta())
 
     def lines(self, path: str, **params: Any) -> list[str]:

@@ -19,6 +19,8 @@ _ENDED = (*_DONE, "failed", "upstream_failed", "removed")
 
 
 class Tasks:
+    """Reads task tries, and the evidence for why a backfill waits, through the API."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._api = client, client.api
         self._instances: dict[tuple[str, str], list[Any]] = {}

@@ -19,7 +19,10 @@ def command_for(deployment_name: str) -> str:
 
 
 def run(command: str) -> str:
-    """Its output is never repeated in an error, since it may hold the token."""
+    """Run a command, and return the token that it prints.
+
+    Its output is never repeated in an error, since it may hold the token.
+    """
     try:
         words = shlex.split(command)
         done = subprocess.run(words, capture_output=True, stdin=subprocess.DEVNULL, timeout=TIMEOUT_SECONDS)

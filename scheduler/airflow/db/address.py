@@ -27,6 +27,8 @@ _EXAMPLE = "It should look like postgresql://user:password@host:5432/airflow or 
 
 
 class DatabaseAddress:
+    """The address of an Airflow database, from the text that someone pasted."""
+
     def __init__(self, pasted: str) -> None:
         self.url = _normalise(_parse(pasted))
 

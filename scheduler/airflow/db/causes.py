@@ -9,7 +9,7 @@ from scheduler.airflow.db.address import DatabaseAddress
 
 
 class DatabaseUnreadable(PlainError):
-    pass
+    """Airflow's database cannot be read, for the cause that the message names."""
 
 
 # A failed connection attempt carries no SQLSTATE, so its text is all there is to go by.

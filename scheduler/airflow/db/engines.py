@@ -20,12 +20,18 @@ _FOUR_BYTE_CHARACTER = re.compile("[\U00010000-\U0010ffff]")
 
 @lru_cache(maxsize=128)
 def engine_for(url: URL, timeout: float) -> Engine:
-    """Engines hold no connection between uses; they are cached for their compiled statements."""
+    """The engine for a database.
+
+    Engines hold no connection between uses; they are cached for their compiled statements.
+    """
     return {"postgresql": _postgresql, "mysql": _mysql, "sqlite": _sqlite}[url.get_backend_name()](url, timeout)
 
 
 class BoundedConnection(psycopg.Connection[Any]):
-    """statement_timeout is the server's promise, which a frozen server does not keep."""
+    """A PostgreSQL connection that stops waiting by itself.
+
+    statement_timeout is the server's promise, which a frozen server does not keep.
+    """
 
     patience: float | None = None
 

@@ -142,7 +142,7 @@ class Snapshot:
         return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
 
     def definition(self, dag_id: str, as_of: datetime | None = None) -> Definition | None:
-        """The newest, or the one that was in force at `as_of` if it has not been rewritten since."""
+        """A DAG's newest definition, or the one in force at `as_of` if that has not been rewritten since."""
         if not self._schema.can_read(serialized_dag):
             return None
         stored = serialized_dag.c
@@ -247,7 +247,7 @@ class Snapshot:
         }
 
     def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
-        """Of the queued runs that name this backfill, those that it has no ordinal for."""
+        """The digest of the queued runs that name this backfill, but that it has no ordinal for."""
         number = backfill.airflow_id
         is_listed = exists().where(link.c.backfill_id == number, link.c.dag_run_id == dag_run.c.id)
         query = select(func.count(), func.sum(dag_run.c.id)).where(
@@ -285,7 +285,7 @@ class Snapshot:
         return self._connection.scalar(select(func.max(dag_run.c.id))) or 0
 
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
-        """Unless `every_task`, leaves out tasks that have not begun or that succeeded first time."""
+        """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
         found: dict[tuple[Any, ...], TryRecord] = {}
         # A cleared task is in both tables until its next try begins; the current row wins.
         for source in (task_history, task_instance):

@@ -27,7 +27,7 @@ from scheduler.airflow.db.causes import MYSQL_DENIALS, DatabaseUnreadable, mysql
 
 
 class Moment(TypeDecorator[datetime]):
-    """Always in UTC. SQLite and MySQL give Airflow's times with no zone."""
+    """A time column, read in UTC. SQLite and MySQL give Airflow's times with no zone."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -118,6 +118,8 @@ def in_state(state: str) -> ColumnElement[bool]:
 
 @dataclass(frozen=True)
 class Schema:
+    """The tables and columns that we can read in one Airflow's database."""
+
     columns: dict[str, set[str]]
 
     @property
@@ -134,7 +136,10 @@ class Schema:
 
 
 def inspect(connection: Connection) -> Schema:
-    """Done on every connection, so that an Airflow upgraded under us keeps working."""
+    """Find out which tables and columns can be read.
+
+    It is done on every connection, so that an Airflow upgraded under us keeps working.
+    """
     dialect = connection.dialect.name
     present: dict[str, set[str]] = defaultdict(set)
     forbidden: dict[str, set[str]] = defaultdict(set)

@@ -12,7 +12,10 @@ from pathlib import Path
 
 @contextmanager
 def hidden_from_scheduler(database: Path, backfill_id: int, *, up_to_ordinal: int) -> Iterator[None]:
-    """SQLite has no row locks, but the scheduler also passes over runs that are not yet due."""
+    """Keep a backfill's first runs from starting during the block.
+
+    SQLite has no row locks, but the scheduler also passes over runs that are not yet due.
+    """
     runs = "id IN (SELECT dag_run_id FROM backfill_dag_run WHERE backfill_id = ? AND sort_ordinal <= ?)"
     values = (backfill_id, up_to_ordinal)
     _write(database, f"UPDATE dag_run SET run_after = '9999-01-01 00:00:00.000000' WHERE {runs}", values)

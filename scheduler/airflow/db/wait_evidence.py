@@ -18,6 +18,8 @@ RECENTLY = timedelta(seconds=20)
 
 
 class DatabaseWaitEvidence:
+    """Reads the evidence for why a backfill waits from Airflow's database."""
+
     def __init__(self, connection: Connection, schema: Schema) -> None:
         self._connection, self._schema = connection, schema
 
@@ -70,7 +72,7 @@ class DatabaseWaitEvidence:
         return sum(queued for limit, running, queued in self._connection.execute(query) if running < (limit or 0))
 
     def import_error(self, dag_id: str) -> str | None:
-        """The last line of the error, which is empty if we may not read it. None if the DAG imports."""
+        """The last line of a DAG's import error. It is empty if we may not read it, and None if the DAG imports."""
         if not self._connection.scalar(select(dag.c.has_import_errors).where(dag.c.dag_id == dag_id)):
             return None
         if not self._schema.can_read(import_error):

@@ -12,6 +12,8 @@ from scheduler.airflow.api.layouts import Key, Layout
 
 
 class StoredMemory:
+    """The API reader's `Memory`, answered from our own database."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._native = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
@@ -44,7 +46,7 @@ class StoredMemory:
         return Layout(slots=slots, source=OrderSource(stored.order_source)) if slots else Layout()
 
     def plan(self, backfill: BackfillRecord) -> Layout:
-        """Empty unless we launched it."""
+        """The layout that we planned for a backfill. It is empty unless we launched it."""
         stored = self._stored(backfill)
         launches = Plan.objects.filter(action__dag=stored.dag, action__memory__creation__id=backfill.airflow_id)
         # A backfill that has left Airflow may have had the same id.

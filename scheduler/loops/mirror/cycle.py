@@ -34,7 +34,7 @@ class MirrorCycle:
     """Reads what has changed from a `Source`, stores it, and brings summaries, findings and waits up to date."""
 
     def __init__(self, deployment: Deployment, lease: Lease, source: Source, *, hurry: bool) -> None:
-        """`hurry` lifts the limit on how often a backfill is read whole or summed up."""
+        """Set up a cycle. `hurry` lifts the limit on how often a backfill is read whole or summed up."""
         self.deployment, self.lease, self.source, self.hurry = deployment, lease, source, hurry
         self.present = deployment.backfills.in_airflow().select_related("dag")
         self.policy = polling_policy_for(deployment)
@@ -44,7 +44,7 @@ class MirrorCycle:
         """The backfills that could not be read or summed up, other than by a refusal."""
 
     def run(self, *, survey: bool) -> None:
-        """`survey` forces the periodic look at every DAG and every backfill's own row."""
+        """Run the cycle. `survey` forces the periodic look at every DAG and every backfill's own row."""
         cursor = Cursor.from_stored(self.deployment.cursor)
         survey = survey or abs(time.time() - cursor.surveyed_at) >= self.policy.survey_every_seconds
         started = timezone.now()
@@ -92,7 +92,7 @@ class MirrorCycle:
         setbacks.store(self.deployment, self.lease)
 
     def _note_progress(self, cursor: Cursor) -> None:
-        """For a first read that takes more than one cycle."""
+        """Say on the deployment how far a first read has got, if it takes more than one cycle."""
         parts = []
         being_read = self.present.filter(status=Status.READING, read_error="")
         unread = being_read.aggregate(backfills=Count("*"), runs=Sum("read_upto"))
@@ -105,7 +105,7 @@ class MirrorCycle:
             self.lease.update(reading_note=note, revision=F("revision") + 1)
 
     def _read_definitions(self) -> bool:
-        """True if more have changed than one cycle reads."""
+        """Read and store the DAG definitions that changed. True if more have than one cycle reads."""
         ours = dict(self.deployment.dags.values_list("name", "defined_at"))
         read: dict[str, Definition | None] = {}
         with self.source.snapshot() as airflow:
@@ -126,7 +126,7 @@ class MirrorCycle:
         return len(changed) > DEFINITIONS_PER_CYCLE
 
     def _store(self, changes: Changes) -> set[int]:
-        """Returns the ids of the backfills whose summary may have changed."""
+        """Store what was read. Returns the ids of the backfills whose summary may have changed."""
         deployment = self.deployment
         changed_dags = store.store_dags(deployment, changes.dags, changes.dag_names)
         store.store_backfills(deployment, changes.stored, changes.backfills, self.now)

@@ -36,6 +36,8 @@ _WRITTEN_AT_THE_END = (
 
 
 class FullRead:
+    """Reads and stores every ordinal of the backfills that are due for it."""
+
     def __init__(self, deployment: Deployment, lease: Lease, database: Reader) -> None:
         self.lease, self.reader = lease, database
         self.policy = polling_policy_for(deployment)
@@ -44,7 +46,7 @@ class FullRead:
         """The backfills whose read failed, other than by a refusal."""
 
     def read_due(self, *, hurry: bool) -> bool:
-        """True if more is due than one cycle has time for."""
+        """Read the backfills that are due. True if more is due than one cycle has time for."""
         deadline = time.monotonic() + BUDGET_SECONDS
         # Each gets its first page before any gets a second, so that small ones never wait for a large one.
         order = (F("completed_at").desc(nulls_first=True), "-airflow_id")

@@ -32,11 +32,12 @@ def _due(now: datetime) -> QuerySet[Deployment]:
 
 
 def due_ids() -> list[int]:
+    """The ids of the deployments that are due for a cycle."""
     return polling.ids(_due)
 
 
 def step(deployment_id: int) -> None:
-    """One cycle of bounded length, if it is due and nobody else is at it."""
+    """Run one cycle of bounded length, if it is due and nobody else is at it."""
     with leases.claim(_due(timezone.now()), deployment_id) as lease:
         if lease:
             _run_cycle(deployment_id, lease)
@@ -85,8 +86,9 @@ def _run_cycle(
     hurry: bool = False,
     failed_ids: set[int] | None = None,
 ) -> bool:
-    """True if work is left over. A failure is stored for the pages, and the last good data stays.
+    """Run one cycle, and set when the next is due.
 
+    True if work is left over. A failure is stored for the pages, and the last good data stays.
     `failed_ids` gains the backfills that alone could not be read.
     """
     deployment = Deployment.objects.get(pk=deployment_id)

@@ -26,7 +26,7 @@ def unlinked_runs(deployment: Deployment) -> QuerySet[BackfillRun]:
 
 
 def link_ordered_runs(deployment: Deployment, run_ids: Mapping[store.RunKey, int]) -> set[int]:
-    """Returns the ids of the runs that were linked."""
+    """Link released runs of ordered backfills to their mirrored runs. Returns the ids of the runs linked."""
     linked = set()
     for pk, dag_id, run_id in unlinked_runs(deployment).values_list("pk", "backfill__dag__name", "run_id"):
         if run := run_ids.get((dag_id, run_id)):
@@ -109,7 +109,7 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
 
 
 def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
-    """Inferred ordinals can change. Each stored date then moves to its new one, with its history."""
+    """Move each stored date to its new ordinal, with its history. Inferred ordinals can change."""
     wanted = {(record.logical_date, record.partition_key): (record.ordinal, record.skip_reason) for record in records}
     stored = backfill.runs.values_list("logical_date", "partition_key", "ordinal", "skip_reason")
     if all(wanted.get(row[:2]) == row[2:] for row in stored):

@@ -38,17 +38,20 @@ class Part(StrEnum):
 
 
 def is_general(error: ApiError) -> bool:
-    """It says nothing about what was asked for, and the next request would meet it too."""
+    """Whether an error is about the whole API, so that the next request would meet it too."""
     return error.status in (None, 401, 429)
 
 
 def is_refusal(error: Exception) -> bool:
-    """Unlikely to pass soon."""
+    """Whether Airflow refused the request, which is unlikely to pass soon."""
     return isinstance(error, ApiError) and error.status in (403, 404)
 
 
 def rest_backfill(backfill: Backfill, lease: Lease, error: Exception, took: timedelta) -> None:
-    """Store why it is not read. It stays due for a whole read, so nothing is concluded of it."""
+    """Put off a backfill that could not be read, and store why.
+
+    It stays due for a whole read, so nothing is concluded of it.
+    """
     reason = _reason(backfill, error)
     rest = AFTER_REFUSAL if is_refusal(error) else AFTER_FAILURE
     if backfill.read_error:
@@ -99,7 +102,10 @@ def rested(deployment: Deployment, part: Part) -> list[str]:
 
 
 def forget_rested(deployment: Deployment) -> None:
-    """Before a cycle, which asks again for all that it still needs. Only a listing of backfills stays owed."""
+    """Drop the setbacks whose rest is over, before a cycle.
+
+    The cycle asks again for all that it still needs. Only a listing of backfills stays owed.
+    """
     for part in Part:
         dag_ids = set(rested(deployment, part))
         if part == Part.BACKFILLS and dag_ids:
@@ -109,14 +115,14 @@ def forget_rested(deployment: Deployment) -> None:
 
 
 def end_rests(deployment: Deployment, lease: Lease) -> None:
-    """For when the cause may be gone: have the next cycle try everything again."""
+    """Have the next cycle try everything again, since the cause may be gone."""
     deployment.backfills.in_airflow().exclude(read_error="").update(due_at=timezone.now())
     deployment.refresh_from_db(fields=["setbacks"])
     lease.update(setbacks={key: each | {"retry_at": 0} for key, each in deployment.setbacks.items()})
 
 
 def store(deployment: Deployment, lease: Lease) -> None:
-    """After a cycle: keep its setbacks, and say on the deployment what is not read."""
+    """Keep a cycle's setbacks, and say on the deployment what is not read."""
     # A finished backfill of a DAG that is no longer listed has nothing more to tell.
     matters = Q(status__in=ACTIVE) | Q(dag__is_stale=False)
     backfills = deployment.backfills.in_airflow().filter(matters).exclude(read_error="").select_related("dag")

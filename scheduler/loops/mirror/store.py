@@ -39,7 +39,7 @@ def dags_named(deployment: Deployment, names: Collection[str]) -> dict[str, Dag]
 
 
 def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collection[str] | None) -> list[Dag]:
-    """`asked` names the DAGs that were looked for; None means all. Returns those that changed."""
+    """Store DAGs, and return those that changed. `asked` names those that were looked for; None means all."""
     theirs = {record.dag_id: record for record in records}
     names = deployment.dags.values_list("name", flat=True) if asked is None else asked
     changed = []
@@ -53,7 +53,10 @@ def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collecti
 def store_backfills(
     deployment: Deployment, stored: Iterable[Backfill], records: list[BackfillRecord], now: datetime
 ) -> None:
-    """`stored` are the backfills that were looked for. A new or changed one becomes due for a whole read."""
+    """Add, update and remove backfills to match Airflow's.
+
+    `stored` are the backfills that were looked for. A new or changed one becomes due for a whole read.
+    """
     ours = {(backfill.as_record().airflow_id, backfill.created_at): backfill for backfill in stored}
     theirs = {(record.airflow_id, record.created_at): record for record in records}
     for identity in ours.keys() - theirs.keys():
@@ -95,7 +98,7 @@ def _remove(backfill: Backfill, now: datetime) -> None:
 
 
 def store_events(deployment: Deployment, records: list[EventRecord]) -> list[EventRecord]:
-    """Returns those that are new."""
+    """Store log events, and return those that are new."""
     known = {
         identity
         for batch in batched(record.airflow_id for record in records)
@@ -114,6 +117,8 @@ def store_events(deployment: Deployment, records: list[EventRecord]) -> list[Eve
 
 
 class StoredRuns(NamedTuple):
+    """The ids of our rows for the runs that `store_runs` was given."""
+
     ids: dict[RunKey, int]
     new_ids: set[int]
     changed_ids: set[int]
@@ -128,8 +133,9 @@ def store_runs(
     horizon: datetime | None = None,
     versions: Mapping[str, str] | None = None,
 ) -> StoredRuns:
-    """`seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
+    """Add, update and remove runs to match Airflow's.
 
+    `seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
     `versions` has the DAG versions, by run id, of the runs whose tries the caller has read and will store.
     """
     ours = _our_runs(deployment, seen)

@@ -47,14 +47,17 @@ class FirstTries:
 
 
 def reread_unsettled(deployment: Deployment) -> None:
-    """A task can be set by hand, which settles its mismatch, without any change to its run."""
+    """Have the tries of runs with an unsettled mismatch read again.
+
+    A task can be set by hand, which settles its mismatch, without any change to its run.
+    """
     unsettled = deployment.findings.unresolved().filter(kind=Kind.STATE_MISMATCH).exclude(severity=Severity.INFO)
     for dag_pk, facts in unsettled.order_by("-pk").values_list("dag", "facts")[:MISMATCHES_PER_CYCLE]:
         DagRun.objects.filter(dag=dag_pk, run_id=facts["run_id"], removed_at=None).update(tries_due=True)
 
 
 def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool:
-    """True if more runs are waiting."""
+    """Read and store the tries of running runs, and of some that changed. True if more are waiting."""
     most = polling_policy_for(deployment).runs_with_tries_per_cycle
     present = DagRun.objects.filter(dag__deployment=deployment, removed_at=None).select_related("dag")
     present = present.exclude(dag__name__in=setbacks.resting(deployment, setbacks.Part.TASKS))
@@ -101,14 +104,14 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
 
 
 def _store_versions(versions: dict[DagRun, str]) -> list[DagRun]:
-    """Returns the runs whose versions changed."""
+    """Store the runs' DAG versions. Returns the runs whose versions changed."""
     changed = [run for run, text in versions.items() if text and text != run.dag_versions]
     bulk.update(DagRun, ["dag_versions"], [(versions[run], run.pk) for run in changed])
     return changed
 
 
 def _store_tries(runs: list[DagRun], records: list[TryRecord]) -> list[DagRun]:
-    """Returns the runs whose tries changed."""
+    """Store the runs' tries. Returns the runs whose tries changed."""
     theirs, ours = defaultdict(set), _stored_tries(runs)
     for record in records:
         theirs[record.run_id].add(record)
@@ -130,7 +133,10 @@ def _stored_tries(runs: list[DagRun]) -> dict[str, set[TryRecord]]:
 
 
 def review_mismatches(deployment: Deployment, lease: Lease, now: datetime, horizon: datetime) -> bool:
-    """True if more are waiting. One waits until we know its run's tries and which backfill held that run."""
+    """Judge the logged mismatches that are due, and return True if more are waiting.
+
+    One waits until we know its run's tries and which backfill held that run.
+    """
     unread = deployment.backfills.filter(read_due=True, read_error="").values("dag__name")
     waiting = deployment.events.filter(review_due=True).exclude(dag_id__in=unread)
     events = list(waiting.order_by("-airflow_id")[:MISMATCHES_PER_CYCLE])

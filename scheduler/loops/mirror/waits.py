@@ -21,7 +21,7 @@ MOST_RUNS_EXAMINED = 50
 
 
 def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> bool:
-    """True if any of them can move by itself."""
+    """Store what each unfinished backfill is waiting for. True if any of them can move by itself."""
     active = list(deployment.backfills.filter(status__in=ACTIVE, read_error="").select_related("dag"))
     if not active:
         return False
