@@ -8,7 +8,7 @@ from django.utils import timezone
 from backfills.detectors import missing_runs, stalled
 from backfills.models import Backfill, Deployment, Finding
 from backfills.progress.blind_spots import blind_spots
-from scheduler.airflow.api import reader
+from scheduler.airflow.api import layouts, reader
 from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops import mirror
 from scheduler.loops.mirror import api_changes, api_runs
@@ -185,7 +185,7 @@ class TestMissingRuns:
 
     @pytest.fixture
     def at_once(self, monkeypatch):
-        for module in (missing_runs, reader.layouts):
+        for module in (missing_runs, layouts):
             monkeypatch.setattr(module, "QUIET_AFTER_CREATION", timedelta())
 
     def lose(self, rig, *numbers):
