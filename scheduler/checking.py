@@ -14,7 +14,10 @@ EVENT_PAGE = 5000
 
 
 def check(database: Database, *, history: timedelta, now: datetime | None = None) -> list[dict[str, Any]]:
-    """Findings as JSON. Mismatches outside any backfill count only within `history`."""
+    """Run the detectors over a database, and return the findings as JSON.
+
+    Mismatches outside any backfill count only within `history`.
+    """
     with database.snapshot() as airflow:
         now = now or airflow.now()
         dags = {dag.dag_id: dag for dag in airflow.dags()}
@@ -32,10 +35,10 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
             ordinals = airflow.ordinals(number)
             is_unfinished = any(place.run and place.run.state in UNFINISHED for place in ordinals)
             whole = BackfillSnapshot(
-                backfill,
-                dags.get(backfill.dag_id),
-                ordinals,
-                events,
+                backfill=backfill,
+                dag=dags.get(backfill.dag_id),
+                ordinals=ordinals,
+                events=events,
                 history=airflow.run_seconds(backfill.dag_id) if is_unfinished else (),
                 expectation=airflow.expectation(backfill),
             )

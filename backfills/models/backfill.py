@@ -9,7 +9,7 @@ from backfills.date_names import DateNames
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
-from backfills.planning.timetable import Timetable
+from backfills.planning.definition import timetable_from_json
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import UNSETTLED, Outcome
 from backfills.progress.status import ACTIVE, Status
@@ -200,8 +200,10 @@ class Backfill(Leased):
 
     @property
     def expectation(self) -> Expectation | None:
-        stored = self.stored_expectation
-        return Expectation(Timetable(**stored["timetable"]), stored["runs"]) if stored else None
+        stored = self.stored_expectation or {}
+        if not {"timetable", "runs"} <= stored.keys():
+            return None
+        return Expectation(timetable=timetable_from_json(stored["timetable"]), runs=stored["runs"])
 
     def was_read_within(self, span: timedelta) -> bool:
         return self.read_at is not None and timezone.now() - self.read_at < span

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from backfills.models import Action, Deployment, Plan
 from scheduler import leases, planner
-from scheduler.loops.mirror.cycle import Cycle
+from scheduler.loops.mirror.cycle import MirrorCycle
 from scheduler.loops.release.releaser import Releaser
 from tests.support.waiting import wait_for
 
@@ -80,7 +80,7 @@ def test_no_loop_stores_an_error_of_our_database_as_its_outcome(fake, monkeypatc
         with pytest.raises(OperationalError):
             step()
 
-    interrupt(Cycle, "run", fake.sync)
+    interrupt(MirrorCycle, "run", fake.sync)
     assert Deployment.objects.get().error == ""
 
     interrupt(planner, "draft", fake.plan)

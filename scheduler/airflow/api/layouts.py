@@ -13,6 +13,8 @@ Key = datetime | str
 
 
 class Layout(NamedTuple):
+    """A backfill's dates in their order, and how that order is known."""
+
     slots: Sequence[Slot] = ()
     source: OrderSource = OrderSource.EVIDENCE
     expectation: Expectation | None = None
@@ -34,11 +36,15 @@ def as_created(plan: Layout, seen: Collection[Key], own: Sequence[RunRecord], no
     if any(run.queued_at and now - run.queued_at < QUIET_AFTER_CREATION for run in own):
         return None
     planned = sorted(slot.date.isoformat() for slot in plan.slots if slot.date)
-    return Layout(created, plan.source, Expectation(Timetable(listed=planned), len(planned)))
+    return Layout(
+        slots=created,
+        source=plan.source,
+        expectation=Expectation(timetable=Timetable(listed=planned), runs=len(planned)),
+    )
 
 
 def merged(inferred: Sequence[Slot], stored: Sequence[Slot]) -> Sequence[Slot]:
-    """Oldest first, with the dates that we knew of and whose runs have gone since."""
+    """The inferred dates, oldest first, with those that we knew of and whose runs have gone since."""
     if not all(slot.date for slot in (*stored, *inferred)):
         return inferred or stored
     return sorted({slot.key: slot for slot in (*inferred, *stored)}.values(), key=lambda slot: slot.key)

@@ -1,4 +1,8 @@
-"""Reads Airflow's database into typed records."""
+"""Reads Airflow's database into typed records.
+
+Runs, ordinals and tries are built by position, from columns selected in their fields' order: a first read makes
+hundreds of thousands of them.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -57,35 +61,47 @@ from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
 from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_history, task_instance
 from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
+from scheduler.airflow.reading import OrdinalPage
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
 
 @contextmanager
 def open_database(address: DatabaseAddress, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> Iterator["Database"]:
-    """Driver failures inside the block leave it as DatabaseUnreadable."""
+    """Connect to Airflow's database and check its tables. Driver failures in the block become DatabaseUnreadable."""
     try:
         with engine_for(address.url, timeout).connect() as connection:
-            yield Database(connection)
+            database = Database(connection)
+            database.inspect()
+            yield database
     except (DBAPIError, psycopg.Error) as error:
         # Not chained: a driver's own message may quote the address.
         raise explain(getattr(error, "orig", None) or error, address, timeout) from None
 
 
 class Database:
+    """An open connection to Airflow's database."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        with connection.begin():
-            self._schema = schema.inspect(connection)
+        self._schema: schema.Schema | None = None
+
+    def inspect(self) -> schema.Schema:
+        """Find out, once, which tables and columns can be read. It raises if a required one cannot."""
+        if self._schema is None:
+            with self._connection.begin():
+                self._schema = schema.inspect(self._connection)
+        return self._schema
 
     @property
     def release(self) -> str:
-        return self._schema.release
+        return self.inspect().release
 
     @contextmanager
     def snapshot(self) -> Iterator["Snapshot"]:
+        found = self.inspect()
         with self._connection.begin():
-            yield Snapshot(self._connection, self._schema)
+            yield Snapshot(self._connection, found)
 
 
 class Snapshot:
@@ -107,7 +123,14 @@ class Snapshot:
         query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
-            DagRecord(name, bool(paused), bool(stale), cap, schedule or "", next_date)
+            DagRecord(
+                dag_id=name,
+                is_paused=bool(paused),
+                is_stale=bool(stale),
+                max_active_runs=cap,
+                schedule=schedule or "",
+                next_date=next_date,
+            )
             for name, paused, stale, cap, schedule, next_date in rows
         ]
 
@@ -119,7 +142,7 @@ class Snapshot:
         return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
 
     def definition(self, dag_id: str, as_of: datetime | None = None) -> Definition | None:
-        """The newest, or the one that was in force at `as_of` if it has not been rewritten since."""
+        """A DAG's newest definition, or the one in force at `as_of` if that has not been rewritten since."""
         if not self._schema.can_read(serialized_dag):
             return None
         stored = serialized_dag.c
@@ -164,15 +187,15 @@ class Snapshot:
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
-            *backfill.c["id", "dag_id", "from_date", "to_date"],
-            func.coalesce(backfill.c.is_paused, False),
-            *backfill.c["max_active_runs", "reprocess_behavior"],
-            _or_blank(cast(backfill.c.dag_run_conf, Text)),
-            _or_blank(self._schema.optional(backfill, "triggering_user_name")),
-            *backfill.c["created_at", "completed_at"],
+            backfill.c.id.label("airflow_id"),
+            *backfill.c["dag_id", "from_date", "to_date", "max_active_runs", "created_at", "completed_at"],
+            func.coalesce(backfill.c.is_paused, False).label("is_paused"),
+            backfill.c.reprocess_behavior.label("reprocess"),
+            _or_blank(cast(backfill.c.dag_run_conf, Text)).label("conf"),
+            _or_blank(self._schema.optional(backfill, "triggering_user_name")).label("created_by"),
         ).order_by(backfill.c.id)
         rows = self._rows(query) if ids is None else self._rows_in(query, backfill.c.id, ids)
-        return [BackfillRecord._make(row) for row in rows]
+        return [BackfillRecord(**row._mapping) for row in rows]
 
     def open_or_new_backfill_ids(self, after_id: int) -> set[int]:
         query = select(backfill.c.id).where(or_(backfill.c.completed_at.is_(None), backfill.c.id > after_id))
@@ -196,6 +219,12 @@ class Snapshot:
             for row in self._rows(query)
         ]
 
+    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
+        ordinals = self.ordinals(backfill.airflow_id, after, after + size)
+        is_last = self.last_ordinal(backfill.airflow_id) <= after + size
+        unlisted = self.unlisted_queue(backfill) if is_last else None
+        return OrdinalPage(ordinals=ordinals, after=after, is_last=is_last, unlisted_queue=unlisted)
+
     def last_ordinal(self, backfill_id: int) -> int:
         query = select(func.max(link.c.sort_ordinal)).where(link.c.backfill_id == backfill_id)
         return self._connection.scalar(query) or 0
@@ -213,17 +242,19 @@ class Snapshot:
             .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
             .group_by(dag_run.c.backfill_id)
         )
-        return {backfill_id: QueueDigest(size, int(total)) for backfill_id, size, total in self._rows(query)}
+        return {
+            backfill_id: QueueDigest(size=size, id_sum=int(total)) for backfill_id, size, total in self._rows(query)
+        }
 
     def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
-        """Of the queued runs that name this backfill, those that it has no ordinal for."""
+        """The digest of the queued runs that name this backfill, but that it has no ordinal for."""
         number = backfill.airflow_id
         is_listed = exists().where(link.c.backfill_id == number, link.c.dag_run_id == dag_run.c.id)
         query = select(func.count(), func.sum(dag_run.c.id)).where(
             schema.in_state(QUEUED), dag_run.c.dag_id == backfill.dag_id, dag_run.c.backfill_id == number, ~is_listed
         )
         ((size, total),) = self._rows(query)
-        return QueueDigest(size, int(total or 0))
+        return QueueDigest(size=size, id_sum=int(total or 0))
 
     def running_runs(self) -> list[RunRecord]:
         return self._runs(schema.in_state(RUNNING))
@@ -254,7 +285,7 @@ class Snapshot:
         return self._connection.scalar(select(func.max(dag_run.c.id))) or 0
 
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
-        """Unless `every_task`, leaves out tasks that have not begun or that succeeded first time."""
+        """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
         found: dict[tuple[Any, ...], TryRecord] = {}
         # A cleared task is in both tables until its next try begins; the current row wins.
         for source in (task_history, task_instance):

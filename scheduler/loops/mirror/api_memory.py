@@ -12,6 +12,8 @@ from scheduler.airflow.api.layouts import Key, Layout
 
 
 class StoredMemory:
+    """The API reader's `Memory`, answered from our own database."""
+
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
         self._native = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
@@ -27,7 +29,7 @@ class StoredMemory:
     def held(self, dag_id: str, run_ids: Collection[str]) -> dict[str, KnownRun]:
         runs = DagRun.objects.filter(dag__deployment=self._deployment, dag__name=dag_id, removed_at=None)
         return {
-            run_id: KnownRun(backfill_id, queued_at)
+            run_id: KnownRun(backfill_id=backfill_id, queued_at=queued_at)
             for batch in batched(run_ids)
             for run_id, backfill_id, queued_at in runs.filter(run_id__in=batch).values_list(
                 "run_id", "airflow_backfill_id", "queued_at"
@@ -40,21 +42,25 @@ class StoredMemory:
     def layout(self, backfill: BackfillRecord) -> Layout:
         stored = self._stored(backfill)
         rows = stored.runs.order_by("ordinal").values_list("logical_date", "partition_key", "skip_reason")
-        slots = [Slot(*row) for row in rows]
-        return Layout(slots, OrderSource(stored.order_source)) if slots else Layout()
+        slots = [Slot(date=date, partition_key=key, skip_reason=reason) for date, key, reason in rows]
+        return Layout(slots=slots, source=OrderSource(stored.order_source)) if slots else Layout()
 
     def plan(self, backfill: BackfillRecord) -> Layout:
-        """Empty unless we launched it."""
+        """The layout that we planned for a backfill. It is empty unless we launched it."""
         stored = self._stored(backfill)
         launches = Plan.objects.filter(action__dag=stored.dag, action__memory__creation__id=backfill.airflow_id)
         # A backfill that has left Airflow may have had the same id.
         launches = launches.filter(action__backfill__removed_at=None)
         plan = launches.filter(Q(range_end=backfill.to_date) | Q(action__backfill=stored)).last()
         slots = [
-            Slot(None if run.period.partition_key else run.period.date, run.period.partition_key, run.skip_reason)
+            Slot(
+                date=None if run.period.partition_key else run.period.date,
+                partition_key=run.period.partition_key,
+                skip_reason=run.skip_reason,
+            )
             for run in (plan.runs if plan else ())
         ]
-        return Layout(slots, OrderSource.PLAN)
+        return Layout(slots=slots, source=OrderSource.PLAN)
 
     def skipped(self, backfill: BackfillRecord) -> set[Key]:
         stored = self._native.filter(airflow_id=backfill.airflow_id, created_at=backfill.created_at)

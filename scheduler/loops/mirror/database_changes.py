@@ -4,7 +4,6 @@
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -18,6 +17,7 @@ from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunReco
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.ordinals import unlinked_runs
+from scheduler.loops.mirror.source import Changes
 from scheduler.loops.mirror.store import RunKey as RunKey
 
 EVENT_PAGE = 2000
@@ -30,18 +30,24 @@ QUEUE_HEAD_MARGIN = 20
 
 
 class DatabaseChanges:
+    """Gathers one cycle's `Changes` from a snapshot of Airflow's database."""
+
     def __init__(self, deployment: Deployment, airflow: Snapshot, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
         self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
-        self.now = airflow.now()
-        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
-        self.cursor = self._checked(cursor)
-        self.starts_afresh = self.cursor.is_fresh
-        self.is_survey = survey or self.starts_afresh
+        self.cursor, self.is_survey = cursor, survey
         self.has_backlog = False
         self.history_starts_at: datetime | None = deployment.history_starts_at
         self.runs: dict[RunKey, RunRecord | None] = {}
-        """None for a run that we asked about and Airflow does not have."""
+
+    def read(self) -> Changes:
+        """Ask Airflow. Call it once."""
+        deployment, airflow = self._deployment, self._airflow
+        self.now = airflow.now()
+        self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
+        self.cursor = self._checked(self.cursor)
+        self.starts_afresh = self.cursor.is_fresh
+        self.is_survey |= self.starts_afresh
 
         self.digests = airflow.queue_digests()
         self._take(airflow.running_runs())
@@ -56,16 +62,34 @@ class DatabaseChanges:
         wanted |= set(unlinked_runs(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
         self._read_runs(wanted)
         self.cursor.is_fresh = False
+        return Changes(
+            cursor=self.cursor,
+            now=self.now,
+            horizon=self.horizon,
+            history_starts_at=self.history_starts_at,
+            starts_afresh=self.starts_afresh,
+            is_survey=self.is_survey,
+            has_backlog=self.has_backlog,
+            has_all_events=self.has_all_events,
+            definitions_due=self.is_survey,
+            dags=self.dags,
+            dag_names=self.dag_names,
+            backfills=self.backfills,
+            stored=self.stored,
+            empty=self.empty,
+            unexplained_ids=self.unexplained_ids,
+            runs=self.runs,
+            events=self.events,
+            agrees=self.agrees,
+        )
 
     def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
         return digest == self.digest_of(backfill)
 
     def digest_of(self, backfill: Backfill) -> QueueDigest:
-        whole, unlisted = (
-            self.digests.get(backfill.airflow_id or 0, QueueDigest()),
-            QueueDigest(*backfill.unlisted_queue),
-        )
-        return QueueDigest(whole.size - unlisted.size, whole.id_sum - unlisted.id_sum)
+        whole = self.digests.get(backfill.airflow_id or 0, QueueDigest())
+        unlisted = QueueDigest(*backfill.unlisted_queue)  # It is stored as a list, which may be empty.
+        return QueueDigest(size=whole.size - unlisted.size, id_sum=whole.id_sum - unlisted.id_sum)
 
     def _checked(self, cursor: Cursor) -> Cursor:
         """A fresh cursor if Airflow's database was reset, or restored from a backup, under this one."""
@@ -75,7 +99,7 @@ class DatabaseChanges:
             # A purge can remove the row too; starting afresh is then needless but harmless.
             if time is None or time.isoformat() != cursor.log_time:
                 return Cursor()
-        return replace(cursor, newest_run_id=min(cursor.newest_run_id, self._last_run_id))
+        return cursor.model_copy(update={"newest_run_id": min(cursor.newest_run_id, self._last_run_id)})
 
     def _read_events(self) -> list[EventRecord]:
         events, more_after = self._airflow.events(self.cursor.log_id, EVENT_PAGE)

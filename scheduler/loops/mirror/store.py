@@ -16,6 +16,7 @@ from backfills.records import UNFINISHED, BackfillRecord, DagRecord, EventKind, 
 from backfills.storage import bulk
 from backfills.storage.batches import batched
 from backfills.storage.bulk import Among
+from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 RunKey = tuple[str, str]
 _RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")
@@ -38,7 +39,7 @@ def dags_named(deployment: Deployment, names: Collection[str]) -> dict[str, Dag]
 
 
 def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collection[str] | None) -> list[Dag]:
-    """`asked` names the DAGs that were looked for; None means all. Returns those that changed."""
+    """Store DAGs, and return those that changed. `asked` names those that were looked for; None means all."""
     theirs = {record.dag_id: record for record in records}
     names = deployment.dags.values_list("name", flat=True) if asked is None else asked
     changed = []
@@ -52,7 +53,10 @@ def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collecti
 def store_backfills(
     deployment: Deployment, stored: Iterable[Backfill], records: list[BackfillRecord], now: datetime
 ) -> None:
-    """`stored` are the backfills that were looked for. A new or changed one becomes due for a whole read."""
+    """Add, update and remove backfills to match Airflow's.
+
+    `stored` are the backfills that were looked for. A new or changed one becomes due for a whole read.
+    """
     ours = {(backfill.as_record().airflow_id, backfill.created_at): backfill for backfill in stored}
     theirs = {(record.airflow_id, record.created_at): record for record in records}
     for identity in ours.keys() - theirs.keys():
@@ -76,9 +80,9 @@ def store_backfills(
             )
             backfill.touch()
         elif fields := copy_fields(record, backfill):
-            # Unpausing changes no run, and through the API a whole read can take a minute.
-            only_resumed = fields == ["is_paused"] and not backfill.is_paused and deployment.is_api_only
-            due = {"sum_due": True} if only_resumed else {"read_due": True, "read_upto": 0}
+            only_resumed = fields == ["is_paused"] and not backfill.is_paused
+            needs_read = not only_resumed or polling_policy_for(deployment).rereads_when_resumed
+            due = {"read_due": True, "read_upto": 0} if needs_read else {"sum_due": True}
             backfill.save(update_fields=[*fields, *assign(backfill, due)])
             backfill.touch()
 
@@ -94,7 +98,7 @@ def _remove(backfill: Backfill, now: datetime) -> None:
 
 
 def store_events(deployment: Deployment, records: list[EventRecord]) -> list[EventRecord]:
-    """Returns those that are new."""
+    """Store log events, and return those that are new."""
     known = {
         identity
         for batch in batched(record.airflow_id for record in records)
@@ -113,6 +117,8 @@ def store_events(deployment: Deployment, records: list[EventRecord]) -> list[Eve
 
 
 class StoredRuns(NamedTuple):
+    """The ids of our rows for the runs that `store_runs` was given."""
+
     ids: dict[RunKey, int]
     new_ids: set[int]
     changed_ids: set[int]
@@ -127,8 +133,9 @@ def store_runs(
     horizon: datetime | None = None,
     versions: Mapping[str, str] | None = None,
 ) -> StoredRuns:
-    """`seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
+    """Add, update and remove runs to match Airflow's.
 
+    `seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
     `versions` has the DAG versions, by run id, of the runs whose tries the caller has read and will store.
     """
     ours = _our_runs(deployment, seen)
@@ -151,7 +158,7 @@ def store_runs(
         mismatches.filter(Among("run_id", {key[1] for key in gone.values()})).update(review_due=True)
     bulk.update(DagRun, (*_RUN_FIELDS, "tries_due"), changed)
     added = _add_runs(deployment, unknown, versions or {})
-    return StoredRuns(ids | added, set(added.values()), {*gone, *(row[-1] for row in changed)})
+    return StoredRuns(ids=ids | added, new_ids=set(added.values()), changed_ids={*gone, *(row[-1] for row in changed)})
 
 
 def _columns(record: RunRecord) -> tuple[Any, ...]:
@@ -186,7 +193,7 @@ def _our_runs(deployment: Deployment, seen: Mapping[RunKey, RunRecord | None]) -
     def take(*conditions: Q | Among) -> None:
         rows = bulk.select(DagRun.objects.filter(*conditions, removed_at=None), "pk", "dag", *_RUN_FIELDS)
         for pk, dag, airflow_id, *rest in rows:
-            if dag in names:
+            if dag in names:  # By position, since a full read meets hundreds of thousands.
                 found[names[dag], rest[0]] = (pk, RunRecord(airflow_id, names[dag], *rest))
 
     if len(names) > 1:  # A sweep meets many DAGs, and this spares it a query for each.

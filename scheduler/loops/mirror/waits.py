@@ -13,9 +13,7 @@ from backfills.progress.status import ACTIVE, MOVING
 from backfills.progress.stored_evidence import stored_evidence_of
 from backfills.progress.wait_evidence import AirflowHealth, RunAtWork, WaitEvidence
 from backfills.storage.bulk import Among
-from scheduler.access import Reader
-from scheduler.airflow.api.tasks import Tasks
-from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
+from scheduler.airflow.reading import Reader, WaitEvidenceReader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
 
@@ -23,7 +21,7 @@ MOST_RUNS_EXAMINED = 50
 
 
 def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> bool:
-    """True if any of them can move by itself."""
+    """Store what each unfinished backfill is waiting for. True if any of them can move by itself."""
     active = list(deployment.backfills.filter(status__in=ACTIVE, read_error="").select_related("dag"))
     if not active:
         return False
@@ -49,9 +47,7 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
-def _standing(
-    backfill: Backfill, around: DatabaseWaitEvidence | Tasks, machinery: AirflowHealth, now: datetime
-) -> WaitEvidence:
+def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: AirflowHealth, now: datetime) -> WaitEvidence:
     dag = backfill.dag
     examined = around.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")
@@ -76,7 +72,11 @@ def _standing(
         if before:
             backfill_run = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
             before = before._replace(ordinal=backfill_run.ordinal if backfill_run else None)
-        running.append(RunAtWork(ordinal, examined.get(run_id, now), tasks.get(run_id, ()), before))
+        running.append(
+            RunAtWork(
+                ordinal=ordinal, examined_at=examined.get(run_id, now), tasks=tasks.get(run_id, ()), predecessor=before
+            )
+        )
 
     others = 0
     if backfill.is_ordered:
