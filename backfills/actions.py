@@ -43,12 +43,13 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
     kind = ActionKind.MARK_SUCCESS if request.mode == Mode.MARK_SUCCESS else ActionKind.LAUNCH
     try:
         with transaction.atomic():
-            plan.deployment.touch()
+            plan.deployment.lock()
             if existing := Action.objects.filter(plan=plan).first():
                 return existing
             # Open backfills are looked for in Airflow itself, when the launch plans again.
             if reason := admission.rival_action(dag, is_ordered=request.mode == Mode.ORDERED):
                 raise PlainError(reason)
+            plan.deployment.mark_changed()
             return plan.deployment.actions.create(dag=dag, plan=plan, kind=kind.value, created_by=user)
     except IntegrityError:
         if existing := Action.objects.filter(plan=plan).first():
@@ -119,8 +120,9 @@ def control(
         raise PlainError(f"{kind.label} is already under way for this backfill. Wait for it; see Activity.")
     try:
         with transaction.atomic():
-            backfill.touch()
+            backfill.deployment.lock()
             _require_fit(backfill, kind, ordinals)
+            backfill.mark_changed()
             return backfill.actions.create(
                 deployment=backfill.deployment,
                 dag=backfill.dag,
@@ -150,7 +152,7 @@ def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = N
 
     `after_step` is the time of the last step that the person saw, so that a yes sent twice answers one question.
     """
-    Deployment.objects.get(actions=action_id).touch()  # Its lock comes first.
+    Deployment.objects.get(actions=action_id).lock()
     action = Action.objects.select_for_update().get(pk=action_id)
     is_same_question = after_step in (None, action.steps[-1]["at"] if action.steps else "")
     if go_on and action.state == ActionState.ASKING and is_same_question:

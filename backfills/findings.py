@@ -99,7 +99,7 @@ def _stays_closed(finding: Finding) -> bool:
 @transaction.atomic
 def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
     """Take a finding off "needs attention". That also closes one that cannot end, or can no longer be judged."""
-    (finding.backfill or finding.deployment).touch()
+    (finding.backfill or finding.deployment).mark_changed()
     closes = finding.cannot_end or (finding.backfill is not None and finding.kind in blind_spots(finding.backfill))
     Finding.objects.needing_attention().filter(pk=finding.pk).update(
         acknowledged_at=now, acknowledged_by=user, resolved_at=now if closes else None
@@ -109,6 +109,6 @@ def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
 @transaction.atomic
 def unacknowledge(finding: Finding) -> None:
     """Put a finding back on "needs attention", unless it has ended meanwhile."""
-    (finding.backfill or finding.deployment).touch()
+    (finding.backfill or finding.deployment).mark_changed()
     still_true = Q(resolved_at=None) | Q(resolved_at=F("acknowledged_at"))
     Finding.objects.filter(still_true, pk=finding.pk).update(acknowledged_at=None, acknowledged_by="", resolved_at=None)

@@ -116,9 +116,10 @@ def request_repair(finding: Finding, *, user: str) -> Action:
         return existing
     try:
         with transaction.atomic():
-            (finding.backfill or finding.deployment).touch()
+            finding.deployment.lock()
             if reason := full_refusal(finding):
                 raise PlainError(reason)
+            (finding.backfill or finding.deployment).mark_changed()
             return finding.repairs.create(
                 deployment=finding.deployment,
                 dag=finding.dag,

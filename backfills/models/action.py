@@ -168,4 +168,4 @@ class Action(Leased):
     def store(self) -> None:
         """Save its progress, and tell open pages."""
         self.save(update_fields=["backfill", "state", "message", "steps", "memory", "finished_at", "due_at"])
-        (self.backfill or self.deployment).touch()
+        (self.backfill or self.deployment).mark_changed()

@@ -209,6 +209,10 @@ class Backfill(Leased):
         return self.read_at is not None and timezone.now() - self.read_at < span
 
     def touch(self) -> None:
+        """The released name of `mark_changed`."""
+        self.mark_changed()
+
+    def mark_changed(self) -> None:
         """Tell open pages that this backfill has changed."""
-        self.deployment.touch()  # First, as everywhere: locks taken in another order can deadlock.
+        self.deployment.mark_changed()  # First, as everywhere: locks taken in another order can deadlock.
         Backfill.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)

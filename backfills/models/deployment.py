@@ -106,6 +106,14 @@ class Deployment(Leased):
     def airflow_now(self) -> datetime:
         return timezone.now() + self.clock_offset
 
+    def lock(self) -> None:
+        """Wait for, and then hold off, the deployment's other transactions. It is the first lock that any takes."""
+        list(Deployment.objects.filter(pk=self.pk).select_for_update(no_key=True).values("pk"))
+
     def touch(self) -> None:
+        """The released name of `mark_changed`."""
+        self.mark_changed()
+
+    def mark_changed(self) -> None:
         """Tell open pages that something of this deployment has changed."""
         Deployment.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)

@@ -205,4 +205,4 @@ class Summary:
             )
         backfill.save(update_fields=changed)
         if findings.review_backfill(backfill, self.whole, now) | outlines.refresh(backfill) or changed:
-            backfill.touch()
+            backfill.mark_changed()

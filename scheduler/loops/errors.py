@@ -42,7 +42,7 @@ def step(search_id: int) -> None:
         else:
             if len(tries) < LOGS_PER_STEP:
                 search.delete()
-        backfill.touch()
+        backfill.mark_changed()
 
 
 def _error_line(client: Client, dag_id: str, task_try: TaskTry) -> str:

@@ -77,7 +77,7 @@ def page(dag):
     path = f"/backfills/{backfill.pk}/"
 
     def changed_page():
-        backfill.touch()
+        backfill.mark_changed()
         return timed(lambda: client.get(path, headers={"Accept-Encoding": "gzip"}))
 
     seconds = statistics.median(changed_page() for _ in range(REPEATS))

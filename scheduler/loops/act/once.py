@@ -77,7 +77,7 @@ def _note(job: Job, native: NativeBackfill, step: str, name: str, attempt: Creat
         job.save(step)
         if backfill := job.mirrored(native):
             Backfill.objects.filter(pk=backfill.pk).update(launched_by=job.action.created_by)
-            backfill.touch()
+            backfill.mark_changed()
 
 
 def clear(job: Job, what: str, marker: str, send: Callable[[], object]) -> None:

@@ -70,7 +70,7 @@ class MirrorCycle:
                 airflow_version=self.source.release or self.deployment.airflow_version,
             )
             if self.deployment.mirrored_at is None:
-                self.deployment.touch()
+                self.deployment.mark_changed()
 
         # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
         if changes.has_all_events:
@@ -122,7 +122,7 @@ class MirrorCycle:
                 for name, definition in read.items():
                     stored = definition.to_json() if definition else {}
                     self.deployment.dags.filter(name=name).update(stored_definition=stored, defined_at=times[name])
-                self.deployment.touch()
+                self.deployment.mark_changed()
         return len(changed) > DEFINITIONS_PER_CYCLE
 
     def _store(self, changes: Changes) -> set[int]:
@@ -142,11 +142,11 @@ class MirrorCycle:
         self._reread_after_blanket_actions(events)
         linked = ordinals.link_ordered_runs(deployment, runs.ids)
         if runs.new_ids or runs.changed_ids:
-            deployment.touch()
+            deployment.mark_changed()
         touched |= ordinals.follow_runs(linked | runs.changed_ids | named, self.now)
         resumed = {event.dag_id for event in events if event.kind == EventKind.DAG_RESUMED}
         if changed_dags:
-            deployment.touch()
+            deployment.mark_changed()
         if stirred := resumed | {dag.name for dag in changed_dags}:
             active = self.present.filter(status__in=ACTIVE).values_list("pk", "dag__name")
             touched |= {pk for pk, dag_id in active if dag_id in stirred}
@@ -200,7 +200,7 @@ class MirrorCycle:
             changed = assign(backfill, {"sum_due": False, "sum_not_before": rest_until, "read_error": ""})
             backfill.save(update_fields=changed)
             if "read_error" in changed:
-                backfill.touch()
+                backfill.mark_changed()
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""

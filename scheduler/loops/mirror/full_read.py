@@ -124,6 +124,6 @@ class FullRead:
             fields += assign(backfill, {"read_error": ""})
         backfill.save(update_fields=[*fields, *_WRITTEN_AT_THE_END])
         if fields:
-            backfill.touch()
+            backfill.mark_changed()
         if not backfill.sum_due:
             Summary(backfill).save(now)

@@ -57,7 +57,7 @@ def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfil
             if backfill_run.observe(outcome_for(run, backfill_run.skip_reason), run, now):
                 changed.append(backfill_run)
         _save(changed)
-        backfill.touch()
+        backfill.mark_changed()
     return set(by_backfill)
 
 
@@ -99,7 +99,7 @@ def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: da
         backfill_run.observe(outcome, run, now)
     _save(changed)
     if new or changed:
-        backfill.touch()
+        backfill.mark_changed()
 
     # Airflow empties a link only when its run is deleted.
     deleted = DagRun.objects.filter(Among("id", unlinked_ids), removed_at=None)
@@ -124,7 +124,7 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     # Updated in place, two would share an ordinal on the way.
     backfill.runs.all().delete()
     BackfillRun.objects.bulk_create({backfill_run.ordinal: backfill_run for backfill_run in kept}.values())
-    backfill.touch()
+    backfill.mark_changed()
 
 
 def _outcomes_in(backfill: Backfill, run_pks: Collection[int]) -> Callable[[RunRecord | None, str], Outcome]:

@@ -60,7 +60,7 @@ def rest_backfill(backfill: Backfill, lease: Lease, error: Exception, took: time
         Backfill.objects.filter(pk=backfill.pk).update(read_due=True, read_error=reason, due_at=timezone.now() + rest)
         if reason != backfill.read_error:
             logger.info("Cannot read %s: %s", backfill, reason)
-            backfill.touch()
+            backfill.mark_changed()
 
 
 def _reason(backfill: Backfill, error: Exception) -> str:

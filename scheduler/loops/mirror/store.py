@@ -78,13 +78,13 @@ def store_backfills(
                     "due_at": None,
                 },
             )
-            backfill.touch()
+            backfill.mark_changed()
         elif fields := copy_fields(record, backfill):
             only_resumed = fields == ["is_paused"] and not backfill.is_paused
             needs_read = not only_resumed or polling_policy_for(deployment).rereads_when_resumed
             due = {"read_due": True, "read_upto": 0} if needs_read else {"sum_due": True}
             backfill.save(update_fields=[*fields, *assign(backfill, due)])
-            backfill.touch()
+            backfill.mark_changed()
 
 
 def _remove(backfill: Backfill, now: datetime) -> None:
@@ -94,7 +94,7 @@ def _remove(backfill: Backfill, now: datetime) -> None:
     backfill.status, backfill.ended_at = Status.REMOVED.value, backfill.ended_at or now
     backfill.save(update_fields=["removed_at", "read_due", "read_error", "status", "ended_at"])
     findings.resolve_conditions(backfill, now)
-    backfill.touch()
+    backfill.mark_changed()
 
 
 def store_events(deployment: Deployment, records: list[EventRecord]) -> list[EventRecord]:

@@ -99,7 +99,7 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader) -> bool
             if (run.dag.name, run.run_id) in mismatched:
                 mismatches.filter(dag_id=run.dag.name, run_id=run.run_id).update(review_due=True)
         for backfill in deployment.backfills.filter(runs__dag_run__in=changed + versioned).distinct():
-            backfill.touch()
+            backfill.mark_changed()
             if backfill.total > outlines.STORED_ABOVE:
                 deployment.backfills.in_airflow().filter(pk=backfill.pk).update(sum_due=True)
         DagRun.objects.filter(pk__in=[run.pk for run in due]).update(tries_due=False)
@@ -175,4 +175,4 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
     if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
         if finding and MismatchFacts.from_stored(fault.facts).outcome == "recovered" and finding.repairs.exists():
             findings.note_repaired(finding, now)
-        (backfill or deployment).touch()
+        (backfill or deployment).mark_changed()

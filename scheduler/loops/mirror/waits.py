@@ -43,7 +43,7 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
             for backfill in changed:
                 as_seen = Backfill.objects.filter(pk=backfill.pk, status=backfill.status, moved_at=backfill.moved_at)
                 as_seen.update(stored_wait=waits[backfill], revision=F("revision") + 1)
-            deployment.touch()
+            deployment.mark_changed()
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 

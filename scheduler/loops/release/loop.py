@@ -58,7 +58,7 @@ def step(backfill_id: int, *, stay: bool = False) -> None:
         releaser.reload()
         if error != releaser.backfill.release_error:
             releaser.backfill.release_error = error
-            releaser.backfill.touch()
+            releaser.backfill.mark_changed()
         releaser.sum_up()
         is_over = releaser.backfill.completed_at and not error
         lease.update(release_error=error, due_at=None if is_over else timezone.now() + pause)

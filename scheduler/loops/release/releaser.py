@@ -299,7 +299,7 @@ class Releaser:
             backfill_run.stage = stage
             with self.lease.transaction():
                 backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
-                self.backfill.touch()
+                self.backfill.mark_changed()
             self._note_change()
 
     def _note_change(self) -> None:
