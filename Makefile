@@ -27,13 +27,11 @@ test-live: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --durations=10
 
 # The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.
-RELEASES ?= 3.0.6@2025-09-01 3.1.8@2026-03-15 3.2.1@2026-04-25 3.3.2@2026-12-25
+RELEASES ?= 3.0.6@2025-09-01 3.1.8@2026-03-15 3.2.1@2026-04-25 3.3.2@2026-12-25 3.4.0@2026-12-26
 test-matrix: $(UV)
 	status=0; for each in $(RELEASES); do \
 		venv="$(CURDIR)/.tools/airflow-$${each%@*}"; \
-		$(UV) venv --quiet --allow-existing --python 3.11 "$$venv" && \
-		$(UV) pip install --quiet --compile-bytecode --python "$$venv" --exclude-newer $${each#*@} \
-			"apache-airflow[postgres]==$${each%@*}" && \
+		scripts/install_airflow.sh $(UV) "$$venv" $${each%@*} $${each#*@} && \
 		TEST_AIRFLOW_VENV="$$venv" TEST_ON_POSTGRESQL=1 $(RUN) pytest -v -m live tests/live || status=1; \
 	done; exit $$status
 

@@ -81,6 +81,12 @@ class TryRecord(NamedTuple):
     start_date: datetime | None
     end_date: datetime | None
     is_current: bool
+    region: str = ""
+    """Tells the passes of a loop apart. It is empty outside loops, and means something only to Airflow."""
+
+    @property
+    def identity(self) -> tuple[str, str, int, int, str]:
+        return self.run_id, self.task_id, self.map_index, self.try_number, self.region
 
 
 class EventKind(StrEnum):
@@ -112,6 +118,8 @@ class EventRecord(NamedTuple):
     """The state that a run was marked with, or that a mismatched task was in."""
     executor_state: str = ""
     deferred_at: datetime | None = None
+    region: str = ""
+    """That of a mismatched try."""
 
 
 class QueueDigest(NamedTuple):
@@ -122,7 +130,7 @@ class QueueDigest(NamedTuple):
 
 
 class OrderSource(StrEnum):
-    """Where a backfill's ordinals come from. Only the database has Airflow's own."""
+    """Where a backfill's ordinals come from. Before 3.4, only the database has Airflow's own."""
 
     AIRFLOW = "airflow"
     PLAN = "plan"

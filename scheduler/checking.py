@@ -7,6 +7,7 @@ from typing import Any
 
 from backfills import detectors
 from backfills.detectors import state_mismatch
+from backfills.detectors.fault import Kind
 from backfills.records import UNFINISHED, BackfillRecord, BackfillSnapshot, EventKind, EventRecord
 from scheduler.airflow.db.reader import Database, Snapshot
 
@@ -18,6 +19,7 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
 
     Mismatches outside any backfill count only within `history`.
     """
+    gaps = database.gaps
     with database.snapshot() as airflow:
         now = now or airflow.now()
         dags = {dag.dag_id: dag for dag in airflow.dags()}
@@ -41,12 +43,14 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
                 events=events,
                 history=airflow.run_seconds(backfill.dag_id) if is_unfinished else (),
                 expectation=airflow.expectation(backfill),
+                # Without the log, an early closing looks like a person's clear.
+                unjudged=frozenset([Kind.STRANDED_RUNS] if gaps.lacks_log and not backfill.is_paused else []),
             )
             found += [
                 fault.as_json(finding_id=None, dag_id=backfill.dag_id, backfill_id=number)
                 for fault in detectors.detect(whole, now)
             ]
-        return found + _mismatches(airflow, mismatches, backfills, since=now - history)
+        return found + _mismatches(airflow, [] if gaps.lacks_tasks else mismatches, backfills, since=now - history)
 
 
 def _all_events(airflow: Snapshot) -> Iterator[EventRecord]:

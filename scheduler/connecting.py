@@ -217,7 +217,7 @@ def _take_api(given: Connection, before: Deployment, wanted: Deployment) -> None
             version = client.api.verify()
             works = client.api.has_credentials or client.api.lets_us_in()
             if works and wanted.is_api_only:
-                client.api.call("GET", "/dags/~/dagRuns", params={"limit": 1})
+                client.require_access_to_runs()
     except rest.ApiError as error:
         secret_field = "api_token" if token else "api_password"
         raise BadConnection(secret_field if error.status in (401, 403) else "api_url", str(error)) from None

@@ -26,6 +26,8 @@ class MismatchFacts(Facts):
     task_id: str = ""
     map_index: int = -1
     try_number: int = 0
+    region: str = ""
+    """Stored only for a task in a loop."""
     after_deferral: bool | None = None
     """None where a deferral is only inferred."""
     outcome: str = ""

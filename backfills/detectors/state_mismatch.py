@@ -1,11 +1,12 @@
 """The scheduler failed a task because its executor disagreed about it (apache/airflow#67287, #72716).
 
-The log row is the only evidence: the lost try gets no history row, so afterwards the task looks like
-an ordinary retry.
+The log row is the only evidence: afterwards the task looks like an ordinary retry, and before Airflow 3.4 the lost
+try gets no history row.
 """
 
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import TypeVar
 
 from backfills import wording
@@ -40,7 +41,7 @@ def is_fault(event: EventRecord) -> bool:
 
 
 def key_of(event: EventRecord) -> str:
-    return f"{event.run_id}/{event.task_id}/{event.map_index}/{event.try_number}"
+    return f"{event.run_id}/{event.task_id}/{event.map_index}/{event.try_number}/{event.region}".removesuffix("/")
 
 
 def owner_at(moment: datetime, candidates: Iterable[tuple[datetime, Owner]]) -> Owner | None:
@@ -55,9 +56,9 @@ def detect(
     """Judges one logged mismatch by what became of its task."""
     if not is_fault(event):
         return None
-    task = (event.run_id, event.task_id, event.map_index)
+    task_of = attrgetter("run_id", "task_id", "map_index", "region")
     since = sorted(
-        (t for t in tries if (t.run_id, t.task_id, t.map_index) == task and t.try_number >= event.try_number),
+        (t for t in tries if task_of(t) == task_of(event) and t.try_number >= event.try_number),
         key=lambda t: t.try_number,
     )
     current = next((t for t in since if t.is_current), None)
@@ -89,6 +90,7 @@ def detect(
             after_deferral=after_deferral,
             outcome=outcome,
             ordinals=[] if ordinal is None else [ordinal],
+            **{"region": event.region} if event.region else {},
         ).to_stored(),
         key=key_of(event),
     )

@@ -21,6 +21,7 @@ class LogEvent(models.Model):
     state = models.CharField(max_length=50, blank=True)
     executor_state = models.CharField(max_length=50, blank=True)
     deferred_at = models.DateTimeField(null=True)
+    region = models.CharField(max_length=50, blank=True, default="")
     review_due = models.BooleanField(default=False)
 
     class Meta:

@@ -10,6 +10,7 @@ class TaskTry(models.Model):
     dag_run = models.ForeignKey(DagRun, models.CASCADE, related_name="tries", db_index=False)
     task_id = models.CharField(max_length=250)
     map_index = models.IntegerField(default=-1)
+    region = models.CharField(max_length=50, blank=True, default="", help_text="Tells the passes of a loop apart.")
     try_number = models.IntegerField()
     state = models.CharField(max_length=50, blank=True)
     start_date = models.DateTimeField(null=True)
@@ -20,7 +21,9 @@ class TaskTry(models.Model):
     class Meta:
         verbose_name_plural = "task tries"
         constraints = [
-            models.UniqueConstraint(fields=["dag_run", "task_id", "map_index", "try_number"], name="one_row_per_try")
+            models.UniqueConstraint(
+                fields=["dag_run", "task_id", "map_index", "try_number", "region"], name="one_row_per_try"
+            )
         ]
 
     def __str__(self) -> str:

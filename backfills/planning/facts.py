@@ -49,6 +49,8 @@ class DagFacts:
     zone: tzinfo | None = None
     is_zone_inferred: bool = False
     """If so, `zone` only fits the dates of one request."""
+    is_draining: bool = False
+    """Airflow will pause it as soon as none of its runs is unfinished."""
 
     def allows(self, run_type: str) -> bool:
         return self.allowed_run_types is None or run_type in self.allowed_run_types

@@ -100,6 +100,12 @@ def _ahead_of_catchup(proposal: Proposal) -> int:
 
 def _ordered_warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     request, dag = proposal.request, proposal.dag
+    if dag.is_draining:
+        text = (
+            f"DAG {dag.dag_id} is draining: Airflow pauses it when no run is unfinished, which can be between two "
+            "of these. The rest then wait until it is unpaused. A native backfill would run to its end first."
+        )
+        yield PlanIssue("dag_draining", "dag", text, USE_NATIVE)
     if ahead := _ahead_of_catchup(proposal):
         text = f"Catch-up has not reached {ahead} of these dates. Whichever gets to a date first runs it."
         yield PlanIssue("ahead_of_catchup", "mode", text)

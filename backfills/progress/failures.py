@@ -64,14 +64,15 @@ def ask_for_errors(backfill: Backfill) -> ErrorSearch | None:
     return ErrorSearch.objects.get_or_create(backfill=backfill)[0]
 
 
-def _mismatches(backfill: Backfill) -> set[tuple[str, str, int, int]]:
+def _mismatches(backfill: Backfill) -> set[tuple[str, str, int, str, int]]:
     found = backfill.findings.filter(kind=Kind.STATE_MISMATCH).values_list("facts", flat=True)
     return {
-        (each.run_id, each.task_id, each.map_index, each.try_number) for each in map(MismatchFacts.from_stored, found)
+        (each.run_id, each.task_id, each.map_index, each.region, each.try_number)
+        for each in map(MismatchFacts.from_stored, found)
     }
 
 
-_TRY = ("dag_run__run_id", "task_id", "map_index", "try_number")
+_TRY = ("dag_run__run_id", "task_id", "map_index", "region", "try_number")
 
 
 def groups(backfill: Backfill) -> list[Group]:
@@ -80,7 +81,7 @@ def groups(backfill: Backfill) -> list[Group]:
     mismatches, members = _mismatches(backfill), defaultdict(set)
     examples: dict[tuple[str, str], set[str]] = defaultdict(set)
     for run, error, *identity in failed_tries(backfill).values_list("dag_run", "error", *_TRY):
-        line = MISMATCH if tuple(identity) in mismatches else error if identity[3] else NEVER_RAN
+        line = MISMATCH if tuple(identity) in mismatches else error if identity[-1] else NEVER_RAN
         key = (identity[1], fold(line))
         if run in ordinal_of:
             members[key].add(ordinal_of[run])
@@ -102,6 +103,6 @@ def retries(backfill: Backfill) -> Retries:
     earlier = tries.filter(is_current=False, state__in=[FAILED, "up_for_retry"], end_date__gte=backfill.created_at)
     earlier = earlier.exclude(start_date=None)  # Airflow also files a task that is cleared before it starts as failed.
     mismatches = _mismatches(backfill)
-    latest = {row[:3]: row[3] for row in tries.filter(is_current=True).values_list(*_TRY)} if mismatches else {}
-    retried = [lost for lost in mismatches if latest.get(lost[:3], 0) > lost[3]]
+    latest = {row[:-1]: row[-1] for row in tries.filter(is_current=True).values_list(*_TRY)} if mismatches else {}
+    retried = [lost for lost in mismatches if latest.get(lost[:-1], 0) > lost[-1]]
     return Retries(len(set(earlier.values_list(*_TRY)) - mismatches), len(retried))

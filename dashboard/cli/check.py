@@ -12,6 +12,7 @@ from backfills.errors import PlainError
 from backfills.progress.status import Status
 from dashboard.cli.startup import deployment_named, start_django
 from dashboard.config import environment
+from scheduler.airflow import releases
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +46,16 @@ def _read(url: str, now: datetime | None) -> list[dict[str, Any]]:
     from scheduler.airflow.db.reader import open_database
 
     with open_database(DatabaseAddress(url), environment.statement_timeout()) as database:
-        return checking.check(database, history=timedelta(days=environment.history_days()), now=now)
+        findings = checking.check(database, history=timedelta(days=environment.history_days()), now=now)
+        _say_what_is_unchecked("That Airflow", database.release, database.gaps.note, has_findings=bool(findings))
+    return findings
+
+
+def _say_what_is_unchecked(name: str, release: str, unread_note: str, *, has_findings: bool) -> None:
+    if unread_note and not has_findings:
+        raise PlainError(f"{name} has no findings so far, but not all of it is checked. {unread_note}")
+    for note in filter(None, (releases.notice(release), unread_note)):
+        print(f"Note: {note}", file=sys.stderr)
 
 
 def _stored(name: str) -> list[dict[str, Any]]:
@@ -55,10 +65,8 @@ def _stored(name: str) -> list[dict[str, Any]]:
         raise PlainError(f"{name} cannot be read, so its findings are stale. {deployment.error}")
     if deployment.mirrored_at is None or deployment.backfills.filter(status=Status.READING, read_error="").exists():
         raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
-    if deployment.unread_note:
-        if not deployment.findings.unresolved().exists():
-            raise PlainError(f"{name} has no findings so far, but not all of it is checked. {deployment.unread_note}")
-        print(f"Note: {deployment.unread_note}", file=sys.stderr)
+    has_findings = deployment.findings.unresolved().exists()
+    _say_what_is_unchecked(name, deployment.airflow_version, deployment.unread_note, has_findings=has_findings)
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
     return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]

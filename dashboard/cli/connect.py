@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from backfills.errors import PlainError
 from dashboard.cli.startup import confirm, read_file, start_django
+from scheduler.airflow import releases
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     address = deployment.database_label or deployment.api_url
     print(caveat or f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {address}")
+    if notice := releases.notice(deployment.airflow_version):
+        print(f"Note: {notice}", file=sys.stderr)
     return 0
 
 

@@ -64,7 +64,7 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
     if dag_run:
         # Clearing a task that has never been started leaves a row for a try 0, which is no try.
         real = dag_run.tries.exclude(try_number=0, is_current=False)
-        tries = list(real.order_by("task_id", "map_index", "try_number")[:MOST_TRIES])
+        tries = list(real.order_by("task_id", "region", "map_index", "try_number")[:MOST_TRIES])
         if run.outcome == Outcome.TAKEN_OVER:
             taken_by = backfill.dag.backfills.filter(runs__dag_run=dag_run).exclude(pk=backfill.pk).last()
         if api_url and dag_run.removed_at is None:

@@ -14,8 +14,10 @@ from django.utils.safestring import SafeString, mark_safe
 from backfills import repairs, wording
 from backfills.models import Finding
 from backfills.progress.outcomes import Outcome
+from scheduler.airflow import releases
 
 register = template.Library()
+register.filter("release_notice", releases.notice)
 
 _STORED_MOMENT = re.compile(r"\b(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC\b")
 

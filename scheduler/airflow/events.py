@@ -9,6 +9,7 @@ from backfills.records import EventKind, EventRecord
 
 MISMATCH = "state mismatch"
 BULK = "bulk_dag_runs"
+BULK_OF_DAGS = "bulk_dags"
 CREATIONS = ("create_backfill", "cli_create_backfill")
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
@@ -20,6 +21,8 @@ KINDS = {
     BULK: EventKind.MARKED,
     "delete_dag_run": EventKind.DELETED,
     "patch_dag": EventKind.DAG_PAUSED,
+    BULK_OF_DAGS: EventKind.DAG_PAUSED,
+    "drain_completed": EventKind.DAG_PAUSED,
     "cli_dag_pause": EventKind.DAG_PAUSED,
     "cli_dag_unpause": EventKind.DAG_RESUMED,
     "pause_backfill": EventKind.PAUSED,
@@ -35,25 +38,48 @@ _MARKABLE = ("success", "failed", "queued")
 def parse(row: Any) -> list[EventRecord]:
     if row.event == BULK:
         return list({(event.dag_id, event.run_id): event for event in _bulk(row)}.values())
+    if row.event == BULK_OF_DAGS:
+        return list({event.dag_id: event for event in _bulk_of_dags(row)}.values())
     return list(filter(None, [_single(row)]))
+
+
+def _entities(row: Any) -> Iterator[tuple[Any, Any]]:
+    """Each entity of a bulk request, with the action that was asked for it."""
+    actions = _json_object(row.extra).get("actions")
+    for action in actions if isinstance(actions, list) else ():
+        if isinstance(action, dict) and isinstance(action.get("entities"), list):
+            yield from ((action.get("action"), entity) for entity in action["entities"])
+
+
+def _is_id(name: Any) -> bool:
+    return isinstance(name, str) and bool(_AIRFLOW_ID.fullmatch(name))
+
+
+def _bulk_of_dags(row: Any) -> Iterator[EventRecord]:
+    """Airflow 3.4 logs one row for a request that pauses, unpauses or drains many DAGs."""
+    for action, dag in _entities(row):
+        if action == "update" and isinstance(dag, dict) and _is_id(dag.get("dag_id")):
+            yield EventRecord(row.id, row.dttm, _toggle(dag), dag["dag_id"], user=row.owner or "")
+
+
+def _toggle(request: dict[str, Any]) -> str:
+    """Whether a request pauses a DAG or lets its runs go on, as draining it does too."""
+    resumes = request.get("is_paused") is False or request.get("scheduling_state") in ("active", "draining")
+    return (EventKind.DAG_RESUMED if resumes else EventKind.DAG_PAUSED).value
 
 
 def _bulk(row: Any) -> Iterator[EventRecord]:
     """Airflow 3.3 logs one row for a request that marks or deletes many runs."""
-    actions = _json_object(row.extra).get("actions")
-    for action in actions if isinstance(actions, list) else ():
-        if not (isinstance(action, dict) and isinstance(action.get("entities"), list)):
+    for action, entity in _entities(row):
+        run = entity if isinstance(entity, dict) else {"dag_run_id": entity}
+        dag_id, run_id = run.get("dag_id") or row.dag_id, run.get("dag_run_id", "")
+        if not (_is_id(dag_id) and _is_id(run_id)):
             continue
-        for entity in action["entities"]:
-            run = entity if isinstance(entity, dict) else {"dag_run_id": entity}
-            dag_id, run_id = run.get("dag_id") or row.dag_id, run.get("dag_run_id", "")
-            if not all(isinstance(name, str) and _AIRFLOW_ID.fullmatch(name) for name in (dag_id, run_id)):
-                continue
-            event = EventRecord(row.id, row.dttm, EventKind.DELETED.value, dag_id, run_id, user=row.owner or "")
-            if action.get("action") == "delete":
-                yield event
-            elif run.get("state") in _MARKABLE:
-                yield event._replace(kind=EventKind.MARKED.value, state=run["state"])
+        event = EventRecord(row.id, row.dttm, EventKind.DELETED.value, dag_id, run_id, user=row.owner or "")
+        if action == "delete":
+            yield event
+        elif run.get("state") in _MARKABLE:
+            yield event._replace(kind=EventKind.MARKED.value, state=run["state"])
 
 
 def _single(row: Any) -> EventRecord | None:
@@ -77,8 +103,8 @@ def _single(row: Any) -> EventRecord | None:
     request = _json_object(row.extra)
     if event.kind == EventKind.MARKED:
         return event._replace(state=request["state"]) if request.get("state") in _MARKABLE else None
-    if event.kind in (EventKind.DAG_PAUSED, EventKind.DAG_RESUMED):
-        return event._replace(kind=EventKind.DAG_RESUMED.value) if request.get("is_paused") is False else event
+    if event.kind == EventKind.DAG_PAUSED:
+        return event._replace(kind=_toggle(request))
     if event.kind == EventKind.CLEARED:
         return None if request.get("dry_run") is True else event
     backfill_id = str(request.get("backfill_id", ""))

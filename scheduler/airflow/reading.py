@@ -25,6 +25,15 @@ class OrdinalPage(NamedTuple):
     """With `may_renumber`, the DAG and run ids of stored runs that are gone, and whose id another run now has."""
 
 
+class Gaps(NamedTuple):
+    """What cannot be read of a release that is newer than we know."""
+
+    note: str = ""
+    """Names each part, and the cause."""
+    lacks_tasks: bool = False
+    lacks_log: bool = False
+
+
 class WaitEvidenceReader(Protocol):
     """Reads the evidence for why a backfill waits."""
 
@@ -86,6 +95,10 @@ class Reader(Protocol):
     @property
     def release(self) -> str:
         """Airflow's release, such as "3.3". It is empty if it has not been read."""
+
+    @property
+    def gaps(self) -> Gaps:
+        """What cannot be read of it, while the rest can."""
 
     def snapshot(self) -> AbstractContextManager[AirflowSnapshot]:
         """Open a view of Airflow. It may hold a transaction there, so leave it soon."""

@@ -50,7 +50,7 @@ def _error_line(client: Client, dag_id: str, task_try: TaskTry) -> str:
     task = (dag_id, task_try.dag_run.run_id, task_try.task_id, task_try.map_index, task_try.try_number)
     for _ in range(2):
         try:
-            return client.error_line(*task)
+            return client.error_line(*task, region=task_try.region)
         except ApiError as error:
             if error.status in (401, 403, 429):  # These are about us, not about this log.
                 raise

@@ -10,7 +10,8 @@ def test_creating_by_the_api_alone(airflow):
     native = by_api.launch(dag="api_native", direction="reverse", **dates)
     ordered = by_api.launch(dag="api_ordered", mode="ordered", max_active_runs="1", **dates)
 
-    assert by_api.run_to(native, "success").order_source == "plan" and native.is_reversed
+    source = "airflow" if airflow.release >= (3, 4) else "plan"
+    assert by_api.run_to(native, "success").order_source == source and native.is_reversed
     by_api.run_to(ordered, "success")
     assert list(ordered.runs.order_by("start_date").values_list("ordinal", flat=True)) == [1, 2, 3]
     mirrored = ordered.runs.filter(dag_run__state="success")

@@ -114,6 +114,32 @@ class AirflowDatabase:
         self.sql(*(f"ALTER TABLE {table} DROP COLUMN {name}" for table in added for name in added[table]))
         self.sql("DELETE FROM log WHERE event IN ('running', 'deferred', 'success', 'up_for_retry')")
 
+    def set_revision(self, revision):
+        self.sql(
+            "CREATE TABLE alembic_version (version_num text)", f"INSERT INTO alembic_version VALUES ('{revision}')"
+        )
+
+    def upgrade_to_3_4(self):
+        """Store the tries as Airflow 3.4.0 does, each as a row of task_instance. The live tests read its own."""
+        kept = "dag_id, run_id, task_id, try_number, state, start_date, end_date"
+        same_try = " AND ".join(f"t.{name} = h.{name}" for name in ("dag_id", "run_id", "task_id", "try_number"))
+        self.sql(
+            "ALTER TABLE task_instance ADD COLUMN id text",
+            "ALTER TABLE task_instance RENAME COLUMN map_index TO region_index",
+            f"ALTER TABLE task_instance ADD COLUMN region_id text DEFAULT '{uuid.UUID(int=0).hex}'",
+            "ALTER TABLE task_instance ADD COLUMN working_set boolean DEFAULT true",
+            "UPDATE task_instance AS t SET try_number = try_number + 1, start_date = NULL, end_date = NULL WHERE EXISTS"
+            f" (SELECT 1 FROM task_instance_history h WHERE {same_try} AND t.region_index = h.map_index)",
+            f"INSERT INTO task_instance ({kept}, region_index, working_set)"
+            f" SELECT {kept}, map_index, NULL FROM task_instance_history",
+            "DROP TABLE task_instance_history",
+            "CREATE TABLE dynamic_region (id text, node_id text, parent_region_id text)",
+            "ALTER TABLE log ADD COLUMN task_instance_id text",
+        )
+        self.metadata.clear()
+        self.metadata.reflect(self.engine)
+        return self
+
 
 class MigratedMySQL(AirflowDatabase):
     """Puts the rows into tables that Airflow itself has made."""

@@ -68,6 +68,22 @@ class Contract:
 
         assert [listed(each) for each in ("none", "failed", "completed")] == [[14], [12, 14], [11, 12, 14]]
 
+    def test_ordinals_are_listed_from_3_4_on(self, client, dag_id):
+        client.trigger(dag_id, "in_the_way", Period(day(22)), {})
+        number = client.create_backfill(CreateBackfill(dag_id, day(21), day(22), "none", is_reversed=True)).airflow_id
+        listed = client.find(f"/backfills/{number}/dag_runs?order_by=sort_ordinal")
+        if not client.backfill(number).is_closed:
+            client.control_backfill(number, "cancel")
+
+        if client.dag(dag_id).airflow_version < (3, 4):
+            assert listed is None
+        else:
+            names = ("backfill_id", "sort_ordinal", "exception_reason", "dag_run_id")
+            assert [[link[name] for name in names] for link in listed["backfill_dag_runs"]] == [
+                [number, 1, "in flight", None],
+                [number, 2, None, client.runs(dag_id, day(21), day(21))[0].run_id],
+            ]
+
     def test_a_backfill_from_creation_to_cancel(self, client, dag_id):
         # Before 3.3, Airflow closes a backfill that its sweep meets during creation. Other dates are then tried.
         for start in (101, -129, -259):

@@ -203,6 +203,7 @@ class FakeAirflow:
                 "backfills", [vars(b) for b in self.backfills if b.dag_id == query["dag_id"]], query
             ),
             r"GET /backfills/(\d+)": lambda number: vars(self._backfill(int(number))),
+            r"GET /backfills/(\d+)/dag_runs": lambda number: self._list_links(self._backfill(int(number)), query),
             r"PUT /backfills/(\d+)/(\w+)": lambda number, verb: vars(self.control(int(number), verb)),
         }
         for pattern, handler in routes.items():
@@ -244,6 +245,17 @@ class FakeAirflow:
         order = query.get("order_by", "id")
         runs.sort(key=lambda run: vars(run)[order.removeprefix("-")], reverse=order.startswith("-"))
         return self._page("dag_runs", [self._show(run) for run in runs], query)
+
+    def _list_links(self, backfill, query):
+        if self.version < "3.4":
+            raise Refusal(404, "API route not found")
+        run_ids = {run.id: run.run_id for run in self.runs.values()}
+        links = [
+            link | {"id": number, "dag_run_id": run_ids.get(link["dag_run_id"]), "partition_key": None}
+            for number, link in enumerate(self.links, start=1)
+            if link["backfill_id"] == backfill.id
+        ]
+        return self._page("backfill_dag_runs", links, query)
 
     def _trigger(self, body):
         date = datetime.fromisoformat(body["logical_date"])

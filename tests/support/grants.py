@@ -11,10 +11,12 @@ MANUAL = Path(__file__).parents[2] / "docs/connecting.md"
 SNAPSHOT = "af332_2_open"
 
 
-def documented_grants(heading, user, *, optional):
+def documented_grants(heading, user, *, optional, release=(3, 3)):
     block = MANUAL.read_text().split(f"### {heading}\n")[1].split("```sql\n")[1].split("```")[0]
     required, extra = block.split("-- Optional")
     lines = required.splitlines() + (extra.splitlines()[1:] if optional else [])
+    for_others = "Up to Airflow 3.3" if release >= (3, 4) else "From Airflow 3.4"
+    lines = [line.partition(" --")[0] for line in lines if for_others not in line]
     return [line.replace("reader", user).replace("'secret'", "'hunter2'") for line in lines]
 
 

@@ -33,6 +33,10 @@ class RealAirflow(LocalAirflow):
     def connect(self):
         return psycopg.connect(self.database_url.replace("+psycopg2", ""), row_factory=namedtuple_row)
 
+    @property
+    def release(self):
+        return self.client.dag("contract").airflow_version[:2]
+
     def unpause(self, dag_id):
         self.client.set_dag_paused(dag_id, False)
 

@@ -1,14 +1,15 @@
 """What we ask of Airflow's REST API, in our own words."""
 
 import json
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
+from scheduler.airflow import releases
 from scheduler.airflow.api import logs
+from scheduler.airflow.api.release import region_query
 from scheduler.airflow.api.rest import Api, ApiError
 
 # Airflow lists and creates runs one by one, within the request.
@@ -86,11 +87,12 @@ class Client:
         schedule = details.get("timetable_summary")
         return DagFacts(
             dag_id=dag_id,
-            airflow_version=tuple(map(int, re.findall(r"\d+", version)[:3])),
+            airflow_version=releases.numbers(version),
             schedule="" if schedule in (None, "None") else schedule,
             is_periodic=details.get("timetable_periodic", schedule not in _NOT_PERIODIC),
             is_partitioned=bool(details.get("timetable_partitioned")),
             is_paused=bool(details["is_paused"]),
+            is_draining=details.get("scheduling_state") == "draining",
             is_stale=bool(details["is_stale"]),
             catchup=bool(details.get("catchup")),
             max_active_runs=details.get("max_active_runs") or 0,
@@ -104,6 +106,10 @@ class Client:
 
     def has_dags(self) -> bool:
         return bool(self.api.call("GET", "/dags", params={"limit": 1})["dags"])
+
+    def require_access_to_runs(self) -> None:
+        """Raises ApiError unless this user may list the runs of all DAGs."""
+        self.api.call("GET", "/dags/~/dagRuns", params={"limit": 1})
 
     def tasks(self, dag_id: str) -> list[TaskFacts]:
         return [
@@ -195,20 +201,22 @@ class Client:
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
         return _run(self._send(mark_call(dag_id, run_id, state)))
 
-    def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> tuple[str, str]:
+    def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int, region: str = "") -> tuple[str, str]:
         """A task's state, and a marker that any clear of it changes."""
-        index = f"/{map_index}" if map_index >= 0 else ""
-        row = self.find(f"{task_path(dag_id, run_id, task_id)}{index}") or {}
+        row = self.find(instance_path(dag_id, run_id, task_id, map_index, region)) or {}
         return row.get("state") or "", repr([row.get(name) for name in ("state", "try_number", "max_tries")])
 
-    def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
+    def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int, region: str = "") -> None:
         """Clears a task in one run, with all that is downstream of it."""
-        self._send(clear_task_call(dag_id, run_id, task_id, map_index))
+        try_id = self.api.call("GET", instance_path(dag_id, run_id, task_id, map_index, region))["id"] if region else ""
+        self._send(clear_task_call(dag_id, run_id, task_id, map_index, try_id))
 
-    def error_line(self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int) -> str:
+    def error_line(
+        self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, region: str = ""
+    ) -> str:
         path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
         try:
-            return logs.error_line(self.api.lines(path, map_index=map_index))
+            return logs.error_line(self.api.lines(path, map_index=map_index, **region_query(region)))
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -244,9 +252,11 @@ def mark_call(dag_id: str, run_id: str, state: str) -> Call:
     return Call(method="PATCH", path=run_path(dag_id, run_id), body={"state": state})
 
 
-def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int) -> Call:
+def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int, try_id: str = "") -> Call:
+    """The call that clears a task. One pass of a loop can be named only by `try_id`."""
     task = task_id if map_index < 0 else [task_id, map_index]
-    body = {"dag_run_id": run_id, "task_ids": [task], "include_downstream": True}
+    chosen = {"task_instance_ids": [try_id]} if try_id else {"task_ids": [task]}
+    body = {"dag_run_id": run_id, **chosen, "include_downstream": True}
     defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
     return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)
 
@@ -261,6 +271,12 @@ def run_path(dag_id: str, run_id: str) -> str:
 
 def task_path(dag_id: str, run_id: str, task_id: str) -> str:
     return f"{run_path(dag_id, run_id)}/taskInstances/{quote(task_id, safe='')}"
+
+
+def instance_path(dag_id: str, run_id: str, task_id: str, map_index: int, region: str, part: str = "") -> str:
+    """The route of one task instance, or of a `part` of it such as "/tries"."""
+    index = f"/{map_index}" if map_index >= 0 else ""
+    return f"{task_path(dag_id, run_id, task_id)}{index}{part}?{urlencode(region_query(region))}".removesuffix("?")
 
 
 def _text(at: datetime) -> str:

@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     slots: Sequence[Slot] = ()
     source: OrderSource = OrderSource.EVIDENCE
     expectation: Expectation | None = None
-    """Only where Airflow created less than we planned."""
+    """What we planned, where the slots do not show that."""
 
     def holds(self, runs: Sequence[RunRecord]) -> bool:
         return bool(self.slots) and {key_of(run) for run in runs} <= {slot.key for slot in self.slots}
@@ -35,12 +35,16 @@ def as_created(plan: Layout, seen: Collection[Key], own: Sequence[RunRecord], no
         return plan
     if any(run.queued_at and now - run.queued_at < QUIET_AFTER_CREATION for run in own):
         return None
+    return Layout(slots=created, source=plan.source, expectation=expected(plan, len(created)))
+
+
+def expected(plan: Layout, created: int) -> Expectation | None:
+    """What our plan had a backfill create. Unless Airflow created fewer, the first date stands for them all."""
     planned = sorted(slot.date.isoformat() for slot in plan.slots if slot.date)
-    return Layout(
-        slots=created,
-        source=plan.source,
-        expectation=Expectation(timetable=Timetable(listed=planned), runs=len(planned)),
-    )
+    if not planned:
+        return None
+    is_short = created < len(planned)
+    return Expectation(timetable=Timetable(listed=planned if is_short else planned[:1]), runs=len(planned))
 
 
 def merged(inferred: Sequence[Slot], stored: Sequence[Slot]) -> Sequence[Slot]:

@@ -1,4 +1,4 @@
-"""Addresses of pages in Airflow's own UI. They are the same from 3.0 to 3.3."""
+"""Addresses of pages in Airflow's own UI. They are the same from 3.0 to 3.4."""
 
 from urllib.parse import quote
 

@@ -1,7 +1,6 @@
 """Reads Airflow through its REST API alone, into the records that the database reader gives."""
 
 import json
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -24,14 +23,15 @@ from backfills.records import (
     RunRecord,
 )
 from scheduler.airflow import events
-from scheduler.airflow.api import inference, rows
+from scheduler.airflow.api import inference, layouts, rows
 from scheduler.airflow.api.client import Client, dag_path, optional_time, required_time, run_path
 from scheduler.airflow.api.layout_finder import LayoutFinder
 from scheduler.airflow.api.layouts import Layout, key_of
 from scheduler.airflow.api.memory import Memory as Memory
+from scheduler.airflow.api.release import ApiRelease
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.api.tasks import Tasks
-from scheduler.airflow.reading import OrdinalPage
+from scheduler.airflow.reading import Gaps, OrdinalPage
 
 # Longer than a scheduler takes between stamping a run and committing it.
 CUT_MARGIN = timedelta(seconds=2)
@@ -55,7 +55,8 @@ class ApiReader:
         self.definitions_wanted: set[str] = set()
         self.replaced: set[tuple[str, str]] = set()
         """The DAG and run ids of stored runs that are gone, and whose id another run now has."""
-        self.release = ""
+        self._release: ApiRelease | None = None
+        self.gaps = Gaps()
         self._cut = self._api.now() - CUT_MARGIN
 
     @contextmanager
@@ -65,8 +66,14 @@ class ApiReader:
     def now(self) -> datetime:
         return self._api.now()
 
-    def read_release(self) -> None:
-        self.release = ".".join(re.findall(r"\d+", self._api.call("GET", "/version")["version"])[:2])
+    @property
+    def release(self) -> str:
+        return self._release.name if self._release else ""
+
+    def read_release(self) -> ApiRelease:
+        """Ask for Airflow's release, unless this cycle has."""
+        self._release = self._release or ApiRelease(self._api.call("GET", "/version")["version"])
+        return self._release
 
     def surroundings(self) -> Tasks:
         return self._tasks
@@ -136,19 +143,29 @@ class ApiReader:
         page = list(
             islice(self._api.pages("/eventLogs", "event_logs", identity="event_log_id", **query), EVENTS_PER_CYCLE)
         )
-        found = [record for row in page if row["event"] in events.KINDS for record in rows.event_records(row)]
-        self._new_events = [self._with_deferral(record) for record in found]
+        self._new_events = [
+            self._with_its_try(record, row.get("task_instance_id"))
+            for row in page
+            if row["event"] in events.KINDS
+            for record in rows.event_records(row)
+        ]
         requested = {row["dag_id"] for row in page if row["event"] in CHANGES_OF_BACKFILLS and row["dag_id"]}
         more_after = required_time(page[-1]["when"]) - timedelta.resolution if len(page) == EVENTS_PER_CYCLE else None
         return self._new_events, requested, more_after
 
-    def _with_deferral(self, event: EventRecord) -> EventRecord:
+    def _with_its_try(self, event: EventRecord, try_id: str | None) -> EventRecord:
+        """Add a mismatched try's deferral and region. The log names the try by its id from 3.4 on."""
         if event.kind != EventKind.MISMATCH:
             return event
         same_try = {name: getattr(event, name) for name in ("dag_id", "task_id", "run_id", "map_index", "try_number")}
         deferrals = self._api.call("GET", "/eventLogs", params={"event": "deferred", **same_try})["event_logs"]
-        times = [required_time(row["when"]) for row in deferrals if row["event_log_id"] < event.airflow_id]
-        return event._replace(deferred_at=max(times, default=None))
+        times = [
+            required_time(row["when"])
+            for row in deferrals
+            if row["event_log_id"] < event.airflow_id and row.get("task_instance_id") == try_id
+        ]
+        region = self._tasks.region(event, try_id) if try_id else ""
+        return event._replace(deferred_at=max(times, default=None), region=region)
 
     def running_runs(self) -> list[RunRecord]:
         """The running runs of all DAGs. Like every run read here, they still need `attribute`."""
@@ -235,16 +252,35 @@ class ApiReader:
             self._layouts[number] = Layout()
             return []
         self._move_cut_past(self._halted_at.get(number))
+        # Before the runs, so that none of theirs is too new for that list.
+        links = self._links(number) if self.read_release().lists_ordinals else None
         dag = self._tasks.dag_rows.get(dag_id) or self._client.find(dag_path(dag_id)) or {}
         bounds = {"run_after_gte": backfill.from_date.isoformat(), "logical_date_lte": backfill.to_date.isoformat()}
         listed = self._runs(dag_id, **{} if dag.get("timetable_partitioned") else bounds)
         runs = self.attribute(dag_id, [rows.run(row, self._cut) for row in listed])
+        if links is not None:
+            return self._linked(backfill, links, runs)
         own = [run for run in runs if run.airflow_backfill_id == number]
         finder = LayoutFinder(self._api, self._memory, self._cut)
         layout = self._layouts[number] = finder.find(backfill, dag, runs, own)
         known = self._listed.get(dag_id) or self._memory.backfills(dag_id)
         makers = {each.airflow_id for each in known if each.reprocess == "none"}
         return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number, makers)
+
+    def _links(self, backfill_id: int) -> list[Any]:
+        path = f"/backfills/{backfill_id}/dag_runs"
+        return list(self._api.pages(path, "backfill_dag_runs", identity="id", order_by="sort_ordinal"))
+
+    def _linked(self, backfill: BackfillRecord, links: list[Any], listed: list[RunRecord]) -> list[OrdinalRecord]:
+        """Airflow's own ordinals. Its list of them has no times, so those come from the runs."""
+        number, dag_id = backfill.airflow_id, backfill.dag_id
+        runs = {run.run_id: run for run in listed}
+        if unlisted := {link["dag_run_id"] for link in links} - {None, *runs}:
+            found = list(filter(None, (self.run(dag_id, run_id) for run_id in unlisted)))
+            runs |= {run.run_id: run for run in self.attribute(dag_id, found)}
+        planned = self._memory.plan(backfill)
+        self._layouts[number] = Layout(source=OrderSource.AIRFLOW, expectation=layouts.expected(planned, len(links)))
+        return [rows.ordinal(link, runs.get(link["dag_run_id"])) for link in links]
 
     def _move_cut_past(self, halted_at: datetime | None) -> None:
         """A run taken back to before its backfill was closed or paused would seem to be stuck in the queue."""

@@ -5,9 +5,19 @@ from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
 
-from backfills.records import QUEUED, RUNNING, BackfillRecord, DagRecord, EventRecord, RunRecord, TryRecord
+from backfills.records import (
+    QUEUED,
+    RUNNING,
+    BackfillRecord,
+    DagRecord,
+    EventRecord,
+    OrdinalRecord,
+    RunRecord,
+    TryRecord,
+)
 from scheduler.airflow import events
 from scheduler.airflow.api.client import optional_time, required_time
+from scheduler.airflow.api.release import region_of
 
 
 def dag(row: Any) -> DagRecord:
@@ -68,6 +78,18 @@ def run(row: Any, cut: datetime) -> RunRecord:
     )
 
 
+def ordinal(link: Any, run: RunRecord | None) -> OrdinalRecord:
+    """One of Airflow's own ordinals. Its run is this backfill's, unless a later one has taken it over."""
+    owner = run and max(run.airflow_backfill_id or 0, link["backfill_id"])
+    return OrdinalRecord(
+        ordinal=link["sort_ordinal"],
+        logical_date=optional_time(link["logical_date"]),
+        partition_key=link["partition_key"] or "",
+        skip_reason=link["exception_reason"] or "",
+        run=run and run._replace(airflow_backfill_id=owner),
+    )
+
+
 def event_records(row: Any) -> list[EventRecord]:
     fields = {
         name: row.get(name)
@@ -86,4 +108,5 @@ def task_try(row: Any, *, is_current: bool) -> TryRecord:
         start_date=optional_time(row["start_date"]),
         end_date=optional_time(row["end_date"]),
         is_current=is_current,
+        region=region_of(row),
     )

@@ -7,10 +7,11 @@ from typing import Any
 
 from backfills import wording
 from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
-from backfills.records import RUNNING, SUCCESS, TryRecord
+from backfills.records import RUNNING, SUCCESS, EventRecord, TryRecord
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
-from scheduler.airflow.api.client import Client, dag_path, optional_time, required_time, task_path
+from scheduler.airflow.api.client import Client, dag_path, instance_path, optional_time, required_time
+from scheduler.airflow.api.release import last_try_begun, region_of
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.db.wait_evidence import RECENTLY
 
@@ -48,15 +49,25 @@ class Tasks:
         for row in self._of(dag_id, run_ids):
             current = rows.task_try(row, is_current=True)
             if current.try_number > 1:
-                index = f"/{current.map_index}" if current.map_index >= 0 else ""
-                earlier = self._client.find(f"{task_path(dag_id, current.run_id, current.task_id)}{index}/tries") or {}
-                found |= {
-                    (each := rows.task_try(row, is_current=False))[:4]: each
-                    for row in earlier.get("task_instances", ())
-                }
+                earlier = (rows.task_try(each, is_current=False) for each in self._all_tries(dag_id, row))
+                found |= {each.identity: each for each in earlier}
             if every_task or current.try_number > 1 or current.state not in ("", *_DONE):
-                found[current[:4]] = current
+                found[current.identity] = current
         return list(found.values())
+
+    def _all_tries(self, dag_id: str, task: Any) -> list[Any]:
+        path = instance_path(dag_id, task["dag_run_id"], task["task_id"], task["map_index"], region_of(task), "/tries")
+        return list((self._client.find(path) or {}).get("task_instances", ()))
+
+    def region(self, event: EventRecord, try_id: str) -> str:
+        """The region of the try that a log row names."""
+        for row in self._of(event.dag_id, [event.run_id]):
+            is_candidate = region_of(row) and (row["task_id"], row["map_index"]) == (event.task_id, event.map_index)
+            if is_candidate and row["try_number"] >= event.try_number:
+                tries = [row] if row["try_number"] == event.try_number else self._all_tries(event.dag_id, row)
+                if any(each["id"] == try_id for each in tries):
+                    return region_of(row)
+        return ""
 
     def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
         found = defaultdict(set)
@@ -110,7 +121,7 @@ class Tasks:
                     pool=row["pool"],
                     pool_slots=row["pool_slots"],
                     is_sensor="Sensor" in (row["operator"] or ""),
-                    try_number=row["try_number"],
+                    try_number=last_try_begun(row),
                 )
                 found[row["dag_run_id"]].append(task)
         return found

@@ -16,7 +16,6 @@ from sqlalchemy import (
     Connection,
     Executable,
     Select,
-    TableClause,
     Text,
     and_,
     any_,
@@ -55,13 +54,13 @@ from backfills.records import (
 )
 from backfills.storage.batches import batched
 from scheduler.airflow import events
-from scheduler.airflow.db import definitions, schema
+from scheduler.airflow.db import definitions, schema, tries
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
-from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_history, task_instance
+from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_instance
 from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
-from scheduler.airflow.reading import OrdinalPage
+from scheduler.airflow.reading import Gaps, OrdinalPage
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
 
@@ -97,6 +96,11 @@ class Database:
     def release(self) -> str:
         return self.inspect().release
 
+    @property
+    def gaps(self) -> Gaps:
+        found = self.inspect()
+        return Gaps(note=found.unread_note, lacks_tasks=not found.has_tasks, lacks_log=not found.has_log)
+
     @contextmanager
     def snapshot(self) -> Iterator["Snapshot"]:
         found = self.inspect()
@@ -120,7 +124,10 @@ class Snapshot:
         return self._connection.execute(select(clock)).scalar_one()
 
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
-        query = select(*dag.c["dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary", "next_dagrun"])
+        query = select(
+            *dag.c["dag_id", "is_paused", "is_stale", "max_active_runs"],
+            *(self._schema.optional(dag, name) for name in ("timetable_summary", "next_dagrun")),
+        )
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
             DagRecord(
@@ -174,11 +181,12 @@ class Snapshot:
 
     def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
         """The versions that each run's tasks have run on, such as "1, 2"."""
-        if not self._schema.can_read(schema.dag_version):
+        if not (self._schema.has_tasks and self._schema.can_read(schema.dag_version)):
             return {}
         task, version = task_instance.c, schema.dag_version.c
         query = select(task.run_id, version.version_number).distinct().order_by(version.version_number)
         query = query.where(task.dag_id == dag_id, task.start_date.is_not(None), version.id == task.dag_version_id)
+        query = query.where(self._schema.is_live_task)
         found = defaultdict(list)
         for run_id, number in self._rows_in(query, task.run_id, run_ids):
             found[run_id].append(str(number))
@@ -287,16 +295,10 @@ class Snapshot:
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
         """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
         found: dict[tuple[Any, ...], TryRecord] = {}
-        # A cleared task is in both tables until its next try begins; the current row wins.
-        for source in (task_history, task_instance):
-            is_current = source is task_instance
-            query = select(
-                *source.c["run_id", "task_id", "map_index", "try_number"],
-                _or_blank(source.c.state),
-                *source.c["start_date", "end_date"],
-            ).where(source.c.dag_id == dag_id, _notable(source) if is_current and not every_task else true())
-            for row in self._rows_in(query, source.c.run_id, run_ids):
-                found[row[:4]] = TryRecord._make((*row, is_current))
+        for query in tries.queries(self._schema, every_task=every_task):
+            dag_column, run_column = query.selected_columns[:2]
+            for each in map(tries.record, self._rows_in(query.where(dag_column == dag_id), run_column, run_ids)):
+                found[each.identity] = each
         return list(found.values())
 
     def backfills_of(self, dag_id: str, run_id: str) -> list[tuple[int, int]]:
@@ -312,22 +314,40 @@ class Snapshot:
 
     def events(self, after_id: int, limit: int) -> tuple[list[EventRecord], int | None]:
         """A page of events, and the id to go on from if there may be more."""
-        query = select(log).where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
+        if not self._schema.has_log:
+            return [], None
+        query = select(*(self._schema.optional(log, name).label(name) for name in log.c.keys()))  # noqa: SIM118
+        query = query.where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
         rows = self._rows(query.order_by(log.c.id).limit(limit))
         # MySQL matches names whatever their case.
-        known = (row for row in rows if row.event in events.KINDS)
-        found = [self._with_deferral(event) for row in known for event in events.parse(row)]
+        known = [row for row in rows if row.event in events.KINDS]
+        regions = self._regions({row.task_instance_id for row in known if row.event == events.MISMATCH} - {None})
+        found = [
+            self._with_deferral(event, row.task_instance_id)._replace(region=regions.get(row.task_instance_id, ""))
+            for row in known
+            for event in events.parse(row)
+        ]
         return found, rows[-1].id if len(rows) == limit else None
 
     def last_log_id_before(self, moment: datetime) -> int:
+        if not self._schema.has_log:
+            return 0
         query = select(log.c.id).where(log.c.dttm < moment).order_by(log.c.dttm.desc()).limit(1)
         return self._connection.scalar(query) or 0
 
     def log_time(self, log_id: int) -> datetime | None:
+        if not self._schema.has_log:
+            return None
         time: datetime | None = self._connection.scalar(select(log.c.dttm).where(log.c.id == log_id))
         return time
 
-    def _with_deferral(self, event: EventRecord) -> EventRecord:
+    def _regions(self, try_ids: Collection[Any]) -> dict[Any, str]:
+        if not (self._schema.has_tasks and self._schema.has_row_per_try):
+            return {}
+        rows = self._rows_in(tries.regions(self._schema), task_instance.c.id, try_ids)
+        return {try_id: tries.region(*coordinates) for try_id, *coordinates in rows}
+
+    def _with_deferral(self, event: EventRecord, try_id: Any) -> EventRecord:
         if event.kind != EventKind.MISMATCH:
             return event
         same_try = ("dag_id", "task_id", "run_id", "map_index", "try_number")
@@ -335,6 +355,7 @@ class Snapshot:
             *(log.c[name] == getattr(event, name) for name in same_try),
             log.c.event == "deferred",
             log.c.id < event.airflow_id,
+            true() if try_id is None else log.c.task_instance_id == try_id,
         )
         return event._replace(deferred_at=max(self._connection.scalars(query), default=None))
 
@@ -364,8 +385,3 @@ class Snapshot:
 
 def _or_blank(text: ColumnElement[Any]) -> ColumnElement[str]:
     return func.coalesce(text, "")
-
-
-def _notable(source: TableClause) -> ColumnElement[bool]:
-    went_wrong_or_is_at_work = source.c.state.not_in((SUCCESS, "skipped"))
-    return or_(source.c.try_number > 1, went_wrong_or_is_at_work)

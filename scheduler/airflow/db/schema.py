@@ -1,7 +1,8 @@
 """The parts of Airflow's schema that we read, and which release a database belongs to."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,9 +21,12 @@ from sqlalchemy import (
     select,
     table,
     text,
+    true,
+    type_coerce,
 )
 from sqlalchemy.exc import DBAPIError
 
+from scheduler.airflow import releases
 from scheduler.airflow.db.causes import MYSQL_DENIALS, DatabaseUnreadable, mysql_number
 
 
@@ -71,22 +75,43 @@ dag_run = _table(
     "logical_date run_after queued_at start_date end_date last_scheduling_decision",
 )
 task_instance = _table(
-    "task_instance", f"{_TRY_COLUMNS} pool pool_slots operator dag_version_id", "start_date end_date"
+    "task_instance",
+    f"{_TRY_COLUMNS} pool pool_slots operator dag_version_id id region_id region_index",
+    "start_date end_date",
+    "working_set",
 )
 task_history = _table("task_instance_history", _TRY_COLUMNS, "start_date end_date")
-log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra", "dttm")
+log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra task_instance_id", "dttm")
 serialized_dag = _table("serialized_dag", "dag_id data data_compressed", "created_at last_updated")
 job = _table("job", "job_type state", "latest_heartbeat")
 slot_pool = _table("slot_pool", "pool slots", flags="include_deferred")
 import_error = _table("import_error", "filename bundle_name stacktrace")
 dag_version = _table("dag_version", "id version_number")
+dynamic_region = _table("dynamic_region", "id node_id parent_region_id")
+alembic_version = _table("alembic_version", "version_num")
 
 TABLES = (backfill, link, dag, dag_run, task_instance, task_history, log)
 # Without a grant on these, a feature is missing but the mirror works.
-OPTIONAL_TABLES = (serialized_dag, job, slot_pool, import_error, dag_version)
-_ADDED_AFTER_3_0 = {"triggering_user_name", "partition_key"}
+OPTIONAL_TABLES = (serialized_dag, job, slot_pool, import_error, dag_version, dynamic_region, alembic_version)
+_ADDED_AFTER_3_0 = {"triggering_user_name", "partition_key", "task_instance_id"}
+# From 3.4 on, each try is a row of task_instance, and these tell them apart. They replace map_index and the history.
+_OF_TRY_ROWS = {"id", "region_id", "region_index", "working_set"}
+# A release that we do not know may lack these, and all of task_instance or log, and still be mirrored.
+_DISPENSABLE = {"timetable_summary", "next_dagrun", "has_import_errors", "relative_fileloc", "bundle_name"}
+# The last migration of each release that has one.
+_KNOWN_REVISIONS = {
+    "29ce7909c52b": "3.0.0",
+    "fe199e1abd77": "3.0.3",
+    "cc92b33c6709": "3.1.0",
+    "509b94a1042d": "3.1.8",
+    "1d6611b6ab7c": "3.2.0",
+    "d2f4e1b3c5a7": "3.3.0",
+    "b4f1a7d2c903": "3.4.0",
+}
 # Newest first: a release, and a column that it was the first to have.
 _RELEASE_MARKS = (
+    ("3.4", "task_instance", "working_set"),
+    ("3.4", "dag", "is_draining"),
     ("3.3", "task_instance", "retry_reason"),
     ("3.2", "backfill_dag_run", "partition_key"),
     ("3.1", "backfill", "triggering_user_name"),
@@ -121,18 +146,71 @@ class Schema:
     """The tables and columns that we can read in one Airflow's database."""
 
     columns: dict[str, set[str]]
+    is_newer: bool = False
+    """It is of a release after the newest that we know."""
+    lacking: dict[str, str] = field(default_factory=dict)
+    """By table, what such a release lacks of it."""
 
     @property
     def release(self) -> str:
-        marks = (release for release, name, mark in _RELEASE_MARKS if mark in self.columns.get(name, ()))
-        return next(marks, "3.0")
+        return releases.NEWER if self.is_newer else _marked_release(self.columns)
+
+    @property
+    def has_row_per_try(self) -> bool:
+        """Whether earlier tries stay in task_instance. A pending retry then already carries the next try's number."""
+        return _has_row_per_try(self.columns)
+
+    @property
+    def stores_whole_path_of_import_errors(self) -> bool:
+        return self.release == "3.0"
+
+    @property
+    def has_tasks(self) -> bool:
+        return not self.lacking.keys() & {task_instance.name, task_history.name}
+
+    @property
+    def has_log(self) -> bool:
+        return log.name not in self.lacking
+
+    @property
+    def unread_note(self) -> str:
+        """What cannot be read of a newer release, and why. It is empty if all can be."""
+        parts = {"dag": "some details of DAGs", "log": "the event log"}
+        return " ".join(
+            f"Cannot read {parts.get(name, 'tasks')}: this release of Airflow has no {lack}."
+            for name, lack in self.lacking.items()
+        )
 
     def can_read(self, source: TableClause) -> bool:
         return set(source.c.keys()) <= self.columns.get(source.name, set())
 
     def optional(self, source: TableClause, name: str) -> ColumnElement[Any]:
         """The column, or NULL in a release that lacks it."""
-        return source.c[name] if name in self.columns[source.name] else null()
+        return source.c[name] if name in self.columns[source.name] else type_coerce(null(), source.c[name].type)
+
+    @property
+    def is_live_task(self) -> ColumnElement[bool]:
+        """Whether a row of task_instance is its task's latest try."""
+        return task_instance.c.working_set.is_(true()) if self.has_row_per_try else true()
+
+
+def _marked_release(columns: Mapping[str, set[str]]) -> str:
+    return next((release for release, name, mark in _RELEASE_MARKS if mark in columns.get(name, ())), "3.0")
+
+
+def _has_row_per_try(columns: Mapping[str, set[str]]) -> bool:
+    return _marked_release(columns) == "3.4"
+
+
+def _required(columns: Mapping[str, set[str]]) -> dict[TableClause, set[str]]:
+    """The columns that the mirror needs of each table, in a database that has these."""
+    required = {source: set(source.c.keys()) - _ADDED_AFTER_3_0 for source in TABLES}
+    if _has_row_per_try(columns):
+        required[task_instance].remove("map_index")
+        del required[task_history]
+    else:
+        required[task_instance] -= _OF_TRY_ROWS
+    return required
 
 
 def inspect(connection: Connection) -> Schema:
@@ -150,8 +228,8 @@ def inspect(connection: Connection) -> Schema:
         if not allowed:
             forbidden[table_name].add(column_name)
     if dialect == "mysql":
-        for source in TABLES:
-            unseen = set(source.c.keys()) - present.get(source.name, set()) - _ADDED_AFTER_3_0
+        for source, names in _required(present).items():
+            unseen = names - present.get(source.name, set())
             if unseen and _is_denied(connection, source, unseen):
                 present[source.name] |= unseen
                 forbidden[source.name] |= unseen
@@ -165,13 +243,35 @@ def inspect(connection: Connection) -> Schema:
         raise DatabaseUnreadable("This is not an Airflow database: it has no dag_run table.")
     if "execution_date" in present["dag_run"]:
         raise DatabaseUnreadable("This is the database of Airflow 2 or older. backfillwatch needs Airflow 3.")
-    for source in TABLES:
-        if missing := sorted(set(source.c.keys()) - present[source.name] - _ADDED_AFTER_3_0):
-            lack = f"column {source.name}.{missing[0]}" if present[source.name] else f"table {source.name}"
+    readable = {name: columns - forbidden[name] for name, columns in present.items()}
+    required = _required(present)
+    missing = {source: names - present[source.name] for source, names in required.items()}
+    lacking = {
+        source: f"column {source.name}.{min(names)}" if present[source.name] else f"table {source.name}"
+        for source, names in missing.items()
+        if names
+    }
+    is_newer = _has_unknown_revision(connection, readable) or bool(
+        lacking and _marked_release(present) == releases.NEWEST
+    )
+    for source, lack in lacking.items():
+        if not is_newer:
             raise DatabaseUnreadable(f"This is not a complete Airflow 3 database: it has no {lack}.")
-    if denied := [source.name for source in TABLES if forbidden[source.name] & set(source.c.keys())]:
+        if source not in (task_instance, task_history, log) and not missing[source] <= _DISPENSABLE:
+            raise DatabaseUnreadable(
+                f"This Airflow is newer than {releases.NEWEST}, and has no {lack}. "
+                "Upgrade backfillwatch, or connect it by its API alone."
+            )
+    if denied := [source.name for source in required if forbidden[source.name] & set(source.c.keys())]:
         raise DatabaseUnreadable(f"Missing grant: this user needs SELECT on {', '.join(denied)}.")
-    return Schema({name: columns - forbidden[name] for name, columns in present.items()})
+    return Schema(readable, is_newer=is_newer, lacking={source.name: lack for source, lack in lacking.items()})
+
+
+def _has_unknown_revision(connection: Connection, readable: Mapping[str, set[str]]) -> bool:
+    if "version_num" not in readable.get(alembic_version.name, ()):
+        return False
+    revisions = set(connection.scalars(select(alembic_version.c.version_num)))
+    return bool(revisions) and revisions.isdisjoint(_KNOWN_REVISIONS)
 
 
 def _is_denied(connection: Connection, source: TableClause, names: set[str]) -> bool:

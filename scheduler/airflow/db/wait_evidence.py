@@ -43,11 +43,12 @@ class DatabaseWaitEvidence:
         return {_COMPONENTS[kind]: time for kind, time in self._connection.execute(query) if time}
 
     def _pools(self) -> dict[str, Pool] | None:
-        if not self._schema.can_read(slot_pool):
+        if not (self._schema.has_tasks and self._schema.can_read(slot_pool)):
             return None
         task = task_instance.c
         holds_a_slot = or_(task.state != "deferred", slot_pool.c.include_deferred)
-        holders = and_(task.pool == slot_pool.c.pool, task.state.in_((QUEUED, RUNNING, "deferred")), holds_a_slot)
+        is_at_work = and_(task.state.in_((QUEUED, RUNNING, "deferred")), self._schema.is_live_task)
+        holders = and_(task.pool == slot_pool.c.pool, is_at_work, holds_a_slot)
         query = (
             select(slot_pool.c.pool, slot_pool.c.slots, func.coalesce(func.sum(task.pool_slots), 0))
             .select_from(slot_pool.outerjoin(task_instance, holders))
@@ -73,12 +74,13 @@ class DatabaseWaitEvidence:
 
     def import_error(self, dag_id: str) -> str | None:
         """The last line of a DAG's import error. It is empty if we may not read it, and None if the DAG imports."""
-        if not self._connection.scalar(select(dag.c.has_import_errors).where(dag.c.dag_id == dag_id)):
+        has_errors = self._schema.optional(dag, "has_import_errors")
+        if not self._connection.scalar(select(has_errors).where(dag.c.dag_id == dag_id)):
             return None
-        if not self._schema.can_read(import_error):
+        if not (self._schema.can_read(import_error) and self._schema.can_read(dag)):
             return ""
         same_name = import_error.c.filename == dag.c.relative_fileloc
-        if self._schema.release == "3.0":  # It stores the whole path.
+        if self._schema.stores_whole_path_of_import_errors:
             same_name = import_error.c.filename.endswith(literal("/").concat(dag.c.relative_fileloc))
         same_file = and_(same_name, import_error.c.bundle_name == dag.c.bundle_name)
         trace = self._connection.scalar(select(import_error.c.stacktrace).where(same_file, dag.c.dag_id == dag_id))
@@ -94,7 +96,8 @@ class DatabaseWaitEvidence:
         task, found = task_instance.c, defaultdict(list)
         query = select(*task["run_id", "task_id", "state", "pool", "pool_slots", "operator", "try_number"])
         query = query.where(task.dag_id == dag_id, or_(task.state.is_(None), task.state.in_(_OPEN))).distinct()
-        for batch in batched(run_ids):
+        query = query.where(self._schema.is_live_task)
+        for batch in batched(run_ids if self._schema.has_tasks else ()):
             rows = self._connection.execute(query.where(task.run_id.in_(batch)).order_by(task.task_id))
             for run_id, task_id, state, pool, slots, operator, try_number in rows:
                 is_sensor = "Sensor" in (operator or "")
@@ -105,7 +108,7 @@ class DatabaseWaitEvidence:
                         pool=pool,
                         pool_slots=slots,
                         is_sensor=is_sensor,
-                        try_number=try_number,
+                        try_number=try_number - (state == "up_for_retry" and self._schema.has_row_per_try),
                     )
                 )
         return found
@@ -123,7 +126,7 @@ class DatabaseWaitEvidence:
         if previous is None:
             return None
         task = task_instance.c
-        unsettled = or_(task.state.is_(None), task.state.not_in(_SETTLED))
+        unsettled = and_(or_(task.state.is_(None), task.state.not_in(_SETTLED)), self._schema.is_live_task)
         query = select(task.task_id, task.state).where(task.dag_id == dag_id, task.run_id == previous.run_id, unsettled)
         row = self._connection.execute(query.where(task.task_id.in_(task_ids)).order_by(task.task_id).limit(1)).first()
         return (

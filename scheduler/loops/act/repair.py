@@ -50,7 +50,7 @@ def _stranded(job: Job, finding: Finding) -> str:
 
 def _lost_task(job: Job, finding: Finding) -> str:
     facts = MismatchFacts.from_stored(job.action.arguments)
-    task = (job.dag_id, facts.run_id, facts.task_id, facts.map_index)
+    task = (job.dag_id, facts.run_id, facts.task_id, facts.map_index, facts.region)
     state, marker = job.client.task_state(*task)
     if not once.clear_has_landed(job, marker):
         if state not in (FAILED, "upstream_failed"):

@@ -42,7 +42,8 @@ def _stranded(finding: Finding) -> Repair:
 
 def _lost_task(finding: Finding) -> Repair:
     facts = MismatchFacts.from_stored(finding.facts)
-    call = client.clear_task_call(finding.dag.name, facts.run_id, facts.task_id, facts.map_index)
+    try_id = "the id of its latest try in that pass of the loop" if facts.region else ""
+    call = client.clear_task_call(finding.dag.name, facts.run_id, facts.task_id, facts.map_index, try_id)
     note = f"Task {facts.task_id} and all that is downstream of it run again, in that one run."
     return Repair(calls=[str(call)], notes=[note])
 

@@ -20,9 +20,10 @@ class Cursor(StoredJson):
     newest_run_id: int = 0
     swept_run_id: int = 0
     is_first_sweep: bool = True
+    is_log_forbidden: bool = False
+    """The log cannot be read: the API user may not, or a newer release's table is not as we know it."""
 
     # Only through the API, where `log_time` is how far the log has been read.
-    is_log_forbidden: bool = False
     dags_read_at: float = 0.0
     dags_to_list: list[str] = Field(default_factory=list)
     """DAGs with a requested backfill or a mismatch, whose backfills are still to be listed."""

@@ -80,6 +80,7 @@ class MirrorCycle:
             reads = FullRead(self.deployment, self.lease, self.source)
             self.has_backlog |= reads.read_due(hurry=self.hurry)
             self.failed_ids |= reads.failed_ids
+        if changes.has_all_events and not self.source.gaps.lacks_tasks:
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.source)
             self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, changes.horizon)
         if changes.definitions_due or self.hurry:
@@ -89,7 +90,7 @@ class MirrorCycle:
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
         self._note_progress(changes.cursor)
-        setbacks.store(self.deployment, self.lease)
+        setbacks.store(self.deployment, self.lease, self.source.gaps.note)
 
     def _note_progress(self, cursor: Cursor) -> None:
         """Say on the deployment how far a first read has got, if it takes more than one cycle."""

@@ -86,12 +86,14 @@ class FullRead:
                     store.store_backfills(backfill.deployment, [backfill], [], now)
                 return
             page = airflow.ordinal_page(record, after=backfill.read_upto, size=PAGE)
-            if self.policy.reads_tries_with_ordinals:
+            if self.policy.reads_tries_with_ordinals and not self.reader.gaps.lacks_tasks:
                 tasks.read(airflow, page.ordinals)
             if page.unlisted_queue is not None:
                 backfill.unlisted_queue = list(page.unlisted_queue)
             has_new_source = assign(backfill, {"order_source": airflow.order_source(record.airflow_id).value})
-            if page.is_last and (backfill.stored_expectation is None or has_new_source):
+            # Our plan for it may have been linked to it only since the last read.
+            may_have_plan = page.may_renumber and not backfill.stored_expectation
+            if page.is_last and (backfill.stored_expectation is None or has_new_source or may_have_plan):
                 expected = airflow.expectation(record)
                 backfill.stored_expectation = (
                     {"timetable": asdict(expected.timetable), "runs": expected.runs} if expected else {}

@@ -121,8 +121,8 @@ def end_rests(deployment: Deployment, lease: Lease) -> None:
     lease.update(setbacks={key: each | {"retry_at": 0} for key, each in deployment.setbacks.items()})
 
 
-def store(deployment: Deployment, lease: Lease) -> None:
-    """Keep a cycle's setbacks, and say on the deployment what is not read."""
+def store(deployment: Deployment, lease: Lease, gaps: str = "") -> None:
+    """Keep a cycle's setbacks, and say on the deployment what is not read. `gaps` is the source's own note."""
     # A finished backfill of a DAG that is no longer listed has nothing more to tell.
     matters = Q(status__in=ACTIVE) | Q(dag__is_stale=False)
     backfills = deployment.backfills.in_airflow().filter(matters).exclude(read_error="").select_related("dag")
@@ -133,5 +133,6 @@ def store(deployment: Deployment, lease: Lease) -> None:
         if dag_id not in named:
             unread[f"the {part} of {dag_id}"] = each.get("reason", "")
     note = f"Cannot read {wording.names(list(unread), 3)}. {next(iter(unread.values()))}" if unread else ""
+    note = f"{gaps} {note}".strip()
     news = {"unread_note": note, "revision": F("revision") + 1} if note != deployment.unread_note else {}
     lease.update(setbacks=deployment.setbacks, **news)

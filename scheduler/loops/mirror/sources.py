@@ -9,6 +9,7 @@ from backfills.models import Deployment
 from scheduler.access import client_of, database_of
 from scheduler.airflow.api.reader import ApiReader
 from scheduler.airflow.db.reader import Database, Snapshot
+from scheduler.airflow.reading import Gaps
 from scheduler.loops.mirror.api_changes import ApiChanges
 from scheduler.loops.mirror.api_memory import StoredMemory
 from scheduler.loops.mirror.cursor import Cursor
@@ -37,12 +38,18 @@ class DatabaseSource:
     def release(self) -> str:
         return self._database.release
 
+    @property
+    def gaps(self) -> Gaps:
+        return self._database.gaps
+
     def snapshot(self) -> AbstractContextManager[Snapshot]:
         return self._database.snapshot()
 
     def read_changes(self, cursor: Cursor, *, survey: bool) -> Changes:
         with self.snapshot() as airflow:
-            return DatabaseChanges(self._deployment, airflow, cursor, survey=survey).read()
+            changes = DatabaseChanges(self._deployment, airflow, cursor, survey=survey).read()
+        changes.cursor.is_log_forbidden = self.gaps.lacks_log
+        return changes
 
 
 class ApiSource:
@@ -54,6 +61,10 @@ class ApiSource:
     @property
     def release(self) -> str:
         return self._reader.release
+
+    @property
+    def gaps(self) -> Gaps:
+        return self._reader.gaps
 
     def snapshot(self) -> AbstractContextManager[ApiReader]:
         return self._reader.snapshot()

@@ -7,9 +7,10 @@ from tests.support.fake_airflow import URL, FakeAirflow
 
 
 class TestTheFakeKeepsTheContract(Contract):
-    @pytest.fixture
-    def client(self, monkeypatch):
-        FakeAirflow().install(monkeypatch).dag["is_paused"] = True
+    @pytest.fixture(params=["3.3.2", "3.4.0"])
+    def client(self, request, monkeypatch):
+        airflow = FakeAirflow().install(monkeypatch)
+        airflow.version, airflow.dag["is_paused"] = request.param, True
         return Client(Api(URL, username="admin", password="password"))
 
     @pytest.fixture

@@ -136,6 +136,7 @@ class TestOnPostgreSQL:
     def test_the_documented_grants_suffice(self, db, postgres, optional):
         database = AirflowDatabase(postgres.new_database()).load(SNAPSHOT)
         user = f"reader_{database.engine.url.database}"
+        database.set_revision("d2f4e1b3c5a7")
         database.sql(*documented_grants("PostgreSQL", user, optional=optional))
 
         check_that_they_suffice(database, database.url.replace("postgres@", f"{user}:hunter2@"), optional=optional)

@@ -1,0 +1,22 @@
+"""Which releases of Airflow we know. What differs between them is in `db/schema.py` and `api/release.py`."""
+
+import re
+
+NEWEST = "3.4"
+# What a database is called that is newer than that. It does not hold its release's number.
+NEWER = f"{NEWEST}+"
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The major, minor and patch numbers in a version, as far as it has them."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def notice(release: str) -> str:
+    """A warning if this release is newer than any that we know, or else nothing."""
+    if release != NEWER and numbers(release)[:2] <= numbers(NEWEST):
+        return ""
+    return (
+        f"This Airflow is newer than any that backfillwatch was tested with, so it is read as {NEWEST} would be. "
+        "Look for an upgrade of backfillwatch."
+    )
