@@ -14,6 +14,7 @@ from backfills.models.action_json import ControlArguments
 from backfills.models.plan import PlanState
 from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
+from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import RETRYABLE
 from backfills.progress.status import Status
 
@@ -23,10 +24,12 @@ def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str)
     if deployment.write_refusal:
         raise Blocked(PlanIssue("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
-    parse_request(typed, now)
+    request = StoredRequest.of(parse_request(typed, now)).to_stored()
     # Exports pad their cells with NUL, which PostgreSQL cannot store.
     fields = {name: typed[name].replace("\0", "") for name in FIELDS if typed.get(name)}
-    return Plan.objects.create(deployment=deployment, typed=fields, created_by=user, created_at=now)
+    return Plan.objects.create(
+        deployment=deployment, typed=fields, stored_request=request, created_by=user, created_at=now
+    )
 
 
 def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:

@@ -174,7 +174,7 @@ class BackfillSnapshot:
     @cached_property
     def dates(self) -> DateNames:
         zone = self.expectation.timetable.zone if self.expectation and not self.expectation.timetable.listed else None
-        dates = {place.ordinal: place.partition_key or place.logical_date or "" for place in self.ordinals}
+        dates = {each.ordinal: each.partition_key or each.logical_date or "" for each in self.ordinals}
         return DateNames(dates, zone or self.zone)
 
     def own_runs(self) -> list[tuple[int, RunRecord]]:
@@ -184,9 +184,9 @@ class BackfillSnapshot:
     @cached_property
     def _own_runs(self) -> list[tuple[int, RunRecord]]:
         return [
-            (place.ordinal, place.run)
-            for place in self.ordinals
-            if place.run and place.run.airflow_backfill_id == self.backfill.airflow_id
+            (each.ordinal, each.run)
+            for each in self.ordinals
+            if each.run and each.run.airflow_backfill_id == self.backfill.airflow_id
         ]
 
     def moved_at(self) -> datetime:

@@ -35,7 +35,7 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
         for number, backfill in backfills.items():
             events = actions[backfill.dag_id] + actions[number]
             ordinals = airflow.ordinals(number)
-            is_unfinished = any(place.run and place.run.state in UNFINISHED for place in ordinals)
+            is_unfinished = any(each.run and each.run.state in UNFINISHED for each in ordinals)
             whole = BackfillSnapshot(
                 backfill=backfill,
                 dag=dags.get(backfill.dag_id),

@@ -1,4 +1,3 @@
-import inspect
 import os
 from contextlib import ExitStack
 
@@ -7,7 +6,6 @@ from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck, settings
 
-from backfills.models import Deployment, Subscription
 from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
@@ -67,22 +65,23 @@ def shared_mirrors():
 
 
 @pytest.fixture
-def watch(request, db, airflow_db, shared_mirrors):
-    """Loads a snapshot, connects it and mirrors it."""
-    may_mirror_differently = {"monkeypatch", "settings"} & set(inspect.signature(request.function).parameters)
+def watch(db, airflow_db):
+    """A function that loads a snapshot into `airflow_db`, connects it as "production", and mirrors it."""
 
-    # PostgreSQL has a clock of its own, which cannot be put back.
-    may_share = not (ON_POSTGRESQL or may_mirror_differently)
-
-    def start(snapshot="af332_2_open"):
-        if may_share and not (airflow_db.shift or Deployment.objects.exists() or Subscription.objects.exists()):
-            return stack.enter_context(shared_mirrors.watch(airflow_db, snapshot))
+    def start(snapshot):
         watched = Watched(airflow_db.load(snapshot))
         watched.sync()
         return watched
 
+    return start
+
+
+@pytest.fixture
+def restore(watch, airflow_db, shared_mirrors):
+    """A quicker `watch`, for a test's first step: it restores the rows of an earlier mirror, and that one's clock."""
     with ExitStack() as stack:
-        yield start
+        # PostgreSQL has a clock of its own, which cannot be put back.
+        yield watch if ON_POSTGRESQL else lambda name: stack.enter_context(shared_mirrors.restore(airflow_db, name))
 
 
 @pytest.fixture

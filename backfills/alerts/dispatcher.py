@@ -152,9 +152,9 @@ class Dispatcher:
 
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
         if alert.launch and raising.stop_of(alert.launch) == alert.detail:
-            letter = messages.launch_stopped(alert.launch)
+            message = messages.launch_stopped(alert.launch)
         elif alert.backfill and alert.backfill.status == alert.detail:
-            letter = messages.ended(alert, alert.backfill)
+            message = messages.ended(alert, alert.backfill)
         else:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
             return
@@ -162,7 +162,7 @@ class Dispatcher:
         for recipient in everyone:
             is_subscribed = recipient.wants(alert) and not recipient.came_after(alert)
             if recipient.awaits(alert) or (is_subscribed and not is_silenced):
-                self._queue(letter, recipient, [alert])
+                self._queue(message, recipient, [alert])
         alert.closed_at = self.now
         alert.save(update_fields=["closed_at"])
 
@@ -182,11 +182,11 @@ class Dispatcher:
             telling.save(update_fields=["round", "severity", "told_at", "mail"] if telling.pk else None)
 
     def _queue(
-        self, letter: Message, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
+        self, message: Message, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
     ) -> Mail:
         is_awaited = any(map(recipient.awaits, alerts))
         return outbox.queue(
-            letter, recipient, self.now, needs_subscription=not is_awaited, purpose=purpose, alerts=alerts
+            message, recipient, self.now, needs_subscription=not is_awaited, purpose=purpose, alerts=alerts
         )
 
     def _over_at(self, alert: Alert) -> datetime | None:

@@ -1,4 +1,4 @@
-"""Puts letters in the outbox, and says which of them must not leave it."""
+"""Puts messages in the outbox, and says which of them must not leave it."""
 
 import uuid
 from collections.abc import Sequence
@@ -83,9 +83,9 @@ def has_had_enough_tests(address: str, now: datetime) -> bool:
 @transaction.atomic
 def record_failed_reset(user: User, error: str, now: datetime) -> None:
     """Show admins that a password reset was not mailed. Anyone can ask for one, so a user's tries share a row."""
-    letter, recipient = messages.failed_reset(user), Recipient(user.email.lower())
-    earlier = Mail.objects.filter(purpose=Purpose.PASSWORD_RESET, recipient=recipient.key, thread=letter.thread)
-    mail = earlier.first() or queue(letter, recipient, now, needs_subscription=False, purpose=Purpose.PASSWORD_RESET)
+    message, recipient = messages.failed_reset(user), Recipient(user.email.lower())
+    earlier = Mail.objects.filter(purpose=Purpose.PASSWORD_RESET, recipient=recipient.key, thread=message.thread)
+    mail = earlier.first() or queue(message, recipient, now, needs_subscription=False, purpose=Purpose.PASSWORD_RESET)
     mail.state, mail.error, mail.is_mended = MailState.FAILED, error, False
     mail.attempts, mail.created_at, mail.due_at = mail.attempts + 1, now, None
     mail.save()

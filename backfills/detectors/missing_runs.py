@@ -31,10 +31,10 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     backfill, expected = whole.backfill, whole.expectation
     if expected is None or not 0 < len(whole.ordinals) < expected.runs:
         return None
-    queued = [place.run.queued_at for place in whole.ordinals if place.run and place.run.queued_at]
+    queued = [each.run.queued_at for each in whole.ordinals if each.run and each.run.queued_at]
     if on_record is None and now - max([backfill.created_at, *queued]) <= QUIET_AFTER_CREATION:
         return None
-    present = {place.logical_date for place in whole.ordinals}
+    present = {each.logical_date for each in whole.ordinals}
     if not present <= set(_dates(backfill, expected.timetable, LISTING_ALLOWANCE)):
         return None
     missing = [date for date in _dates(backfill, expected.timetable, -LISTING_ALLOWANCE) if date not in present]

@@ -44,7 +44,7 @@ class Mail(Leased):
     is_for_webhook = models.BooleanField("webhook post", default=False)
     webhook = models.ForeignKey(Webhook, models.SET_NULL, null=True, related_name="mails")
     subject = models.CharField(max_length=250)
-    content = models.JSONField(help_text="A Letter. Text, HTML and the webhook's payload are made from it.")
+    content = models.JSONField(help_text="A Message. Text, HTML and the webhook's payload are made from it.")
     purpose = models.CharField(max_length=20, choices=Purpose, default=Purpose.ALERT)
     alert_ids = models.JSONField(default=list, help_text="A silence of any of these alerts withholds it.")
     thread = models.CharField(max_length=60, blank=True)

@@ -1,5 +1,6 @@
 from datetime import datetime, tzinfo
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from django.db import models
@@ -10,6 +11,7 @@ from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
 from backfills.planning.facts import Draft, Period, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Request, parse_request
+from backfills.planning.stored_request import StoredRequest
 
 
 class PlanState(StrEnum):
@@ -23,6 +25,7 @@ class Plan(Leased):
 
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="plans")
     typed = models.JSONField(help_text="The request's fields, as typed.")
+    stored_request = models.JSONField(default=dict, help_text="What they were read as; use it through `request`.")
     created_by = models.CharField(max_length=150)
     created_at = models.DateTimeField()
     replaces = models.OneToOneField("self", models.SET_NULL, null=True, related_name="replacement")
@@ -45,9 +48,12 @@ class Plan(Leased):
     def __str__(self) -> str:
         return f"plan {self.pk} for {self.typed.get('dag', '')}"
 
-    @property
+    @cached_property
     def request(self) -> Request:
-        """The request as typed. If its dates are in a form that is refused today, the planned ones stand in."""
+        return StoredRequest.from_stored(self.stored_request).request(self.typed) or self._read_again()
+
+    def _read_again(self) -> Request:
+        """Read the text of a plan from before requests were stored. For dates refused today, the planned stand in."""
         try:
             return parse_request(self.typed, self.created_at)
         except Blocked:
@@ -112,8 +118,8 @@ class Plan(Leased):
             "state": (PlanState.BLOCKED if draft.blockers else PlanState.READY).value,
             "due_at": None,
             "progress": "",
-            "blockers": [remark._asdict() for remark in draft.blockers],
-            "warnings": [remark._asdict() for remark in draft.warnings],
+            "blockers": [issue._asdict() for issue in draft.blockers],
+            "warnings": [issue._asdict() for issue in draft.warnings],
             "counts": draft.counts,
             "task_count": draft.task_count,
             "seconds": draft.seconds,

@@ -36,7 +36,7 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
 
     `proposal` is None if planning was blocked before the dates were listed.
     """
-    if not any(remark.offer == USE_NATIVE for remark in (*draft.blockers, *draft.warnings)):
+    if not any(issue.offer == USE_NATIVE for issue in (*draft.blockers, *draft.warnings)):
         return
     offer = dict(USE_NATIVE) | ({"stop_after_failures": ""} if request.stop_after_failures else {})
     is_whole, caveat = True, ""
@@ -47,17 +47,17 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
         first = f"{offer['from_date']} to {offer['to_date']}"
         caveat = f" As ranges, this list needs several backfills, the first from {first}."
 
-    def completed(remark: PlanIssue, *, is_blocker: bool) -> PlanIssue:
-        if remark.offer != USE_NATIVE:
-            return remark
+    def completed(issue: PlanIssue, *, is_blocker: bool) -> PlanIssue:
+        if issue.offer != USE_NATIVE:
+            return issue
         if not dag.allows("backfill"):
-            return remark._replace(text=f"{remark.text} That needs backfill in its allowed_run_types.", offer=None)
+            return issue._replace(text=f"{issue.text} That needs backfill in its allowed_run_types.", offer=None)
         if is_whole or is_blocker:
-            return remark._replace(text=remark.text + caveat, offer=offer)
-        return remark._replace(offer=None)
+            return issue._replace(text=issue.text + caveat, offer=offer)
+        return issue._replace(offer=None)
 
-    draft.blockers = [completed(remark, is_blocker=True) for remark in draft.blockers]
-    draft.warnings = [completed(remark, is_blocker=False) for remark in draft.warnings]
+    draft.blockers = [completed(issue, is_blocker=True) for issue in draft.blockers]
+    draft.warnings = [completed(issue, is_blocker=False) for issue in draft.warnings]
 
 
 def _first_range(request: Request, dag: DagFacts, proposal: Proposal | None) -> tuple[dict[str, str], bool]:

@@ -20,8 +20,8 @@ def last_results(dag: Dag, first: datetime, last: datetime) -> dict[datetime, bo
 
 def _last_results(dag: Dag, identity: str, among: Q) -> dict[Any, bool]:
     """`identity` is the field that tells one date or partition from another."""
-    places = BackfillRun.objects.filter(among, backfill__dag=dag, outcome=Outcome.DELETED)
-    kept = places.exclude(kept_outcome="").order_by("pk").values_list(identity, "kept_outcome")
+    backfill_runs = BackfillRun.objects.filter(among, backfill__dag=dag, outcome=Outcome.DELETED)
+    kept = backfill_runs.exclude(kept_outcome="").order_by("pk").values_list(identity, "kept_outcome")
     results = {key: outcome in (Outcome.SUCCESS, Outcome.MARKED_SUCCESS) for key, outcome in kept}
     # Also rows without `removed_at`: the mirror may not have noticed the purge yet.
     runs = dag.runs.filter(among).exclude(state__in=UNFINISHED)

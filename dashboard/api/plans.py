@@ -72,10 +72,10 @@ class RemarkOut(Schema):
     resolve_field = staticmethod(field_of)
 
     @staticmethod
-    def resolve_offer(remark: PlanIssue) -> dict[str, Any] | None:
-        if not remark.offer:
+    def resolve_offer(issue: PlanIssue) -> dict[str, Any] | None:
+        if not issue.offer:
             return None
-        named = {"dag_id" if name == "dag" else name: value for name, value in remark.offer.items()}
+        named = {"dag_id" if name == "dag" else name: value for name, value in issue.offer.items()}
         return {name: value or PlanIn.model_fields[name].default for name, value in named.items()}
 
 

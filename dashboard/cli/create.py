@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         plan = _build(arguments)
     except Blocked as blocked:
         if as_json:
-            remarks = {"blockers": blocked.blockers, "warnings": blocked.warnings}
-            told = {name: [each.as_json() for each in found] for name, found in remarks.items()}
+            issues = {"blockers": blocked.blockers, "warnings": blocked.warnings}
+            told = {name: [each.as_json() for each in found] for name, found in issues.items()}
             print(json.dumps({"state": "blocked", **told}))
         else:
             for warning in blocked.warnings:
@@ -143,6 +143,6 @@ def _as_text(plan: "Plan") -> str:
     return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
 
 
-def _warning(remark: PlanIssue) -> str:
-    zone = (remark.offer or {}).get("zone")
-    return f"Warning: {remark.text}{f' For those, use --timezone {zone}' if zone else ''}".replace("\n", "\n         ")
+def _warning(issue: PlanIssue) -> str:
+    zone = (issue.offer or {}).get("zone")
+    return f"Warning: {issue.text}{f' For those, use --timezone {zone}' if zone else ''}".replace("\n", "\n         ")

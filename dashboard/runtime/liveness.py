@@ -62,16 +62,16 @@ def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
 
 
 def loops(now: datetime) -> LoopStatus:
-    pulses = {pulse.task: pulse for pulse in Pulse.objects.order_by("task")}
-    tick, start = pulses.get(TICK), pulses.get(START)
+    statuses = {status.task: status for status in Pulse.objects.order_by("task")}
+    tick, start = statuses.get(TICK), statuses.get(START)
     if tick is None or now - tick.at > DEAD_AFTER:
         since = f"for {wording.duration(now - tick.at)}" if tick else "yet"
         is_starting = start is not None and now - start.at < START_ALLOWANCE and (tick is None or tick.at < start.at)
         return LoopStatus(tick.at if tick else None, f"No worker has answered beat {since}.", is_starting)
     crashing = [
-        pulse.task
-        for pulse in pulses.values()
-        if pulse.failing_since and pulse.at - pulse.failing_since > DEAD_AFTER > now - pulse.at
+        status.task
+        for status in statuses.values()
+        if status.failing_since and status.at - status.failing_since > DEAD_AFTER > now - status.at
     ]
     problem = f"The task {wording.names(crashing)} keeps crashing; the worker's log says why." if crashing else ""
     return LoopStatus(tick.at, problem, is_starting=False, is_ticking=True)

@@ -176,7 +176,7 @@ def mail_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def mail_page(request: HttpRequest, pk: int) -> HttpResponse:
     mail = get_object_or_404(_mails(request), pk=pk)
-    return render(request, "alerts/mail.html", {"mail": mail, "letter": mail.content})
+    return render(request, "alerts/mail.html", {"mail": mail, "content": mail.content})
 
 
 @require_http_methods(["GET", "HEAD", "POST"])

@@ -37,7 +37,7 @@ class Gaps(NamedTuple):
 class WaitEvidenceReader(Protocol):
     """Reads the evidence for why a backfill waits."""
 
-    def machinery(self, now: datetime) -> AirflowHealth:
+    def health(self, now: datetime) -> AirflowHealth:
         """Airflow's heartbeats and pools, and the ordinary runs that compete for its schedulers."""
 
     def import_error(self, dag_id: str) -> str | None:
@@ -85,7 +85,7 @@ class AirflowSnapshot(Protocol):
     def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
         """The versions that each run's tasks have run on, such as "1, 2"."""
 
-    def surroundings(self) -> WaitEvidenceReader:
+    def wait_evidence(self) -> WaitEvidenceReader:
         """The reader of the evidence for why a backfill waits."""
 
 

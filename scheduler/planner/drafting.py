@@ -168,7 +168,7 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
             raise
         text = "The API user may not read assets, so DAGs that this one would trigger are not known."
         result.warnings.append(PlanIssue("downstream_unknown", "dag", text))
-    result.blockers = [with_retry(remark, deployment, proposal) for remark in mode_checks.blockers(proposal)]
+    result.blockers = [with_retry(issue, deployment, proposal) for issue in mode_checks.blockers(proposal)]
     result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
     if request.mode != Mode.MARK_SUCCESS:
         result.seconds = _estimate(deployment, proposal)

@@ -16,8 +16,8 @@ def with_retry(blocker: PlanIssue, deployment: Deployment, proposal: Proposal) -
         return blocker
     backfills = deployment.backfills.filter(dag__name=proposal.dag.dag_id, is_ordered=False, removed_at=None)
     for backfill in backfills.filter(is_paused=True).exclude(completed_at=None).order_by("-pk"):
-        places = actions.retryable(backfill).filter(logical_date__in=dates)
-        if len(ordinals := sorted(places.values_list("ordinal", flat=True))) == len(dates):
+        backfill_runs = actions.retryable(backfill).filter(logical_date__in=dates)
+        if len(ordinals := sorted(backfill_runs.values_list("ordinal", flat=True))) == len(dates):
             text = (
                 f"{blocker.text} Retry on backfill {backfill.number} does that for just these dates, with its own conf."
             )

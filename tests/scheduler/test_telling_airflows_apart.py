@@ -32,8 +32,8 @@ def stored():
     return list(Deployment.objects.values()), list(Backfill.objects.values())
 
 
-def test_the_form_asks_and_stores_nothing(watch, elsewhere, admin_client):
-    url, before = f"/deployments/{watch().deployment.pk}/", stored()
+def test_the_form_asks_and_stores_nothing(restore, elsewhere, admin_client):
+    url, before = f"/deployments/{restore('af332_2_open').deployment.pk}/", stored()
     fields = {"database_url": elsewhere.load("af321_2_open").url, "is_watch_only": "on"}
 
     for headers in ({}, {"HX-Request": "true"}):
@@ -50,7 +50,7 @@ def test_if_it_is_meant_histories_do_not_mix_and_no_recovery_is_mailed(
     watch, elsewhere, admin_client, post, monkeypatch, few_rows
 ):
     monkeypatch.setattr(prune, "FEW_ROWS", few_rows)
-    old = watch().deployment
+    old = watch("af332_2_open").deployment
     subscribe(deployment=old)
     subscribe("everything@example.com")
     Webhook.objects.create(name="chat", deployment=old, dag_pattern="none")
@@ -77,7 +77,7 @@ def test_if_it_is_meant_histories_do_not_mix_and_no_recovery_is_mailed(
     ("typed", "flags", "status"), [(None, [], 2), ("n\n", [], 2), ("y\n", [], 0), (None, ["--yes"], 0)]
 )
 def test_the_command_asks(watch, elsewhere, capsys, monkeypatch, typed, flags, status):
-    watch()
+    watch("af332_2_open")
     keyboard = io.StringIO(typed)
     keyboard.isatty = lambda: typed is not None
     monkeypatch.setattr("sys.stdin", keyboard)
@@ -88,8 +88,8 @@ def test_the_command_asks(watch, elsewhere, capsys, monkeypatch, typed, flags, s
     assert Backfill.objects.count() == (37 if status else 0)
 
 
-def test_an_empty_airflow_is_another(watch, elsewhere):
-    watch()
+def test_an_empty_airflow_is_another(restore, elsewhere):
+    restore("af332_2_open")
     with pytest.raises(AnotherAirflow):
         connect(Connection("production", elsewhere.load("af332_2_open", rows=False).url))
 
@@ -105,8 +105,8 @@ def test_an_empty_airflow_is_another(watch, elsewhere):
     ],
     ids=["moved", "from a backup", "gone on meanwhile", "purged", "with no backfill left"],
 )
-def test_the_same_airflow_is_not_asked_about(watch, elsewhere, snapshot, statements):
-    watched = watch()
+def test_the_same_airflow_is_not_asked_about(restore, elsewhere, snapshot, statements):
+    watched = restore("af332_2_open")
     elsewhere.shift = watched.airflow.shift
     elsewhere.load(snapshot).sql(*statements)
 

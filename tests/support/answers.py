@@ -7,13 +7,13 @@ from scheduler.airflow.db.reader import open_database
 
 LONG_AGO = datetime(1960, 1, 1, tzinfo=UTC)
 # What needs an optional grant.
-OPTIONAL_ANSWERS = {"definition_times", "definition", "expectation", "dag_versions", "machinery", "import_error"}
+OPTIONAL_ANSWERS = {"definition_times", "definition", "expectation", "dag_versions", "health", "import_error"}
 
 
 def every_answer(url, now):
     """By the name of the method. Lists that have no promised order are sorted."""
     with open_database(DatabaseAddress(url)) as database, database.snapshot() as airflow:
-        around, backfills = airflow.surroundings(), airflow.backfills()
+        around, backfills = airflow.wait_evidence(), airflow.backfills()
         ids = [backfill.airflow_id for backfill in backfills]
         ordinals = {number: airflow.ordinals(number) for number in ids}
         runs = {dag.dag_id: set() for dag in airflow.dags()}
@@ -54,7 +54,7 @@ def every_answer(url, now):
             "events": (events, airflow.events(0, 3)),
             "last_log_id_before": airflow.last_log_id_before(events[len(events) // 2].at),
             "log_time": airflow.log_time(1),
-            "machinery": around.machinery(now),
+            "health": around.health(now),
             "import_error": by_dag(lambda dag, _: around.import_error(dag)),
             "examined_at": by_dag(lambda dag, _: around.examined_at(dag)),
             "open_tasks": by_dag(around.open_tasks),

@@ -25,7 +25,7 @@ def check_that_they_suffice(airflow, url, *, optional):
     now = captured_at(SNAPSHOT) + airflow.shift
     all_powerful, granted = every_answer(airflow.url, now), every_answer(url, now)
     lacking = {name for name in granted if granted[name] != all_powerful[name]}
-    assert lacking == set() if optional else {"definition", "machinery"} <= lacking <= OPTIONAL_ANSWERS
+    assert lacking == set() if optional else {"definition", "health"} <= lacking <= OPTIONAL_ANSWERS
 
     watched = Watched(SimpleNamespace(url=url))
     watched.sync(full=True)

@@ -5,7 +5,18 @@ from datetime import timedelta
 import time_machine
 from django.utils import timezone
 
-from backfills.models import Alert, Backfill, BackfillRun, Dag, DagRun, Deployment, Finding, LogEvent, TaskTry
+from backfills.models import (
+    Alert,
+    Backfill,
+    BackfillRun,
+    Dag,
+    DagRun,
+    Deployment,
+    Finding,
+    LogEvent,
+    Subscription,
+    TaskTry,
+)
 from scheduler.connecting import Connection, connect
 from scheduler.loops import mirror
 from tests.support.airflow_database import backfill_id
@@ -65,7 +76,9 @@ class SharedMirrors:
         self._made = {}
 
     @contextmanager
-    def watch(self, airflow, snapshot):
+    def restore(self, airflow, snapshot):
+        is_first_step = not (airflow.shift or Deployment.objects.exists() or Subscription.objects.exists())
+        assert is_first_step, "What is already set up would not show in restored rows. Use `watch`."
         is_made = snapshot in self._made
         made_at, tables = self._made.get(snapshot, (timezone.now(), None))
         with time_machine.travel(made_at.timestamp(), tick=False):

@@ -75,8 +75,10 @@ class ApiReader:
         self._release = self._release or ApiRelease(self._api.call("GET", "/version")["version"])
         return self._release
 
-    def surroundings(self) -> Tasks:
+    def wait_evidence(self) -> Tasks:
         return self._tasks
+
+    surroundings = wait_evidence  # Its released name.
 
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
         if dag_ids is None:

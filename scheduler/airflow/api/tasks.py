@@ -1,4 +1,4 @@
-"""Task instances and what surrounds a backfill, through the API. Answers are kept for one cycle."""
+"""Task instances and the evidence for waits, through the API. Answers are kept for one cycle."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -76,7 +76,7 @@ class Tasks:
                 found[row["dag_run_id"]].add(row["dag_version"]["version_number"])
         return {run_id: wording.names([str(each) for each in sorted(numbers)]) for run_id, numbers in found.items()}
 
-    def machinery(self, now: datetime) -> AirflowHealth:
+    def health(self, now: datetime) -> AirflowHealth:
         health, heartbeats = self._api.call("GET", "/monitor/health"), {}
         for name in ("scheduler", "triggerer"):
             if last := optional_time((health.get(name) or {}).get(f"latest_{name}_heartbeat")):
@@ -98,6 +98,8 @@ class Tasks:
             ordinary_queued=None,
             ordinary_being_served=sum(1 for at in examined if now - at < RECENTLY),
         )
+
+    machinery = health  # Its released name.
 
     def import_error(self, dag_id: str) -> str | None:
         return "" if self.dag_rows.get(dag_id, {}).get("has_import_errors") else None

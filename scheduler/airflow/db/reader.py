@@ -168,8 +168,10 @@ class Snapshot:
         definition = self.definition(record.dag_id, as_of=record.created_at)
         return missing_runs.expectation(record, definition.timetable if definition else None)
 
-    def surroundings(self) -> DatabaseWaitEvidence:
+    def wait_evidence(self) -> DatabaseWaitEvidence:
         return DatabaseWaitEvidence(self._connection, self._schema)
+
+    surroundings = wait_evidence  # Its released name.
 
     def run_seconds(self, dag_id: str) -> list[float]:
         """How long the latest successful runs of a DAG took."""

@@ -23,7 +23,7 @@ class DatabaseWaitEvidence:
     def __init__(self, connection: Connection, schema: Schema) -> None:
         self._connection, self._schema = connection, schema
 
-    def machinery(self, now: datetime) -> AirflowHealth:
+    def health(self, now: datetime) -> AirflowHealth:
         ordinary = dag_run.c.backfill_id.is_(None)
         served = select(func.count()).where(
             in_state(RUNNING), ordinary, dag_run.c.last_scheduling_decision > now - RECENTLY
@@ -34,6 +34,8 @@ class DatabaseWaitEvidence:
             ordinary_queued=self._startable(now),
             ordinary_being_served=self._connection.scalar(served) or 0,
         )
+
+    machinery = health  # Its released name.
 
     def _heartbeats(self) -> dict[str, datetime] | None:
         if not self._schema.can_read(job):

@@ -61,6 +61,7 @@ def require_unchanged(job: Job, plan: Plan) -> None:
             defaults={
                 "deployment": job.deployment,
                 "typed": plan.typed,
+                "stored_request": plan.stored_request,
                 "created_by": plan.created_by,
                 "created_at": plan.created_at,
                 **Plan.fields_of(draft),

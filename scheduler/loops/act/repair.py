@@ -11,6 +11,7 @@ from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
 from backfills.models.action import ActionKind, ActionState
 from backfills.planning.request import parse_request
+from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, SUCCESS
@@ -88,7 +89,8 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> int:
     if not job.backfill.is_ordered and controls.current(job).is_paused:
         raise PlainError("The backfill is now paused, so its runs cannot be cleared.")
     typed, now = repairs.ordered_rerun(finding), job.deployment.airflow_now()
-    draft = planner.draft(parse_request(typed, now), job.deployment, job.client, now)
+    request = parse_request(typed, now)
+    draft = planner.draft(request, job.deployment, job.client, now)
     if draft.blockers:
         raise PlainError(draft.blockers[0].text)
     first = min(OutOfOrderFacts.from_stored(job.action.arguments).bypassed_ordinals)
@@ -97,7 +99,11 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> int:
         raise PlainError("The DAG's schedule now gives other dates than the backfill had, so nothing was re-run.")
     with job.lease.transaction():
         plan = job.deployment.plans.create(
-            typed=typed, created_by=job.action.created_by, created_at=now, **Plan.fields_of(draft)
+            typed=typed,
+            stored_request=StoredRequest.of(request).to_stored(),
+            created_by=job.action.created_by,
+            created_at=now,
+            **Plan.fields_of(draft),
         )
         rerun = launch.store_ordered(job, plan)
         # A plan has one launch. Without this one on record, anyone could launch it again.

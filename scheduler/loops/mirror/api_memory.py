@@ -64,9 +64,9 @@ class StoredMemory:
 
     def skipped(self, backfill: BackfillRecord) -> set[Key]:
         stored = self._native.filter(airflow_id=backfill.airflow_id, created_at=backfill.created_at)
-        places = BackfillRun.objects.filter(backfill__in=stored).exclude(skip_reason="")
-        return {date or key for date, key in places.values_list("logical_date", "partition_key")}
+        backfill_runs = BackfillRun.objects.filter(backfill__in=stored).exclude(skip_reason="")
+        return {date or key for date, key in backfill_runs.values_list("logical_date", "partition_key")}
 
     def had_runs(self, backfill: BackfillRecord) -> set[Key]:
-        places = self._stored(backfill).runs.exclude(queued_at=None)
-        return {date or key for date, key in places.values_list("logical_date", "partition_key")}
+        backfill_runs = self._stored(backfill).runs.exclude(queued_at=None)
+        return {date or key for date, key in backfill_runs.values_list("logical_date", "partition_key")}

@@ -37,7 +37,7 @@ class FirstTries:
         if backfill.status != Status.READING:
             return
         mismatches = backfill.deployment.events.filter(kind=EventKind.MISMATCH, dag_id=dag_id)
-        run_ids = {place.run.run_id for place in places if place.run and place.run.start_date and place.run.end_date}
+        run_ids = {each.run.run_id for each in places if each.run and each.run.start_date and each.run.end_date}
         run_ids -= set(mismatches.values_list("run_id", flat=True))
         self._tries = airflow.tries(dag_id, run_ids)
         self.versions = dict.fromkeys(run_ids, "") | airflow.dag_versions(dag_id, run_ids)
@@ -153,16 +153,18 @@ def review_mismatches(deployment: Deployment, lease: Lease, now: datetime, horiz
 def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: datetime) -> None:
     dag = store.dags_named(deployment, [event.dag_id])[event.dag_id]
     runs = dag.runs.filter(run_id=event.run_id)
-    places = BackfillRun.objects.filter(dag_run__in=runs).select_related("backfill", "dag_run")
-    place = state_mismatch.owner_at(event.at, ((place.backfill.created_at, place) for place in places))
-    run = place.dag_run if place else runs.filter(removed_at=None).first()
+    backfill_runs = BackfillRun.objects.filter(dag_run__in=runs).select_related("backfill", "dag_run")
+    backfill_run = state_mismatch.owner_at(
+        event.at, ((backfill_run.backfill.created_at, backfill_run) for backfill_run in backfill_runs)
+    )
+    run = backfill_run.dag_run if backfill_run else runs.filter(removed_at=None).first()
     if run and run.tries_due and run.removed_at is None:
         return
     LogEvent.objects.filter(pk=event.pk).update(review_due=False)
-    if place is None and event.at < horizon:
+    if backfill_run is None and event.at < horizon:
         return
 
-    backfill, record = place.backfill if place else None, event.as_record()
+    backfill, record = backfill_run.backfill if backfill_run else None, event.as_record()
     finding = (
         dag.findings.select_for_update()
         .filter(backfill=backfill, kind=Kind.STATE_MISMATCH, key=state_mismatch.key_of(record))
@@ -170,7 +172,7 @@ def _review(deployment: Deployment, event: LogEvent, now: datetime, horizon: dat
     )
     tries = _stored_tries([run])[run.run_id] if run and not run.removed_at else set()
     fault = state_mismatch.detect(
-        record, tries, place.ordinal if place else None, finding.as_fault() if finding else None
+        record, tries, backfill_run.ordinal if backfill_run else None, finding.as_fault() if finding else None
     )
     if fault and findings.record(fault, finding, dag=dag, backfill=backfill, now=now):
         if finding and MismatchFacts.from_stored(fault.facts).outcome == "recovered" and finding.repairs.exists():

@@ -26,18 +26,18 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     if not active:
         return False
     with database.snapshot() as airflow:
-        now, around = airflow.now(), airflow.surroundings()
-        machinery = around.machinery(now) if any(each.status in MOVING for each in active) else AirflowHealth()
-        standings: dict[Backfill, WaitEvidence] = {}
+        now, reader = airflow.now(), airflow.wait_evidence()
+        health = reader.health(now) if any(each.status in MOVING for each in active) else AirflowHealth()
+        evidence: dict[Backfill, WaitEvidence] = {}
 
         def examine(backfill: Backfill) -> None:
-            standings[backfill] = _standing(backfill, around, machinery, now)
+            evidence[backfill] = _evidence_of(backfill, reader, health, now)
 
         for each in active:
             setbacks.succeeds(deployment, setbacks.Part.TASKS, each.dag.name, partial(examine, each))
-    waits = {each: waiting.why(standing, now)._asdict() for each, standing in standings.items()}
+    waits = {each: waiting.why(found, now)._asdict() for each, found in evidence.items()}
     # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
-    in_step = (each for each in waits if len(standings[each].running) == each.counts.get(Outcome.RUNNING, 0))
+    in_step = (each for each in waits if len(evidence[each].running) == each.counts.get(Outcome.RUNNING, 0))
     if changed := [backfill for backfill in in_step if waits[backfill] != backfill.stored_wait]:
         with lease.transaction():
             for backfill in changed:
@@ -47,9 +47,9 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
 
 
-def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: AirflowHealth, now: datetime) -> WaitEvidence:
+def _evidence_of(backfill: Backfill, reader: WaitEvidenceReader, health: AirflowHealth, now: datetime) -> WaitEvidence:
     dag = backfill.dag
-    examined = around.examined_at(dag.name)
+    examined = reader.examined_at(dag.name)
     rows = backfill.runs.filter(outcome=Outcome.RUNNING).order_by("ordinal")
     backfill_runs = [
         (ordinal, date, own_id or mirrored_id or "")
@@ -57,7 +57,7 @@ def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: Airflow
             "ordinal", "logical_date", "run_id", "dag_run__run_id"
         )
     ]
-    tasks = around.open_tasks(
+    tasks = reader.open_tasks(
         dag.name, [run_id for *_, run_id in backfill_runs[:MOST_RUNS_EXAMINED] if backfill.status in MOVING]
     )
     definition, running = dag.definition, []
@@ -68,7 +68,7 @@ def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: Airflow
         before = None
         # Airflow waives depends_on_past for a native backfill's first ordinal.
         if held and date and (backfill.is_ordered or ordinal > 1):
-            before = around.predecessor(dag.name, date, held, catchup=definition.catchup)
+            before = reader.predecessor(dag.name, date, held, catchup=definition.catchup)
         if before:
             backfill_run = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
             before = before._replace(ordinal=backfill_run.ordinal if backfill_run else None)
@@ -88,9 +88,9 @@ def _standing(backfill: Backfill, around: WaitEvidenceReader, machinery: Airflow
     return replace(
         own,
         running=running,
-        import_error=around.import_error(dag.name),
+        import_error=reader.import_error(dag.name),
         dag_limit_held_by=others if others + len(running) >= (dag.max_active_runs or 1) else 0,
-        machinery=machinery,
+        machinery=health,
         dates=backfill.date_names([*ordinals, *earlier]) if earlier else own.dates,
         is_behind=_is_behind(backfill, examined.keys() - {run_id for *_, run_id in backfill_runs}),
     )

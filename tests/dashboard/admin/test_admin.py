@@ -37,8 +37,8 @@ def queries_with_rows(client, monkeypatch, model, rows):
     return len(queries)
 
 
-def test_the_mirror_is_read_only(client, watch):
-    watch()
+def test_the_mirror_is_read_only(client, restore):
+    restore("af332_2_open")
     assert_read_only(client, "deployment", "dag", "backfill", "backfillrun", "dagrun", "tasktry", "logevent", "finding")
 
 
@@ -51,7 +51,7 @@ def test_plans_and_actions_are_read_only_and_searchable(client, fake):
 
 
 def test_no_list_asks_more_for_more_rows(client, watch, monkeypatch):
-    production = watch().deployment
+    production = watch("af332_2_open").deployment
     Deployment.objects.create(name="staging")
     for role, dag in zip(("viewer", "operator", "none"), production.dags.all(), strict=False):
         ApiToken.issue(make_user(role), "script")
@@ -66,8 +66,8 @@ def test_no_list_asks_more_for_more_rows(client, watch, monkeypatch):
         assert many == one, model
 
 
-def test_a_filter_narrows_the_list(client, watch):
-    watch()
+def test_a_filter_narrows_the_list(client, restore):
+    restore("af332_2_open")
     assert "2 backfills" in words(page(client, "/admin/backfills/backfill/", status="stranded"))
 
 

@@ -37,36 +37,36 @@ class TestReading:
         assert listed == api.get("/deployments/production") and listed["is_stale"] is False
         assert not re.search("password|sealed|sqlite|postgres", repr(listed))
 
-    def test_backfills_have_their_true_status(self, api, watch):
-        watch()
+    def test_backfills_have_their_true_status(self, api, restore):
+        restore("af332_2_open")
         stranded = api.get("/backfills", status="stranded")
         assert stranded["count"] == 2 and {each["airflow_disagrees"] for each in stranded["items"]} == {"completed"}
         first = stranded["items"][0]
         assert api.get("/backfills", airflow_id=first["airflow_id"], dag_id=first["dag_id"])["items"] == [first]
         assert api.get("/backfills", deployment="other") == {"items": [], "count": 0}
 
-    def test_a_backfill_says_why_it_waits_and_when_it_ends(self, api, watch):
-        watched = watch()
+    def test_a_backfill_says_why_it_waits_and_when_it_ends(self, api, restore):
+        watched = restore("af332_2_open")
         assert "paused" in api.get(f"/backfills/{watched.backfill('pause_bf').pk}")["wait"]["sentence"]
         times = [f"2030-01-0{number}T00:00:00Z" for number in (1, 2, 3)]
         Backfill.objects.update(stored_wait=None, stored_forecast=[6.0, *times, False])
         assert api.get("/backfills", status="running")["items"][0]["forecast"]["likely"] == times[1]
 
-    def test_runs_are_paged_by_ordinal(self, api, watch):
-        url = f"/backfills/{watch('af321_7_natural_large').backfill(1).pk}/runs"
+    def test_runs_are_paged_by_ordinal(self, api, restore):
+        url = f"/backfills/{restore('af321_7_natural_large').backfill(1).pk}/runs"
         pages = [api.get(url, limit=1000, offset=offset) for offset in (0, 1000)]
         assert [run["ordinal"] for each in pages for run in each["items"]] == list(range(1, 1097))
         assert api.get(url, outcome="failed")["count"] == 0
 
-    def test_lists_cost_the_same_however_long(self, api, watch, django_assert_max_num_queries):
-        backfill = watch().backfill("serial")
+    def test_lists_cost_the_same_however_long(self, api, restore, django_assert_max_num_queries):
+        backfill = restore("af332_2_open").backfill("serial")
         api.get("/me")
         for url in ("/backfills", "/findings", f"/backfills/{backfill.pk}/runs"):
             with django_assert_max_num_queries(5):
                 assert api.get(url)["count"] > 3
 
-    def test_an_acknowledged_finding_leaves_the_list(self, api, watch):
-        backfill = watch().backfill("race_done")
+    def test_an_acknowledged_finding_leaves_the_list(self, api, restore):
+        backfill = restore("af332_2_open").backfill("race_done")
         (finding,) = api.get("/findings", backfill=backfill.pk, kind="out_of_order")["items"]
         assert finding["facts"]["ordinals"] == [3]
 

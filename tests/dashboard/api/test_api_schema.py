@@ -13,8 +13,8 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 EXAMPLES = os.environ.get("TEST_API_EXAMPLES")
 
 
-def test_no_call_gets_a_500_or_an_undocumented_answer(live_server, api, watch, tmp_path):
-    watch()
+def test_no_call_gets_a_500_or_an_undocumented_answer(live_server, api, restore, tmp_path):
+    restore("af332_2_open")
     # No loop runs here, so writes are accepted and nothing is ever sent to this address.
     Deployment.objects.update(api_url=live_server.url)
     action = api.post(f"/backfills/{Backfill.objects.get(airflow_id=backfill_id('pause_bf')).pk}/resume")

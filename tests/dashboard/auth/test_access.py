@@ -111,8 +111,8 @@ def test_cookies_do_not_open_the_api_nor_tokens_the_pages(admin_client, api):
     assert api.client.get("/findings/").status_code == 302
 
 
-def test_a_form_without_its_csrf_token_changes_nothing(watch):
-    finding = watch().backfill("cancel_clear").findings.get()
+def test_a_form_without_its_csrf_token_changes_nothing(restore):
+    finding = restore("af332_2_open").backfill("cancel_clear").findings.get()
     client = Client(enforce_csrf_checks=True)
     client.force_login(make_user("operator"))
 
@@ -124,8 +124,8 @@ def test_a_viewer_of_an_empty_dashboard_is_told_why(client_as):
     assert "An admin can connect one" in words(client_as("viewer").get("/", follow=True).content.decode())
 
 
-def test_only_an_operator_is_offered_a_repair(client_as, watch):
-    watch()
+def test_only_an_operator_is_offered_a_repair(client_as, restore):
+    restore("af332_2_open")
     Deployment.objects.update(api_url="http://127.0.0.1:1")
     assert ["/repair/" in page(client_as(role), "/findings/") for role in ("viewer", "operator")] == [False, True]
 

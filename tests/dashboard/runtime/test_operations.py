@@ -28,8 +28,8 @@ def gauge(api, name, **labels):
     return sum(values)
 
 
-def test_metrics_agree_with_the_database(api, watch):
-    watch()
+def test_metrics_agree_with_the_database(api, restore):
+    restore("af332_2_open")
     Deployment.objects.update(mirrored_at=ago(100))
     Mail.objects.bulk_create(Mail(content={}, state=state) for state in ("pending", "pending", "sent"))
 

@@ -66,8 +66,8 @@ def test_a_failure_is_named_and_no_secret_is_sent_back(admin_client, headers):
         ({"api_token": "hunter2"}, "need the API"),
     ],
 )
-def test_bad_fields(admin_client, watch, fields, told):
-    url = watch("af332_6_natural_two_schedulers").airflow.url
+def test_bad_fields(admin_client, restore, fields, told):
+    url = restore("af332_6_natural_two_schedulers").airflow.url
 
     html = admin_client.post(FORM, {"name": "other", "database_url": url, **fields}).content.decode()
 
@@ -75,8 +75,8 @@ def test_bad_fields(admin_client, watch, fields, told):
     assert Deployment.objects.count() == 1
 
 
-def test_editing_with_a_blank_secret_keeps_it_and_a_bad_one_loses_nothing(admin_client, watch):
-    deployment = watch("af332_6_natural_two_schedulers").deployment
+def test_editing_with_a_blank_secret_keeps_it_and_a_bad_one_loses_nothing(admin_client, restore):
+    deployment = restore("af332_6_natural_two_schedulers").deployment
     url = f"/deployments/{deployment.pk}/"
 
     assert admin_client.post(url, {}).status_code == 302
@@ -84,8 +84,8 @@ def test_editing_with_a_blank_secret_keeps_it_and_a_bad_one_loses_nothing(admin_
     assert Deployment.objects.get().credentials == deployment.credentials
 
 
-def test_removing_asks_first(admin_client, watch):
-    url = f"/deployments/{watch().deployment.pk}/remove/"
+def test_removing_asks_first(admin_client, restore):
+    url = f"/deployments/{restore('af332_2_open').deployment.pk}/remove/"
 
     assert b"37 backfills" in admin_client.get(url).content
     assert Deployment.objects.exists()

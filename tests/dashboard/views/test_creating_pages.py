@@ -127,8 +127,8 @@ class TestDagPage:
 
         assert f"Unpausing creates 10 runs from {first:%Y-%m-%d}" in text
 
-    def test_every_real_dag_renders(self, admin_client, watch):
-        dags = watch().deployment.dags.all()
+    def test_every_real_dag_renders(self, admin_client, restore):
+        dags = restore("af332_2_open").deployment.dags.all()
         assert "orders_sync" in page(admin_client, "/dags/", q="ORDERS")
         for dag in dags[:5]:
             for query in ({}, {"year": 1}, {"year": 2025, "month": 0}):

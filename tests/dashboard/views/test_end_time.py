@@ -19,8 +19,8 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
         (6, (-600, -300, -60), "Ends overdue: was expected by 11:59"),
     ],
 )
-def test_a_backfill_says_when_it_ends(client, admin_user, watch, rate, seconds, told):
-    watch()
+def test_a_backfill_says_when_it_ends(client, admin_user, restore, rate, seconds, told):
+    restore("af332_2_open")
     backfill = Backfill.objects.filter(status="running").first()
     times = [(NOON + timedelta(seconds=each)).isoformat() for each in seconds]
     Backfill.objects.update(stored_wait=None, stored_forecast=[rate, *times, False])

@@ -4,8 +4,8 @@ import io
 from backfills.models import BackfillRun
 
 
-def test_csv_and_json_hold_every_ordinal_and_no_formula(admin_client, watch):
-    backfill = watch().backfill("skipped")
+def test_csv_and_json_hold_every_ordinal_and_no_formula(admin_client, restore):
+    backfill = restore("af332_2_open").backfill("skipped")
     BackfillRun.objects.filter(ordinal=3).update(partition_key='=HYPERLINK("x"),\n"y"')
 
     response = admin_client.get(f"/backfills/{backfill.pk}/runs.csv")

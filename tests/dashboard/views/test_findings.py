@@ -18,8 +18,8 @@ def acknowledge_all():
 
 
 @pytest.mark.parametrize("scenario", ["cancel_clear", "race_done"])
-def test_acknowledging_can_be_undone(admin_client, watch, scenario):
-    finding = watch().backfill(scenario).findings.get()
+def test_acknowledging_can_be_undone(admin_client, restore, scenario):
+    finding = restore("af332_2_open").backfill(scenario).findings.get()
     undo = f"/findings/{finding.pk}/unacknowledge/"
     admin_client.post(f"/findings/{finding.pk}/acknowledge/")
     assert all(undo in page(admin_client, url) for url in ("/", "/findings/", f"/backfills/{finding.backfill_id}/"))
@@ -30,16 +30,16 @@ def test_acknowledging_can_be_undone(admin_client, watch, scenario):
     assert undo not in page(admin_client, "/")
 
 
-def test_undoing_does_not_bring_back_what_has_ended(api, watch):
-    finding = watch().backfill("cancel_clear").findings.get()
+def test_undoing_does_not_bring_back_what_has_ended(api, restore):
+    finding = restore("af332_2_open").backfill("cancel_clear").findings.get()
     api.post(f"/findings/{finding.pk}/acknowledge", expect=200)
     findings.resolve_conditions(finding.backfill, timezone.now())
 
     assert api.post(f"/findings/{finding.pk}/unacknowledge", expect=200)["resolved_at"]
 
 
-def test_the_overview_does_not_call_acknowledged_faults_gone(admin_client, watch):
-    watch()
+def test_the_overview_does_not_call_acknowledged_faults_gone(admin_client, restore):
+    restore("af332_2_open")
     acknowledge_all()
 
     text = words(page(admin_client, "/"))
@@ -64,8 +64,8 @@ def test_an_acknowledged_orphan_that_airflow_has_closed_leaves_check_clean(fake,
     assert Finding.objects.get().acknowledged_by == "ada"
 
 
-def test_a_kind_that_was_not_judged_is_not_resolved(watch):
-    backfill = watch().backfill("cancel_clear")
+def test_a_kind_that_was_not_judged_is_not_resolved(restore):
+    backfill = restore("af332_2_open").backfill("cancel_clear")
     whole = replace(Summary(backfill).whole, unjudged=frozenset({"stranded_runs"}))
 
     findings.review_backfill(backfill, whole, timezone.now())
@@ -73,7 +73,7 @@ def test_a_kind_that_was_not_judged_is_not_resolved(watch):
     assert backfill.findings.get().resolved_at is None
 
 
-def test_a_filter_by_backfill_is_part_of_the_filter_form(admin_client, watch):
-    backfill = watch().backfill("cancel_clear")
+def test_a_filter_by_backfill_is_part_of_the_filter_form(admin_client, restore):
+    backfill = restore("af332_2_open").backfill("cancel_clear")
     html = page(admin_client, "/findings/", backfill=backfill.pk)
     assert f'<option value="{backfill.pk}" selected>{backfill}' in html

@@ -23,32 +23,32 @@ def test_a_poll_after_the_login_expired_gets_401(client, db):
 
 
 class TestOverview:
-    def test_attention_comes_first_and_worst_first(self, admin_client, watch):
-        watch()
+    def test_attention_comes_first_and_worst_first(self, admin_client, restore):
+        restore("af332_2_open")
         text = words(page(admin_client, "/"))
 
         assert re.search(r"Needs attention 14 .*?Action Critical .* Active \d+ .* Finished \d+", text)
         assert "Stranded Airflow says completed" in text
 
-    def test_search_and_filters_are_in_the_address(self, admin_client, watch):
-        watch()
+    def test_search_and_filters_are_in_the_address(self, admin_client, restore):
+        restore("af332_2_open")
         assert "Active 0" in words(page(admin_client, "/", q=" INVOICES_sync "))
         assert "Finished 1 " in words(page(admin_client, "/", q="invoices_sync"))
         assert "Active 2 " in words(page(admin_client, "/", status="stranded"))
         assert "No finished backfill matches" in page(admin_client, "/", deployment="other")
 
     @pytest.mark.parametrize("query", ["page=x", "page=-1&active_page=999", "status=nonsense", "q=%25_'"])
-    def test_odd_queries_give_a_page(self, admin_client, watch, query):
-        watch("af332_6_natural_two_schedulers")
+    def test_odd_queries_give_a_page(self, admin_client, restore, query):
+        restore("af332_6_natural_two_schedulers")
         assert admin_client.get(f"/?{query}").status_code == 200
 
-    def test_queries_do_not_grow_with_the_backfills(self, admin_client, watch, django_assert_max_num_queries):
-        watch()
+    def test_queries_do_not_grow_with_the_backfills(self, admin_client, restore, django_assert_max_num_queries):
+        restore("af332_2_open")
         with django_assert_max_num_queries(13):
             page(admin_client, "/")
 
-    def test_a_failure_is_named_and_the_data_is_marked_stale(self, admin_client, watch):
-        watched = watch()
+    def test_a_failure_is_named_and_the_data_is_marked_stale(self, admin_client, restore):
+        watched = restore("af332_2_open")
         watched.airflow.sql("DROP TABLE log")
         watched.step()
 
@@ -56,8 +56,8 @@ class TestOverview:
             text = words(page(admin_client, url))
             assert "it has no table log" in text and "stale" in text
 
-    def test_stopped_loops_are_not_shown_as_all_clear(self, admin_client, watch):
-        watch("af332_6_natural_two_schedulers")
+    def test_stopped_loops_are_not_shown_as_all_clear(self, admin_client, restore):
+        restore("af332_6_natural_two_schedulers")
         assert "Nothing needs attention" in page(admin_client, "/")
 
         Deployment.objects.update(mirrored_at=timezone.now() - timedelta(minutes=5))
@@ -72,16 +72,16 @@ class TestPolling:
         monkeypatch.setattr("dashboard.views.live._minute", lambda: 0)
 
     @pytest.mark.parametrize("role", ["viewer", "operator", "admin", "superuser"])
-    def test_an_unchanged_page_costs_three_queries(self, client_as, role, watch, django_assert_num_queries):
-        watched, client = watch(), client_as(role)
+    def test_an_unchanged_page_costs_three_queries(self, client_as, role, restore, django_assert_num_queries):
+        watched, client = restore("af332_2_open"), client_as(role)
         for url in ("/", "/findings/", backfill_url(watched.backfill("serial"))):
             revision = client.get(url)["X-Revision"]
             watched.step()
             with django_assert_num_queries(3):
                 assert client.get(url, headers={"X-Revision": revision}).status_code == 204
 
-    def test_a_changed_run_brings_the_live_part_only(self, admin_client, watch):
-        watched = watch()
+    def test_a_changed_run_brings_the_live_part_only(self, admin_client, restore):
+        watched = restore("af332_2_open")
         backfill = watched.backfill("pause_bf")
         revision = admin_client.get(backfill_url(backfill))["X-Revision"]
         ordinal = backfill.runs.filter(outcome="queued").earliest("ordinal").ordinal
@@ -95,8 +95,8 @@ class TestPolling:
 
 
 class TestBackfill:
-    def test_the_jumper_is_marked_in_the_grid_and_the_chart(self, admin_client, watch):
-        html = page(admin_client, backfill_url(watch().backfill("race_done")))
+    def test_the_jumper_is_marked_in_the_grid_and_the_chart(self, admin_client, restore):
+        html = page(admin_client, backfill_url(restore("af332_2_open").backfill("race_done")))
 
         assert re.findall(r'id="run-(\d+)" class="[^"]*flagged', html) == ["3"]
         assert re.findall(r'class="jump"[^>]*><title>Ordinal (\d+)', html) == ["3"]
@@ -113,11 +113,11 @@ class TestBackfill:
             ("mm_queued", 1, "State mismatch logged for load, try 1"),
         ],
     )
-    def test_the_panel_explains_a_run(self, admin_client, watch, scenario, ordinal, told):
-        assert told in words(page(admin_client, backfill_url(watch().backfill(scenario)), run=ordinal))
+    def test_the_panel_explains_a_run(self, admin_client, restore, scenario, ordinal, told):
+        assert told in words(page(admin_client, backfill_url(restore("af332_2_open").backfill(scenario)), run=ordinal))
 
-    def test_every_backfill_renders_with_odd_queries(self, admin_client, watch):
-        watch()
+    def test_every_backfill_renders_with_odd_queries(self, admin_client, restore):
+        restore("af332_2_open")
         for backfill in Backfill.objects.all():
             assert backfill.dag.name in page(admin_client, backfill_url(backfill), run=1)
         for query in ({"run": "99999999999999999999"}, {"run": "²"}, {"from": 9, "to": 2}, {"run": 9999}):
@@ -135,8 +135,8 @@ class TestBackfill:
         zoomed = page(admin_client, backfill_url(backfill), **{"from": 1001, "to": 2000})
         assert zoomed.count('<a id="run-') == 96
 
-    def test_times_follow_the_chosen_zone_and_logical_dates_the_dags(self, admin_client, watch):
-        url = backfill_url(watch().backfill("race_done"))
+    def test_times_follow_the_chosen_zone_and_logical_dates_the_dags(self, admin_client, restore):
+        url = backfill_url(restore("af332_2_open").backfill("race_done"))
         admin_client.post("/preferences/", {"zone": "America/New_York", "theme": "dark"})
 
         html = page(admin_client, url)
@@ -146,8 +146,8 @@ class TestBackfill:
         assert 'data-theme="dark"' in html
 
 
-def test_text_from_airflow_stays_text(admin_client, watch):
-    watched = watch()
+def test_text_from_airflow_stays_text(admin_client, restore):
+    watched = restore("af332_2_open")
     airflow = watched.airflow
     for table in ("dag", "backfill", "dag_run", "log", "task_instance"):
         airflow.update(table, {"dag_id": "reviews_daily"}, dag_id=MARKUP)
@@ -166,8 +166,8 @@ def test_text_from_airflow_stays_text(admin_client, watch):
         assert "&lt;img src=x" in html and "<img src=x" not in html
 
 
-def test_acknowledging_takes_a_finding_off_the_list(admin_client, watch):
-    finding = watch().backfill("cancel_clear").findings.get()
+def test_acknowledging_takes_a_finding_off_the_list(admin_client, restore):
+    finding = restore("af332_2_open").backfill("cancel_clear").findings.get()
     url = reverse("acknowledge", args=[finding.pk])
     assert admin_client.get(url).status_code == 405
 

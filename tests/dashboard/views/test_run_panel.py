@@ -11,8 +11,8 @@ from tests.support.pages import page, words
 
 
 @pytest.mark.parametrize("try_number", [0, 1])
-def test_a_task_that_was_cleared_before_it_started_did_not_fail(admin_client, watch, try_number):
-    backfill = watch().backfill("serial")
+def test_a_task_that_was_cleared_before_it_started_did_not_fail(admin_client, restore, try_number):
+    backfill = restore("af332_2_open").backfill("serial")
     run = backfill.runs.get(ordinal=1).dag_run
     run.tries.create(task_id="late", try_number=try_number, state="failed", end_date=timezone.now(), is_current=False)
 
@@ -22,8 +22,8 @@ def test_a_task_that_was_cleared_before_it_started_did_not_fail(admin_client, wa
     assert ("late1failednever ran" if try_number else "No task failed or was retried") in text
 
 
-def test_a_task_that_was_set_to_failed_has_no_log_to_read(watch):
-    backfill = watch().backfill("serial")
+def test_a_task_that_was_set_to_failed_has_no_log_to_read(restore):
+    backfill = restore("af332_2_open").backfill("serial")
     backfill.runs.filter(ordinal=1).update(outcome="failed")
     backfill.runs.get(ordinal=1).dag_run.tries.create(task_id="late", try_number=0, state="failed", is_current=True)
 
@@ -32,8 +32,8 @@ def test_a_task_that_was_set_to_failed_has_no_log_to_read(watch):
 
 
 @pytest.mark.parametrize("is_logged", [True, False])
-def test_a_mark_is_not_dated_at_the_runs_old_end(watch, is_logged):
-    watched = watch()
+def test_a_mark_is_not_dated_at_the_runs_old_end(restore, is_logged):
+    watched = restore("af332_2_open")
     backfill = watched.backfill("serial")
     run, marked_at = watched.airflow.run_at(backfill.airflow_id, 1), timezone.now()
     watched.airflow.update_run(backfill.airflow_id, 1, state="failed")

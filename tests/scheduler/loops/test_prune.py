@@ -50,7 +50,7 @@ def add_run(dag, run_id, days=500, **fields):
 
 
 def test_the_mirror_brings_back_no_pruned_run_and_judges_what_is_kept_as_before(watch, settings):
-    watched = watch()
+    watched = watch("af332_2_open")
     mismatch = Finding.objects.filter(kind="state_mismatch").first().facts["run_id"]
     logged = watched.airflow.rows("log", id=LogEvent.objects.filter(kind="mismatch", run_id=mismatch)[0].airflow_id)[0]
     outside = DagRun.objects.filter(airflow_backfill_id=None, places=None, state="success").first()
@@ -216,7 +216,7 @@ def test_a_large_deployment_is_disconnected_at_once_and_emptied_by_the_loop(watc
     add_run(Dag.objects.get(), "theirs", days=1)
     models = [each for each in apps.get_app_config("backfills").get_models() if each is not Pruning]
     theirs = {model: ids(model) for model in models}
-    watched = watch()
+    watched = watch("af332_2_open")
     runs = ids(DagRun)
     pk = watched.deployment.pk
 

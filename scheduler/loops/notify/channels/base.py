@@ -33,4 +33,4 @@ class Barred(PlainError):
 def template_context(mail: Mail) -> dict[str, Any]:
     """What the templates under mail/ are rendered with."""
     site = settings.BACKFILLWATCH_URL or settings.BACKFILLWATCH_LOCAL_URL
-    return {"subject": mail.subject, "letter": mail.content, "site": site}
+    return {"subject": mail.subject, "content": mail.content, "site": site}

@@ -86,7 +86,7 @@ def test_a_pending_retry_waits_under_the_number_of_the_try_that_failed(airflow):
     add_try(airflow, "load", UUID(int=0).hex, -1, 2, "up_for_retry")
     add_try(airflow, "superseded", LOOP, 3, 1, "queued", is_live=False)
 
-    (task,) = ask(airflow, lambda it: it.surroundings().open_tasks("d", ["r"]))["r"]
+    (task,) = ask(airflow, lambda it: it.wait_evidence().open_tasks("d", ["r"]))["r"]
 
     assert (task.task_id, task.try_number) == ("load", 1)
 

@@ -73,8 +73,8 @@ def test_the_command(stranded, capsys):
     ("backfill", "told"),
     [(39, "no repair.*closes it by 20"), (23, "no repair. Let it run"), (26, "was not lost"), (34, "finish first")],
 )
-def test_what_has_no_repair_says_what_to_do(watch, backfill, told):
-    watched = watch("af321_2_open")
+def test_what_has_no_repair_says_what_to_do(restore, backfill, told):
+    watched = restore("af321_2_open")
     finding = watched.backfill(backfill).findings.get()
     finding.deployment.api_url = "http://127.0.0.1:1"
 

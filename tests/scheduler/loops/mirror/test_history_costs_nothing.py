@@ -57,8 +57,8 @@ def cost_by_query(work):
 
 
 @pytest.mark.parametrize("is_survey", [False, True])
-def test_no_query_of_a_cycle_or_a_page_grows_with_history(watch, admin_client, is_survey):
-    watched = watch("af321_7_natural_large")
+def test_no_query_of_a_cycle_or_a_page_grows_with_history(restore, admin_client, is_survey):
+    watched = restore("af321_7_natural_large")
     live = watched.backfill(1)
 
     def run_and_look(ordinal):

@@ -14,14 +14,14 @@ STAGES = ("1_healthy", "2_open", "3_moving", "4_settled", "5_part_repaired")
 
 
 @pytest.mark.parametrize("snapshot", SNAPSHOTS)
-def test_a_first_mirror_finds_what_is_there(watch, snapshot):
-    assert comparable(watch(snapshot).findings()) == comparable(expected_findings(snapshot))
+def test_a_first_mirror_finds_what_is_there(restore, snapshot):
+    assert comparable(restore(snapshot).findings()) == comparable(expected_findings(snapshot))
 
 
 @pytest.mark.parametrize("release", ["af321", "af332"])
 @pytest.mark.parametrize("advance", [Watched.sync, Watched.step])
-def test_stages_in_turn_open_and_resolve_findings_without_duplicates(watch, release, advance):
-    watched = watch(f"{release}_{STAGES[0]}")
+def test_stages_in_turn_open_and_resolve_findings_without_duplicates(restore, release, advance):
+    watched = restore(f"{release}_{STAGES[0]}")
     for stage in STAGES[1:]:
         watched.airflow.load(f"{release}_{stage}")
         for _ in range(3):
@@ -41,8 +41,8 @@ def test_stages_in_turn_open_and_resolve_findings_without_duplicates(watch, rele
     assert ordinals() == read_piecemeal
 
 
-def test_each_outcome_is_shown_as_what_it_is(watch):
-    watched = watch()
+def test_each_outcome_is_shown_as_what_it_is(restore):
+    watched = restore("af332_2_open")
 
     assert watched.outcomes("cancel") == ["success"] * 3 + ["cancelled"] * 6
     assert watched.outcomes("marked")[4:7] == ["marked_success", "success", "marked_failed"]
@@ -52,8 +52,8 @@ def test_each_outcome_is_shown_as_what_it_is(watch):
     assert watched.backfill("reverse").is_reversed and not watched.backfill("serial").is_reversed
 
 
-def test_status_differs_from_airflows_where_that_is_wrong(watch):
-    watched = watch()
+def test_status_differs_from_airflows_where_that_is_wrong(restore):
+    watched = restore("af332_2_open")
     scenarios = ("serial", "cancel", "pause_bf", "pause_dag", "early_close", "cancel_clear", "orphan_c")
 
     assert [(b.status, b.airflow_disagrees) for b in map(watched.backfill, scenarios)] == [
@@ -67,8 +67,8 @@ def test_status_differs_from_airflows_where_that_is_wrong(watch):
     ]
 
 
-def test_an_outcome_is_kept_when_a_later_backfill_takes_the_run(watch):
-    watched = watch("af332_1_healthy")
+def test_an_outcome_is_kept_when_a_later_backfill_takes_the_run(restore):
+    watched = restore("af332_1_healthy")
     before = watched.backfill("race_reproc").runs.get(ordinal=1)
 
     watched.airflow.load("af332_2_open")
@@ -92,8 +92,8 @@ def test_an_orphan_clears_when_its_runs_appear(db, airflow_db):
     assert watched.backfill("creating").findings.get().resolved_at is not None
 
 
-def test_tries_are_kept_for_tasks_that_were_retried(watch):
-    watched = watch()
+def test_tries_are_kept_for_tasks_that_were_retried(restore):
+    watched = restore("af332_2_open")
     tries = watched.backfill("retry").runs.get(ordinal=1).dag_run.tries.order_by("try_number")
 
     assert [(each.try_number, each.state) for each in tries] == [(1, "failed"), (2, "success")]
@@ -115,8 +115,8 @@ def test_the_history_setting_bounds_other_runs_but_not_backfills(db, airflow_db,
     assert DagRun.objects.exclude(airflow_backfill_id=None).count() == len(in_backfills)
 
 
-def test_a_mismatch_outside_any_backfill_is_listed_under_its_dag(watch):
-    watched = watch("af332_1_healthy")
+def test_a_mismatch_outside_any_backfill_is_listed_under_its_dag(restore):
+    watched = restore("af332_1_healthy")
     run = watched.airflow.rows("dag_run", run_type="scheduled")[0]
     text = "finished with state failed, but the task instance's state attribute is queued. Learn more"
     task = {"dag_id": run.dag_id, "run_id": run.run_id, "task_id": "load"}
@@ -151,8 +151,8 @@ def test_missing_runs_are_flagged_unless_the_definition_was_rewritten_since(db, 
     assert [finding["kind"] for finding in later.findings()] == ["stranded_runs"]
 
 
-def test_every_unfinished_backfill_says_what_it_waits_for(watch):
-    watched = watch()
+def test_every_unfinished_backfill_says_what_it_waits_for(restore):
+    watched = restore("af332_2_open")
     causes = [watched.backfill(each).wait.cause for each in ("pause_bf", "pause_dag", "cancel_clear")]
 
     assert causes == ["backfill_paused", "dag_paused", "stranded"]

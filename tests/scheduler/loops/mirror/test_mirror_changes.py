@@ -44,8 +44,8 @@ def test_a_run_is_followed_from_queued_to_its_end_without_a_whole_read(watch, mo
     assert watched.deployment.error == ""  # The loop would store the failure of a whole read, and not raise it.
 
 
-def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(watch):
-    watched = watch(LARGE)
+def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(restore):
+    watched = restore(LARGE)
     watched.airflow.update_run(1, 900, state="success", end_date=timezone.now())
 
     watched.step()
@@ -53,8 +53,8 @@ def test_a_change_deep_in_the_queue_is_noticed_from_the_digest(watch):
     assert watched.outcomes(1)[899] == "marked_success"
 
 
-def test_runs_that_came_and_went_unseen_cause_no_false_inversion(watch):
-    watched = watch(LARGE)
+def test_runs_that_came_and_went_unseen_cause_no_false_inversion(restore):
+    watched = restore(LARGE)
     for ordinal in range(151, 251):
         watched.airflow.update_run(1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now())
     start(watched, 1, 251)
@@ -65,8 +65,8 @@ def test_runs_that_came_and_went_unseen_cause_no_false_inversion(watch):
     assert [finding["kind"] for finding in watched.findings()] == ["stranded_runs"]
 
 
-def test_a_finished_run_that_is_marked_is_noticed_from_the_log(watch):
-    watched = watch()
+def test_a_finished_run_that_is_marked_is_noticed_from_the_log(restore):
+    watched = restore("af332_2_open")
     serial = backfill_id("serial")
     watched.airflow.log("patch_dag_run", watched.airflow.run_at(serial, 2), extra='{"state": "failed"}')
     watched.step()  # Airflow logs a request before it acts on it.
@@ -78,8 +78,8 @@ def test_a_finished_run_that_is_marked_is_noticed_from_the_log(watch):
     assert watched.backfill(serial).status == "failed"
 
 
-def test_runs_marked_in_bulk_are_shown_as_marked(watch):
-    watched = watch()
+def test_runs_marked_in_bulk_are_shown_as_marked(restore):
+    watched = restore("af332_2_open")
     serial = backfill_id("serial")
     runs = [watched.airflow.run_at(serial, ordinal) for ordinal in (1, 2)]
     entities = [{"dag_id": run.dag_id, "dag_run_id": run.run_id, "state": "failed"} for run in runs]
@@ -122,8 +122,8 @@ def test_one_backfill_that_cannot_be_read_does_not_starve_the_others(db, airflow
     assert [backfill.airflow_id for backfill in Backfill.objects.filter(status="reading")] == [36]
 
 
-def test_a_purge_is_caught_by_the_sweep_and_outcomes_are_kept(watch):
-    watched = watch("af332_6_natural_two_schedulers")
+def test_a_purge_is_caught_by_the_sweep_and_outcomes_are_kept(restore):
+    watched = restore("af332_6_natural_two_schedulers")
     watched.airflow.sql("DELETE FROM dag_run", "UPDATE backfill_dag_run SET dag_run_id = NULL")
     Backfill.objects.update(read_at=timezone.now() - timedelta(days=1))
 
@@ -138,7 +138,7 @@ def test_a_quiet_cycle_writes_only_its_own_bookkeeping(watch, monkeypatch):
     # Time alone changes what a backfill waits for.
     now = timezone.now()
     monkeypatch.setattr("scheduler.airflow.db.reader.Snapshot.now", lambda self: now)
-    watched = watch()
+    watched = watch("af332_2_open")
     revision = watched.deployment.revision
 
     Deployment.objects.update(due_at=timezone.now())
@@ -157,7 +157,7 @@ def test_small_pages_give_the_same_mirror(watch, monkeypatch):
     monkeypatch.setattr(database_changes, "RUN_PAGE", 50)
     monkeypatch.setattr(full_read, "PAGE", 7)
 
-    watched = watch()
+    watched = watch("af332_2_open")
 
     assert comparable(watched.findings()) == comparable(expected_findings("af332_2_open"))
     assert DagRun.objects.count() == len(watched.airflow.rows("dag_run"))
@@ -245,8 +245,8 @@ def test_a_queued_run_without_an_ordinal_does_not_keep_its_backfill_unread(db, a
     assert not watched.backfill(1).read_due
 
 
-def test_an_unreadable_airflow_leaves_the_data_stale_and_resolves_nothing(watch):
-    watched = watch()
+def test_an_unreadable_airflow_leaves_the_data_stale_and_resolves_nothing(restore):
+    watched = restore("af332_2_open")
     before = watched.findings()
     watched.airflow.sql("ALTER TABLE dag_run RENAME TO elsewhere")
 
@@ -260,8 +260,8 @@ def test_an_unreadable_airflow_leaves_the_data_stale_and_resolves_nothing(watch)
     assert not watched.deployment.is_stale
 
 
-def test_a_reset_database_that_reuses_ids_is_kept_apart(watch):
-    watched = watch("af332_2_open")
+def test_a_reset_database_that_reuses_ids_is_kept_apart(restore):
+    watched = restore("af332_2_open")
     old = watched.backfill(31)
     old_outcomes = watched.outcomes(31)
 
@@ -277,8 +277,8 @@ def test_a_reset_database_that_reuses_ids_is_kept_apart(watch):
     assert comparable(f.as_json() for f in current) == comparable(expected_findings("af321_2_open"))
 
 
-def test_a_backfill_that_returns_after_a_restore_is_the_same_one(watch):
-    watched = watch()
+def test_a_backfill_that_returns_after_a_restore_is_the_same_one(restore):
+    watched = restore("af332_2_open")
     before = {finding["id"] for finding in watched.findings()}
     watched.airflow.sql(*(f"DELETE FROM {table}" for table in ("backfill", "backfill_dag_run", "dag_run")))
     watched.sync()
@@ -296,8 +296,8 @@ class TestAcknowledging:
         findings.acknowledge(finding, user="admin", now=timezone.now())
         return finding
 
-    def test_a_past_event_is_closed_and_stays_closed(self, watch):
-        watched = watch()
+    def test_a_past_event_is_closed_and_stays_closed(self, restore):
+        watched = restore("af332_2_open")
         finding = self.acknowledge(watched, "race_done")
 
         watched.sync(full=True)
@@ -305,8 +305,8 @@ class TestAcknowledging:
         finding.refresh_from_db()
         assert finding.resolved_at and finding.acknowledged_by == "admin"
 
-    def test_a_new_jump_needs_attention_again(self, watch):
-        watched = watch()
+    def test_a_new_jump_needs_attention_again(self, restore):
+        watched = restore("af332_2_open")
         finding = self.acknowledge(watched, "race_f20")
         start(watched, backfill_id("race_f20"), 20)
 
@@ -314,8 +314,8 @@ class TestAcknowledging:
 
         assert Finding.objects.needing_attention().get(pk=finding.pk).facts["ordinals"] == [20, 21]
 
-    def test_a_condition_stays_unresolved_while_it_lasts(self, watch):
-        watched = watch()
+    def test_a_condition_stays_unresolved_while_it_lasts(self, restore):
+        watched = restore("af332_2_open")
         finding = self.acknowledge(watched, "cancel_clear")
 
         watched.sync(full=True)

@@ -68,7 +68,7 @@ class TestByTheDatabase:
         assert "2 queued runs will never start" in subject
 
     def test_it_rests_keeps_its_findings_and_is_read_once_it_can_be(self, watch, monkeypatch):
-        watched = watch()
+        watched = watch("af332_2_open")
         before = watched.findings()
         with monkeypatch.context() as patch:
             failures = break_later_pages(
@@ -85,7 +85,7 @@ class TestByTheDatabase:
         assert (watched.backfill(BROKEN).read_due, watched.backfill(BROKEN).read_error) == (False, "")
 
     def test_one_that_cannot_be_summed_up_does_not_stop_the_sums_of_others(self, watch, monkeypatch):
-        watched = watch()
+        watched = watch("af332_2_open")
         save = Summary.save
         monkeypatch.setattr(
             Summary, "save", lambda self, now: 1 / (self.backfill.airflow_id != BROKEN) and save(self, now)

@@ -29,8 +29,8 @@ def open_every_page(client, *backfills):
         assert client.get(reverse("export", args=[backfill.pk, "csv"])).status_code == 200
 
 
-def test_unknown_columns_change_nothing(watch, admin_client):
-    watched = watch()
+def test_unknown_columns_change_nothing(restore, admin_client):
+    watched = restore("af332_2_open")
     watched.airflow.sql(*(f"ALTER TABLE {name} ADD novelty text DEFAULT 'x'" for name in SNAPSHOTS[SNAPSHOT]["tables"]))
     watched.airflow.update_run(backfill_id("serial"), 1, state="failed")
     watched.sync(full=True)

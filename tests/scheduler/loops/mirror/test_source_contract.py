@@ -162,8 +162,8 @@ def test_the_evidence_of_a_running_run(rig):
     with source_of(rig) as source:
         source.read_changes(Cursor(), survey=True)
         with source.snapshot() as airflow:
-            assert airflow.surroundings().examined_at("orders") == {run.run_id: run.start_date}
-            assert airflow.surroundings().import_error("orders") is None
+            assert airflow.wait_evidence().examined_at("orders") == {run.run_id: run.start_date}
+            assert airflow.wait_evidence().import_error("orders") is None
 
 
 def test_no_constructor_reads_anything(django_assert_num_queries, db):

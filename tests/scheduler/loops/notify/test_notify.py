@@ -210,13 +210,13 @@ def test_a_finding_is_not_saved_without_its_alert(watch, monkeypatch):
     two_then_a_crash = iter([False, False])
     monkeypatch.setattr(raising, "_is_history", lambda finding: next(two_then_a_crash))
     with pytest.raises(PlainError):
-        watch()
+        watch("af332_2_open")
     assert Finding.objects.count() == Alert.objects.count() == 2
 
 
-def test_a_first_connection_sends_one_digest_once_all_is_read(post, watch):
+def test_a_first_connection_sends_one_digest_once_all_is_read(post, restore):
     subscribe(least_severity="info")
-    watch()
+    restore("af332_2_open")
     unread = Backfill.objects.filter(airflow_id=backfill_id("pause_dag"))
     unread.update(status="reading")
     assert post.subjects(minutes=1) == []
@@ -328,8 +328,8 @@ def test_the_launcher_hears_once_that_runs_were_marked(post, fake):
     assert "ended: Succeeded (5 marked successful)" in subject
 
 
-def test_failures_are_a_warning_and_name_their_dates(post, watch):
-    watched = watch()
+def test_failures_are_a_warning_and_name_their_dates(post, restore):
+    watched = restore("af332_2_open")
     post.run(minutes=1)
     subscribe(kinds=["backfill_ended"])
     paused = backfill_id("pause_dag")
