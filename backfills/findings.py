@@ -1,5 +1,6 @@
 """The life of a finding: it opens, changes, is acknowledged and resolves. Callers hold a transaction."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from django.db import transaction
@@ -9,13 +10,18 @@ from backfills import detectors
 from backfills.alerts import raising
 from backfills.detectors.facts import Facts
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
-from backfills.models import Backfill, Dag, Finding
+from backfills.models import Backfill, Dag, Deployment, Finding
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import Outcome
 from backfills.records import BackfillSnapshot
+from backfills.storage import bulk
 from backfills.storage.bulk import Among
 
 REPAIRED = "Nothing more: it has been repaired."
+_RECORDED = (
+    *("severity", "summary", "evidence", "advice", "facts"),
+    *("opened_at", "resolved_at", "repaired_at", "acknowledged_at", "acknowledged_by"),
+)
 
 
 def review_backfill(backfill: Backfill, whole: BackfillSnapshot, now: datetime) -> bool:
@@ -63,25 +69,33 @@ def resolve_conditions(backfill: Backfill, now: datetime) -> None:
 
 def record(fault: Fault, finding: Finding | None, *, dag: Dag, backfill: Backfill | None, now: datetime) -> bool:
     """Store a fault in its finding, or in a new one. True if anything changed."""
-    is_news = finding is None or _is_news(fault, finding)
-    was_acknowledged = finding is not None and finding.acknowledged_at is not None
-    restarts_grace = finding is not None and (finding.resolved_at is not None or finding.severity != fault.severity)
-    if finding is None:
-        finding = Finding(deployment_id=dag.deployment_id, dag=dag, backfill=backfill, opened_at=now)
-    elif is_news:
-        if finding.resolved_at:
-            finding.opened_at = now
-        finding.resolved_at = finding.repaired_at = finding.acknowledged_at = None
-        finding.acknowledged_by = ""
-    elif fault == finding.as_fault():
-        return False
-    finding.kind, finding.key, finding.severity = fault.kind.value, fault.key, fault.severity.value
-    finding.summary, finding.evidence, finding.advice = fault.summary, fault.evidence, fault.advice
-    finding.facts = fault.facts
-    finding.save()
-    if is_news:
-        raising.finding_opened(finding, was_acknowledged=was_acknowledged, restarts_grace=restarts_grace)
-    return True
+    return bool(
+        record_all([(fault, finding or Finding(deployment_id=dag.deployment_id, dag=dag, backfill=backfill))], now)
+    )
+
+
+def record_all(faults: Sequence[tuple[Fault, Finding]], now: datetime) -> list[Finding]:
+    """Store each fault in its finding, which may be one that is not saved yet. Returns those that changed."""
+    changed, openings = [], []
+    for fault, finding in faults:
+        is_new = finding.pk is None
+        if is_new or _is_news(fault, finding):
+            restarts_grace = not is_new and (finding.resolved_at is not None or finding.severity != fault.severity)
+            openings.append(raising.Opening(finding, finding.acknowledged_at is not None, restarts_grace))
+            if is_new or finding.resolved_at:
+                finding.opened_at = now
+            finding.resolved_at = finding.repaired_at = finding.acknowledged_at = None
+            finding.acknowledged_by = ""
+        elif fault == finding.as_fault():
+            continue
+        finding.kind, finding.key, finding.severity = fault.kind.value, fault.key, fault.severity.value
+        finding.summary, finding.evidence, finding.advice = fault.summary, fault.evidence, fault.advice
+        finding.facts = fault.facts
+        changed.append(finding)
+    bulk.save([each for each in changed if each.pk], _RECORDED)
+    Finding.objects.bulk_create([each for each in changed if each.pk is None])
+    raising.findings_opened(openings)
+    return changed
 
 
 def _is_news(fault: Fault, finding: Finding) -> bool:
@@ -96,19 +110,38 @@ def _stays_closed(finding: Finding) -> bool:
     return finding.is_closed_by_hand and finding.cannot_end
 
 
-@transaction.atomic
 def acknowledge(finding: Finding, *, user: str, now: datetime) -> None:
     """Take a finding off "needs attention". That also closes one that cannot end, or can no longer be judged."""
-    (finding.backfill or finding.deployment).mark_changed()
-    closes = finding.cannot_end or (finding.backfill is not None and finding.kind in blind_spots(finding.backfill))
-    Finding.objects.needing_attention().filter(pk=finding.pk).update(
-        acknowledged_at=now, acknowledged_by=user, resolved_at=now if closes else None
-    )
+    acknowledge_all([finding], user=user, now=now)
 
 
 @transaction.atomic
+def acknowledge_all(findings: Sequence[Finding], *, user: str, now: datetime) -> None:
+    """Acknowledge each of these findings."""
+    _mark_changed(findings)
+    rows = Finding.objects.needing_attention().filter(Among("id", [each.pk for each in findings]))
+    closing = [
+        each.pk for each in findings if each.cannot_end or (each.backfill and each.kind in blind_spots(each.backfill))
+    ]
+    rows.filter(Among("id", closing)).update(acknowledged_at=now, acknowledged_by=user, resolved_at=now)
+    rows.update(acknowledged_at=now, acknowledged_by=user)
+
+
 def unacknowledge(finding: Finding) -> None:
     """Put a finding back on "needs attention", unless it has ended meanwhile."""
-    (finding.backfill or finding.deployment).mark_changed()
+    unacknowledge_all([finding])
+
+
+@transaction.atomic
+def unacknowledge_all(findings: Sequence[Finding]) -> None:
+    """Undo acknowledging each of these findings."""
+    _mark_changed(findings)
     still_true = Q(resolved_at=None) | Q(resolved_at=F("acknowledged_at"))
-    Finding.objects.filter(still_true, pk=finding.pk).update(acknowledged_at=None, acknowledged_by="", resolved_at=None)
+    rows = Finding.objects.filter(still_true, Among("id", [each.pk for each in findings]))
+    rows.update(acknowledged_at=None, acknowledged_by="", resolved_at=None)
+
+
+def _mark_changed(findings: Sequence[Finding]) -> None:
+    for deployment in Deployment.objects.filter(pk__in={each.deployment_id for each in findings}):
+        deployment.mark_changed()
+        deployment.mark_backfills_changed({each.backfill_id for each in findings if each.backfill_id})

@@ -14,6 +14,9 @@ QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
 UNFINISHED = (QUEUED, RUNNING)
 RUNS_IN_HISTORY = 50
 
+RunKey = tuple[str, str]
+"""A DAG's id and a run's."""
+
 
 class DagRecord(NamedTuple):
     dag_id: str
@@ -87,6 +90,14 @@ class TryRecord(NamedTuple):
     @property
     def identity(self) -> tuple[str, str, int, int, str]:
         return self.run_id, self.task_id, self.map_index, self.try_number, self.region
+
+
+class RunTasks(NamedTuple):
+    """What we keep of one run's tasks."""
+
+    tries: list[TryRecord]
+    versions: str
+    """The DAG versions that they have run on, such as "1, 2"."""
 
 
 class EventKind(StrEnum):

@@ -127,6 +127,8 @@ TEMPLATES = [
         },
     }
 ]
+# It holds drawings of pages, which are large and soon out of date.
+CACHES = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 60}}}
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True

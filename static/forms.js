@@ -33,6 +33,9 @@
     (event) => {
       const form = event.target;
       if (form.method !== "post" || signInPage) return;
+      // A form that came with a poll may have been drawn for many readers, and so without this one's token.
+      const token = form.elements.csrfmiddlewaretoken;
+      if (token?.value === "from-the-cookie") token.value = document.cookie.match(/(?:^|; )backfillwatch_csrf=(\w+)/)?.[1] ?? "";
       const isOffline = !navigator.onLine;
       document.getElementById("failed").hidden = !isOffline;
       if (isOffline) {

@@ -2,10 +2,12 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from django.core.cache import cache
 from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck, settings
 
+from dashboard.runtime import collecting
 from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
@@ -22,6 +24,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    collecting.tune()
+
+
+@pytest.fixture(autouse=True)
+def no_drawings_of_earlier_tests():
+    cache.clear()
 
 
 @pytest.fixture(autouse=True)

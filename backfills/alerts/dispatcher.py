@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import F, Q
+from django.db.models import F, Prefetch, Q
 
 from backfills.alerts import messages, outbox, raising
 from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.detectors.fault import PAST_EVENTS, Severity
-from backfills.models import Alert, Mail, Notifier, Silence, Telling
+from backfills.models import Alert, Dag, Mail, Notifier, Silence, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.models.mail import Purpose
+from backfills.progress import storms
 from backfills.progress.status import Status
+from backfills.storage import bulk
 from backfills.storage.batches import batched
+from backfills.storage.bulk import Among
 
 # A fault that strikes run after run is mailed at most this often, unless it gets worse.
 REPEAT_REST = timedelta(hours=1)
@@ -24,6 +27,12 @@ LONGEST_FIRST_READ = timedelta(minutes=15)
 READABLE_FOR = timedelta(minutes=10)
 # More mails than this, to one recipient at once, become a digest.
 MOST_AT_ONCE = 3
+# Findings that join a storm which has been told of are gathered for this long, unless they are worse.
+STORM_REST = timedelta(minutes=10)
+# With more open findings than this, a round goes through them only when there is cause, or once in a while.
+MANY_FINDINGS, COMPARE_AT_LEAST_EVERY = 200, timedelta(minutes=5)
+# An alert is stamped before its transaction commits.
+LONGEST_COMMIT = timedelta(seconds=10)
 
 
 class Dispatcher:
@@ -48,15 +57,15 @@ class Dispatcher:
         audible = [alert for alert in alerts if alert.kind != ENDED and not self._is_silenced(alert)]
         over = [alert for alert in audible if self._over_at(alert)]
         told: dict[str, dict[int, Telling]] = {}
-        for batch in batched(alert.pk for alert in audible):
-            for telling in Telling.objects.filter(alert__in=batch).select_related("mail").defer("mail__content"):
-                told.setdefault(telling.recipient, {})[telling.alert_id] = telling
+        tellings = Telling.objects.filter(Among("alert", [alert.pk for alert in audible]))
+        for telling in tellings.prefetch_related(Prefetch("mail", Mail.objects.defer("content", "alert_ids"))):
+            told.setdefault(telling.recipient, {})[telling.alert_id] = telling
 
         everyone = recipients(alerts)
         for recipient in everyone:
             theirs = told.get(recipient.key, {})
             firing = [alert for alert in audible if _is_firing(alert) and recipient.wants(alert)]
-            self._open(recipient, [alert for alert in firing if _is_untold(alert, theirs.get(alert.pk))], theirs)
+            self._open(recipient, firing, theirs)
             self._remind(recipient, firing, theirs)
             self._recover(recipient, over, theirs)
         Telling.objects.filter(alert__in=over).exclude(recipient__in=[each.key for each in everyone]).delete()
@@ -66,18 +75,39 @@ class Dispatcher:
 
     def _alerts(self) -> list[Alert]:
         """Those that may call for a mail. What rests on the mirror is held while that is stale or partial."""
-        alerts = self.deployment.alerts.select_related("dag", "backfill", "finding", "launch")
-        alerts = alerts.defer("dag__stored_definition", "finding__evidence", "finding__facts").order_by("pk")
+        alerts = self.deployment.alerts.select_related("finding").defer("finding__evidence", "finding__facts")
+        dags = Prefetch("dag", Dag.objects.defer("stored_definition"))
+        alerts = alerts.prefetch_related(dags, "backfill", "launch").order_by("pk")
         was_told = Q(pk__in=Telling.objects.values("alert"))
         wanted = Q(kind=UNREADABLE) & (Q(closed_at=None) | was_told)
         wanted |= Q(kind=ENDED, closed_at=None, launch__isnull=False)
         if not self.deployment.error and self._has_caught_up():
             wanted |= Q(kind=ENDED, closed_at=None)
+            if not self._has_cause_to_compare():
+                return list(alerts.filter(wanted, kind__in=[ENDED, UNREADABLE]))
+            Notifier.objects.filter(pk=self.notifier.pk).update(compared_at=self.now)
             wanted |= Q(finding__isnull=False, finding__resolved_at=None, finding__acknowledged_at=None)
             # One that acknowledging resolved is still true.
             has_ended = Q(finding__acknowledged_at=None) | ~Q(finding__resolved_at=F("finding__acknowledged_at"))
             wanted |= Q(finding__resolved_at__isnull=False) & has_ended & was_told & ~Q(kind__in=PAST_EVENTS)
         return list(alerts.filter(wanted))
+
+    def _has_cause_to_compare(self) -> bool:
+        """Whether this round goes through the findings: they are few, or something has ripened, or it is time."""
+        deployment, last = self.deployment, self.notifier.compared_at
+        if last is None or not timedelta() <= self.now - last < COMPARE_AT_LEAST_EVERY:
+            return True
+        ripened = (last - max(self.grace, LONGEST_COMMIT), self.now - self.grace)
+        causes = (
+            deployment.alerts.filter(finding__isnull=False, raised_at__range=ripened),
+            deployment.findings.filter(resolved_at__range=[each + deployment.clock_offset for each in ripened]),
+            Subscription.objects.filter(created_at__gt=last),
+            Webhook.objects.filter(created_at__gt=last),
+            Silence.objects.filter(expires_at__range=(last, self.now)),
+        )
+        return not deployment.findings.needing_attention()[MANY_FINDINGS:].exists() or any(
+            each.exists() for each in causes
+        )
 
     def _has_caught_up(self) -> bool:
         deployment, notifier = self.deployment, self.notifier
@@ -93,14 +123,31 @@ class Dispatcher:
                 notifier.save(update_fields=["caught_up_at"])
         return notifier.caught_up_at is not None
 
-    def _open(self, recipient: Recipient, untold: list[Alert], theirs: dict[int, Telling]) -> None:
+    def _open(self, recipient: Recipient, firing: list[Alert], theirs: dict[int, Telling]) -> None:
+        untold = [alert for alert in firing if _is_untold(alert, theirs.get(alert.pk))]
         backlog: list[Alert] = []
-        fresh: list[Alert] = []
+        fresh: dict[int, Alert] = {}
         for alert in self._rested(recipient, untold):
-            (backlog if self._is_backlog(alert, recipient) else fresh).append(alert)
-        groups = filter(None, [backlog, *_by_place(fresh)])
+            if self._is_backlog(alert, recipient):
+                backlog.append(alert)
+            else:
+                fresh[alert.pk] = alert
+        groups = [backlog]
+        for storm in _storms(firing) if fresh else ():
+            joining = [fresh.pop(alert.pk) for alert in storm if alert.pk in fresh]
+            if joining and not self._is_gathering(joining, [theirs[each.pk] for each in storm if each.pk in theirs]):
+                groups.append(joining)
+        groups += _by_place(fresh.values())
         for group in _few([group for group in groups if any(self._is_ripe(alert.raised_at) for alert in group)]):
             self._tell(recipient, messages.opened, group, theirs)
+
+    def _is_gathering(self, joining: list[Alert], tellings: list[Telling]) -> bool:
+        """Whether what has joined a storm waits, because the recipient has just heard of that storm."""
+        recent = {
+            each.severity for each in tellings if each.round != Telling.UNTOLD and self.now - each.told_at < STORM_REST
+        }
+        worst_told = max((Severity(level).rank for level in recent), default=-1)
+        return all(level.rank <= worst_told for level in {alert.severity for alert in joining})
 
     def _is_backlog(self, alert: Alert, recipient: Recipient) -> bool:
         """It was there when the deployment was connected, or the recipient subscribed. Those share one digest."""
@@ -174,12 +221,13 @@ class Dispatcher:
         theirs: dict[int, Telling],
     ) -> None:
         mail = self._queue(write(alerts), recipient, alerts)
-        for alert in alerts:
-            telling = theirs.setdefault(alert.pk, Telling(alert=alert, recipient=recipient.key))
+        tellings = [theirs.setdefault(alert.pk, Telling(alert=alert, recipient=recipient.key)) for alert in alerts]
+        for alert, telling in zip(alerts, tellings, strict=True):
             telling.round, telling.severity = alert.round, alert.severity.value
             telling.told_at, telling.mail = self.now, mail
-            # Not `was_heard`, which the send loop writes.
-            telling.save(update_fields=["round", "severity", "told_at", "mail"] if telling.pk else None)
+        # Not `was_heard`, which the send loop writes.
+        bulk.save([each for each in tellings if each.pk], ["round", "severity", "told_at", "mail"])
+        Telling.objects.bulk_create(each for each in tellings if not each.pk)
 
     def _queue(
         self, message: Message, recipient: Recipient, alerts: list[Alert], purpose: Purpose = Purpose.ALERT
@@ -207,6 +255,12 @@ def _is_firing(alert: Alert) -> bool:
 
 def _is_untold(alert: Alert, telling: Telling | None) -> bool:
     return telling is None or telling.round < alert.round or Severity(telling.severity).rank < alert.severity.rank
+
+
+def _storms(alerts: list[Alert]) -> list[list[Alert]]:
+    by_finding = {alert.finding_id: alert for alert in alerts}
+    found, _ = storms.sort_out(alert.finding.as_strike() for alert in alerts if alert.finding)
+    return [[by_finding[strike.id] for strike in storm.strikes] for storm in found]
 
 
 def _few(groups: list[list[Alert]]) -> list[list[Alert]]:

@@ -1,16 +1,22 @@
 """What each mail says, as plain data that becomes text, HTML, a webhook's payload or a page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC
+from typing import NamedTuple
 
 from django.contrib.auth.models import User
 from django.urls import reverse
 
 from backfills import wording
-from backfills.models import Action, Alert, Backfill, Deployment
+from backfills.detectors.fault import Severity
+from backfills.models import Action, Alert, Backfill, Deployment, Finding
 from backfills.models.action import ActionKind, ActionState
+from backfills.progress import storms
 from backfills.progress.outcomes import FAILURES, Outcome
 from backfills.progress.status import Status
+from backfills.progress.storms import Storm
 
 MOST_ITEMS = 20
 TRIAL_SUBJECT = "Test from backfillwatch"
@@ -48,6 +54,13 @@ class Message:
     closing: str = ""
 
 
+class _Entry(NamedTuple):
+    """An item, and the alerts that it tells of. A storm has many."""
+
+    item: Item
+    alerts: list[Alert]
+
+
 def opened(alerts: Sequence[Alert]) -> Message:
     if alerts[0].finding is None:
         return _unreadable(alerts[0])
@@ -64,12 +77,15 @@ def recovered(alerts: Sequence[Alert]) -> Message:
     if first.finding is None:
         item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
         return _about(first, item.title, "Its alerts are no longer held.", [item])
-    items = [
-        Item("Resolved", "success", finding.summary, evidence=[f"Resolved at {wording.moment(finding.resolved_at)}."])
-        for alert in alerts[:MOST_ITEMS]
-        if (finding := alert.finding) and finding.resolved_at
+    entries = [
+        _Entry(
+            Item("Resolved", "success", each.summary, evidence=[f"Resolved at {wording.moment(each.resolved_at)}."]),
+            [alert],
+        )
+        for alert in alerts
+        if (each := alert.finding) and each.resolved_at
     ]
-    return _listing(alerts, items, "Resolved: ", "This is no longer so.")
+    return _listing(entries, "Resolved: ", "This is no longer so.")
 
 
 def ended(alert: Alert, backfill: Backfill) -> Message:
@@ -143,32 +159,73 @@ def _unreadable(alert: Alert) -> Message:
 
 
 def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Message:
-    alerts = sorted(alerts, key=lambda alert: (-alert.severity.rank, -alert.pk))
-    items = [
-        Item(each.severity.capitalize(), each.severity, each.summary, evidence=each.evidence, advice=each.advice)
-        for alert in alerts[:MOST_ITEMS]
-        if (each := alert.finding)
+    by_finding = {alert.finding_id: alert for alert in alerts}
+    found, alone = storms.sort_out(alert.finding.as_strike() for alert in alerts if alert.finding)
+    newest_first = sorted((by_finding[strike.id] for strike in alone), key=lambda alert: -alert.pk)
+    entries = [
+        *(_storm(storm, [by_finding[strike.id] for strike in storm.strikes]) for storm in found),
+        *(_Entry(_item(alert.finding), [alert]) for alert in newest_first if alert.finding),
     ]
-    return _listing(alerts, items, prefix, lead)
+    return _listing(sorted(entries, key=lambda entry: -Severity(entry.item.tone).rank), prefix, lead)
 
 
-def _listing(alerts: Sequence[Alert], items: list[Item], prefix: str, lead: str) -> Message:
-    """The items are those of the first alerts. Alerts of several places make a digest, which names each place."""
-    first, left_out = alerts[0], len(alerts) - len(items)
+def _item(finding: Finding) -> Item:
+    # Its evidence is left to be loaded, for the few that are told in full.
+    return Item(finding.severity.capitalize(), finding.severity, finding.summary, advice=finding.advice)
+
+
+def _storm(storm: Storm, alerts: list[Alert]) -> _Entry:
+    first, last = (f"{strike.at.astimezone(UTC):%H:%M}" for strike in (storm.first, storm.last))
+    when = (
+        f"at {last}"
+        if storm.last.at.timestamp() // 60 == storm.first.at.timestamp() // 60
+        else f"between {first} and {last}"
+    )
+    names = [name for name, _ in Counter(str(alert.dag) for alert in alerts).most_common()]
+    item = Item(
+        label=storm.severity.capitalize(),
+        tone=storm.severity.value,
+        title=f"{storm.what} {when} UTC",
+        evidence=[
+            f"The first was at {wording.moment(storm.first.at)}, and the last at {wording.moment(storm.last.at)}.",
+            f"DAGs, those with most first: {wording.names(names)}.",
+        ],
+        advice="So many at once often have one cause. The dashboard lists each, and can acknowledge them together.",
+        path=reverse("findings", query=storm.filters(alerts[0].deployment.name)),
+    )
+    return _Entry(item, alerts)
+
+
+def _listing(entries: Sequence[_Entry], prefix: str, lead: str) -> Message:
+    """Tells the first entries. Alerts of several places make a digest, which names each place."""
+    shown, first = entries[:MOST_ITEMS], entries[0].alerts[0]
+    left_out = sum(len(entry.alerts) for entry in entries[MOST_ITEMS:])
     closing = f"And {left_out:,} more in the dashboard." if left_out else ""
-    subject = f"{prefix}{_name(first)}: {_headline(items, left_out)}"
-    if len({alert.place for alert in alerts}) == 1:
-        return _about(first, subject, lead, items, closing)
-    items = [replace(item, place=_name(alert), path=_path(alert)) for item, alert in zip(items, alerts, strict=False)]
-    path = reverse("findings", query={"deployment": first.deployment.name})
+    more = sum(len(entry.alerts) for entry in entries[1:])
+    headline = shown[0].item.title + (f" (and {more:,} more)" if more else "")
+    items = [_with_evidence(entry) for entry in shown]
+    if len({alert.place for entry in entries for alert in entry.alerts}) == 1:
+        return _about(first, f"{prefix}{_name(first)}: {headline}", lead, items, closing)
+    items = [
+        replace(item, place="Storm")
+        if len(alerts) > 1
+        else replace(item, place=_name(alerts[0]), path=_path(alerts[0]))
+        for item, (_, alerts) in zip(items, shown, strict=True)
+    ]
+    subject = f"{prefix}{headline}" if len(shown[0].alerts) > 1 else f"{prefix}{_name(first)}: {headline}"
     return Message(
         subject=_tagged(subject, first.deployment),
         lead=lead,
         items=items,
-        path=path,
+        path=reverse("findings", query={"deployment": first.deployment.name}),
         link_text="Open the findings",
         closing=closing,
     )
+
+
+def _with_evidence(entry: _Entry) -> Item:
+    finding = entry.alerts[0].finding
+    return entry.item if entry.item.evidence or finding is None else replace(entry.item, evidence=finding.evidence)
 
 
 def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: str = "") -> Message:
@@ -192,11 +249,6 @@ def _about(alert: Alert, subject: str, lead: str, items: list[Item], closing: st
 
 def _tagged(subject: str, deployment: Deployment) -> str:
     return f"[{deployment.name}] {subject}"
-
-
-def _headline(items: Sequence[Item], left_out: int = 0) -> str:
-    more = len(items) - 1 + left_out
-    return items[0].title + (f" (and {more:,} more)" if more else "")
 
 
 def _name(alert: Alert) -> str:

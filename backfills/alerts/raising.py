@@ -1,48 +1,77 @@
 """Raises alerts. Callers hold the transaction that saves the cause, so neither is ever saved alone."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db.models import F, Q
 from django.utils import timezone
 
 from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
-from backfills.models import Action, Alert, Backfill, Deployment, Finding, Notifier
+from backfills.models import Action, Alert, Backfill, DagRun, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.progress.status import ACTIVE, Status
+from backfills.storage import bulk
+from backfills.storage.bulk import Among, AmongPairs
 
 # What ended this shortly before a deployment was connected is likely why it was connected.
 STILL_RECENT = timedelta(days=1)
 
 
+class Opening(NamedTuple):
+    """A finding that has opened, come back, got worse or spread."""
+
+    finding: Finding
+    was_acknowledged: bool
+    restarts_grace: bool
+    """Spreading restarts nothing, or it could wait for ever."""
+
+
 def finding_opened(finding: Finding, *, was_acknowledged: bool, restarts_grace: bool) -> None:
-    """Raise the alert of a finding that has opened, come back, got worse or spread.
-
-    Spreading restarts nothing, or it could wait for ever.
-    """
-    alert = Alert.objects.filter(finding=finding).first()
-    if alert is None:
-        if not _is_history(finding):
-            finding.deployment.alerts.create(
-                finding=finding, kind=finding.kind, dag=finding.dag, backfill=finding.backfill
-            )
-    elif was_acknowledged:
-        Alert.objects.filter(pk=alert.pk).update(raised_at=timezone.now(), round=F("round") + 1)
-    elif restarts_grace:
-        Alert.objects.filter(pk=alert.pk).update(raised_at=timezone.now())
+    """Raise the alert of one finding."""
+    findings_opened([Opening(finding, was_acknowledged, restarts_grace)])
 
 
-def _is_history(finding: Finding) -> bool:
-    """Long over when the deployment was connected, and with nothing left undone."""
-    if finding.severity == Severity.CRITICAL:
-        return False
-    if backfill := finding.backfill:
-        over_at = backfill.completed_at and backfill.ended_at
-    else:
-        run = finding.dag.runs.filter(run_id=MismatchFacts.from_stored(finding.facts).run_id).order_by("pk").last()
-        over_at = run.end_date if run else None
-    return over_at is not None and over_at < _connected_at(finding.deployment_id) - STILL_RECENT
+def findings_opened(openings: Sequence[Opening]) -> None:
+    """Raise the alerts of one deployment's findings."""
+    if not openings:
+        return
+    alerts = Alert.objects.filter(Among("finding", [each.finding.pk for each in openings]))
+    raised = dict(alerts.values_list("finding", "pk"))
+    again = [each for each in openings if each.finding.pk in raised]
+    if heard := [raised[each.finding.pk] for each in again if each.was_acknowledged]:
+        Alert.objects.filter(Among("id", heard)).update(raised_at=timezone.now(), round=F("round") + 1)
+    if restarted := [raised[each.finding.pk] for each in again if each.restarts_grace]:
+        Alert.objects.filter(Among("id", restarted)).update(raised_at=timezone.now())
+    new = _without_history([each.finding for each in openings if each.finding.pk not in raised])
+    rows = [(each.pk, each.deployment_id, each.dag_id, each.backfill_id, each.kind) for each in new]
+    bulk.insert(Alert, ("finding", "deployment", "dag", "backfill", "kind"), rows)
+
+
+def _without_history(findings: list[Finding]) -> list[Finding]:
+    """Leaves out what was long over when the deployment was connected, and left nothing undone."""
+    mild = [each for each in findings if each.severity != Severity.CRITICAL]
+    if not mild:
+        return findings
+    closed = Backfill.objects.filter(Among("id", {each.backfill_id or 0 for each in mild}), completed_at__isnull=False)
+    ends = dict(closed.values_list("pk", "ended_at"))
+    runs = {
+        each.pk: (each.dag_id, MismatchFacts.from_stored(each.facts).run_id) for each in mild if not each.backfill_id
+    }
+    run_ends = {
+        (dag, run_id): end
+        for is_present in (False, True)  # Each has an index of its own.
+        for dag, run_id, end in DagRun.objects.filter(
+            AmongPairs(("dag", "run_id"), list(runs.values())), removed_at__isnull=is_present
+        ).values_list("dag", "run_id", "end_date")
+    }
+    long_ago = _connected_at(mild[0].deployment_id) - STILL_RECENT
+    over_at = {
+        each.pk: ends.get(each.backfill_id) if each.backfill_id else run_ends.get(runs[each.pk]) for each in mild
+    }
+    return [each for each in findings if (over_at.get(each.pk) or long_ago) >= long_ago]
 
 
 def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None:
@@ -50,7 +79,7 @@ def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None
     if status == backfill.status or status in ACTIVE or status == Status.EMPTY:
         return
     is_first_read = backfill.status == Status.READING
-    if not is_first_read or ended_at >= _connected_at(backfill.deployment_id):
+    if not is_first_read or ended_at >= _connected_at_of(backfill.deployment):
         _ended(backfill, status)
 
 
@@ -96,6 +125,13 @@ def note_health(deployment: Deployment, now: datetime) -> None:
     elif not outages.filter(closed_at=None).update(detail=deployment.error):
         values = {"detail": deployment.error, "raised_at": now, "closed_at": None}
         deployment.alerts.update_or_create(kind=UNREADABLE, defaults=values)
+
+
+def _connected_at_of(deployment: Deployment) -> datetime:
+    """The same, asked once for all the backfills that share this instance."""
+    if not hasattr(deployment, "notifier"):
+        return _connected_at(deployment.pk)
+    return deployment.notifier.connected_at + deployment.clock_offset
 
 
 def _connected_at(deployment_id: int) -> datetime:

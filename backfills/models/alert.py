@@ -101,6 +101,7 @@ class Notifier(Leased):
     connected_at = models.DateTimeField(default=timezone.now)
     caught_up_at = models.DateTimeField(null=True, help_text="When the first read of its history was over.")
     ran_at = models.DateTimeField(null=True)
+    compared_at = models.DateTimeField(null=True, help_text="When a round last went through every open finding.")
 
     def __str__(self) -> str:
         return f"Notifier of {self.deployment}"

@@ -87,7 +87,8 @@ class Backfill(Leased):
     read_took = models.DurationField(default=timedelta)
     read_error = models.TextField(blank=True, default="", help_text="Why the read that is due has failed.")
     sum_due = models.BooleanField(default=False)
-    sum_not_before = models.DateTimeField(null=True)
+    sum_not_before = models.DateTimeField(null=True, help_text="Until then, a large one is only tallied.")
+    review_due = models.BooleanField(default=False, help_text="It has been tallied since it was last summed up whole.")
     revision = models.PositiveBigIntegerField(default=0)
 
     objects = BackfillQuerySet.as_manager()
@@ -214,5 +215,4 @@ class Backfill(Leased):
 
     def mark_changed(self) -> None:
         """Tell open pages that this backfill has changed."""
-        self.deployment.mark_changed()  # First, as everywhere: locks taken in another order can deadlock.
-        Backfill.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)
+        self.deployment.mark_backfills_changed([self.pk])

@@ -43,6 +43,7 @@ class DagRun(models.Model):
             # These begin with the DAG, or SQLite would choose another that does, and read all its history.
             models.Index(fields=["dag", "id"], condition=models.Q(tries_due=True), name="runs_with_tries_due"),
             models.Index(fields=["dag", "airflow_id"], condition=models.Q(airflow_backfill_id=None), name="other_runs"),
+            models.Index(fields=["dag", "run_id"], condition=models.Q(removed_at__isnull=False), name="removed_runs"),
         ]
 
     def __str__(self) -> str:

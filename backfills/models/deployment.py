@@ -1,3 +1,4 @@
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -7,6 +8,7 @@ from django.utils import timezone
 
 from backfills.models.leased import Leased
 from backfills.storage import sealing
+from backfills.storage.bulk import Among
 
 STALE_AFTER = timedelta(seconds=30)
 API_CHECKED_EVERY = timedelta(minutes=1)
@@ -117,3 +119,9 @@ class Deployment(Leased):
     def mark_changed(self) -> None:
         """Tell open pages that something of this deployment has changed."""
         Deployment.objects.filter(pk=self.pk).update(revision=models.F("revision") + 1)
+
+    def mark_backfills_changed(self, backfill_pks: Collection[int]) -> None:
+        """Tell open pages that these backfills of it have changed."""
+        if backfill_pks:
+            self.mark_changed()  # First, as everywhere: locks taken in another order can deadlock.
+            self.backfills.filter(Among("id", backfill_pks)).update(revision=models.F("revision") + 1)

@@ -1,12 +1,15 @@
+from datetime import datetime
 from typing import Any, Self
 
 from django.db import models
+from django.db.models.functions import Coalesce
 
 from backfills.detectors.facts import StrandedFacts
 from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
+from backfills.progress.storms import Strike
 
 
 class FindingQuerySet(models.QuerySet["Finding"]):
@@ -15,6 +18,10 @@ class FindingQuerySet(models.QuerySet["Finding"]):
 
     def needing_attention(self) -> Self:
         return self.filter(resolved_at=None, acknowledged_at=None)
+
+    def between(self, first: datetime, last: datetime) -> Self:
+        """Those that occurred in this span or, where that is not known, were opened in it."""
+        return self.alias(at=Coalesce("occurred_at", "opened_at")).filter(at__range=(first, last))
 
     def worst_first(self) -> Self:
         rank = models.Case(*(models.When(severity=level, then=level.rank) for level in Severity))
@@ -33,6 +40,7 @@ class Finding(models.Model):
     advice = models.TextField()
     facts = models.JSONField(default=dict)
     opened_at = models.DateTimeField()
+    occurred_at = models.DateTimeField(null=True, help_text="When Airflow logged it, if it did.")
     resolved_at = models.DateTimeField(null=True, db_index=True)
     repaired_at = models.DateTimeField(null=True, help_text="Set if a repair is what resolved it.")
     acknowledged_at = models.DateTimeField(null=True)
@@ -49,6 +57,7 @@ class Finding(models.Model):
                 name="one_finding_per_fault_outside_backfills",
             ),
         ]
+        indexes = [models.Index(fields=["dag", "key"], name="findings_by_key")]
 
     def __str__(self) -> str:
         return self.summary
@@ -83,6 +92,9 @@ class Finding(models.Model):
         """The cells to mark. Runs that will start after all are fine in themselves."""
         facts = StrandedFacts.from_stored(self.facts)  # Any other kind's `ordinals` read the same.
         return [] if facts.will_start else facts.ordinals
+
+    def as_strike(self) -> Strike:
+        return Strike._make(getattr(self, name) for name in Strike._fields)
 
     def as_fault(self) -> Fault:
         kind, severity = Kind(self.kind), Severity(self.severity)

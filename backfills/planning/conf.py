@@ -16,6 +16,8 @@ from backfills.errors import PlainError
 from backfills.planning.facts import Param
 
 LONGEST_CONF = 100_000
+DEEPEST_CONF = 100
+_TOO_DEEP = f"Conf is nested too deeply; the limit is {DEEPEST_CONF} levels."
 
 
 def parse_conf(typed: str) -> dict[str, Any]:
@@ -29,13 +31,25 @@ def parse_conf(typed: str) -> dict[str, Any]:
         stored = json.dumps(conf, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         raise PlainError(_explain(text, error)) from None
-    except (RecursionError, ValueError):
-        raise PlainError("Conf is nested too deeply, or holds a number or character that is out of range.") from None
+    except RecursionError:
+        raise PlainError(_TOO_DEEP) from None
+    except ValueError:
+        raise PlainError("Conf holds a number or character that is out of range.") from None
+    if _is_deeper(conf, DEEPEST_CONF):
+        raise PlainError(_TOO_DEEP)
     if not isinstance(conf, dict):
         raise PlainError('Conf must be a JSON object, such as {"region": "eu"}.')
     if re.search(rb"(?<!\\)(\\\\)*\\u0000", stored):
         raise PlainError("Conf holds a NUL character, which Airflow's database cannot store.")
     return conf
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return levels == 0 or any(
+        _is_deeper(each, levels - 1) for each in (value.values() if isinstance(value, dict) else value)
+    )
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

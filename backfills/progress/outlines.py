@@ -1,6 +1,7 @@
 """A large backfill's outline is stored each time it is summed up, so that its page costs no more than a small one's."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from django.db.models import Count, Max, Min
 
@@ -28,6 +29,19 @@ LETTERS: Mapping[str, str] = {
 NO_ORDINAL = " "
 
 
+class Spread(NamedTuple):
+    """How many ordinals have one outcome, and where they lie."""
+
+    size: int
+    first: int
+    last: int
+
+
+def spreads_of(backfill: Backfill) -> dict[str, Spread]:
+    rows = backfill.runs.values_list("outcome").annotate(Count("ordinal"), Min("ordinal"), Max("ordinal"))
+    return {outcome: Spread(*spread) for outcome, *spread in rows}
+
+
 def outline_of(backfill: Backfill) -> Outline:
     stored = Outline.objects.filter(backfill=backfill).first() if backfill.total > STORED_ABOVE else None
     if stored:
@@ -46,11 +60,32 @@ def refresh(backfill: Backfill) -> bool:
     return True
 
 
+def refresh_letters(backfill: Backfill, spreads: Mapping[str, Spread], last_started: int) -> bool:
+    """Bring only a stored outline's letters up to date, and the end of its chart. True if they changed."""
+    letters = _letters(backfill, spreads)
+    outdated = Outline.objects.filter(backfill=backfill).exclude(letters=letters)
+    return bool(outdated.update(letters=letters, last_started=last_started or None))
+
+
+def _letters(backfill: Backfill, spreads: Mapping[str, Spread]) -> str:
+    """Reads no ordinal of an outcome that lies in one stretch, nor, if none is missing, of the commonest other."""
+    last = max((spread.last for spread in spreads.values()), default=0)
+    scattered = sorted(
+        (spread.size, name) for name, spread in spreads.items() if spread.last - spread.first >= spread.size
+    )
+    is_complete = sum(spread.size for spread in spreads.values()) == last
+    letters = [LETTERS[scattered.pop()[1]] if scattered and is_complete else NO_ORDINAL] * max(last, backfill.total)
+    for outcome, (size, first, end) in spreads.items():
+        if end - first < size:
+            letters[first - 1 : end] = LETTERS[outcome] * size
+    others = backfill.runs.filter(outcome__in=[outcome for _, outcome in scattered])
+    for ordinal, outcome in bulk.select(others, "ordinal", "outcome"):
+        letters[ordinal - 1] = LETTERS[outcome]
+    return "".join(letters[: min(last, backfill.total)]).ljust(backfill.total, NO_ORDINAL)
+
+
 def _work_out(backfill: Backfill) -> Outline:
     runs = backfill.runs.filter(ordinal__lte=backfill.total)
-    letters = [NO_ORDINAL] * backfill.total
-    for ordinal, outcome in bulk.select(runs, "ordinal", "outcome"):
-        letters[ordinal - 1] = LETTERS[outcome]
     first, last = runs.filter(start_date__isnull=False).aggregate(Min("ordinal"), Max("ordinal")).values()
     ran = runs.filter(outcome__in=[Outcome.SUCCESS, Outcome.FAILED, Outcome.RUNNING], dag_run__dag_versions__gt="")
     versions = ran.values_list("dag_run__dag_versions").annotate(
@@ -58,7 +93,7 @@ def _work_out(backfill: Backfill) -> Outline:
     )
     return Outline(
         backfill=backfill,
-        letters="".join(letters),
+        letters=_letters(backfill, spreads_of(backfill)),
         first_started=first,
         last_started=last,
         versions=[list(row) for row in versions.order_by("first")],

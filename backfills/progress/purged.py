@@ -11,6 +11,7 @@ from backfills.planning.facts import ExistingRun, Period, PlanIssue
 from backfills.planning.request import Request
 from backfills.progress.outcomes import Outcome
 from backfills.records import SUCCESS, UNFINISHED
+from backfills.storage.batches import batched
 
 
 def last_results(dag: Dag, first: datetime, last: datetime) -> dict[datetime, bool]:
@@ -62,6 +63,10 @@ def warnings(
     found, dates = [], [period.date for period in periods]
     if periods[0].partition_key:
         results = _last_results(dag, "partition_key", ~Q(partition_key=""))
+    elif request.dates:
+        results = {}
+        for batch in batched(dates):
+            results |= _last_results(dag, "logical_date", Q(logical_date__in=batch))
     else:
         results = last_results(dag, min(dates), max(dates))
     if again := [period.date for period in periods if results.get(period.identity)]:

@@ -2,13 +2,16 @@
 
 from datetime import datetime
 
+from backfills.date_names import DateNames
 from backfills.models import Backfill
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress.outcomes import Outcome
 from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
 
 
-def stored_evidence_of(backfill: Backfill, running: list[int], now: datetime) -> WaitEvidence:
+def stored_evidence_of(
+    backfill: Backfill, running: list[int], now: datetime, dates: DateNames | None = None
+) -> WaitEvidence:
     """What our own rows say of why a backfill waits.
 
     `running` are the ordinals at work. The mirror adds what only Airflow knows, and so lifts `is_behind`.
@@ -28,6 +31,6 @@ def stored_evidence_of(backfill: Backfill, running: list[int], now: datetime) ->
         dag_is_paused=dag.is_paused,
         dag_is_stale=dag.is_stale and not dag.is_unread,
         quiet_since=backfill.moved_at,
-        dates=backfill.date_names(running),
+        dates=dates or (backfill.date_names(running) if running else DateNames()),
         is_behind=True,
     )

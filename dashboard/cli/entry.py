@@ -11,6 +11,7 @@ from typing import NoReturn
 from backfills.errors import PlainError
 from dashboard.cli import backup, check, connect, create, move, prepare, prune, repair, reseal, subscribe, sync, up
 from dashboard.cli.startup import choose_settings
+from dashboard.runtime import disk
 
 # Each module has `describe(parser)` and `run(arguments)`. Models are imported only inside `run`, once
 # Django is set up, and `check --database` never sets it up.
@@ -74,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get("BACKFILLWATCH_TRACEBACK"):
             raise
         first_line = str(error).partition("\n")[0]
-        print(f"backfillwatch: {type(error).__name__}: {first_line}", file=sys.stderr)
+        print(f"backfillwatch: {disk.problem(error) or f'{type(error).__name__}: {first_line}'}", file=sys.stderr)
         return 2
     return status
 

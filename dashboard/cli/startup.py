@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from backfills.errors import PlainError
 from dashboard.config.environment import LARGEST_INPUT, prepare_home
+from dashboard.runtime import collecting, disk
 
 if TYPE_CHECKING:
     from backfills.models import Deployment
@@ -30,12 +31,15 @@ def start_django() -> None:
     django.setup()
     from dashboard.runtime import schema
 
+    collecting.tune()
     try:
         schema.bring_up_to_date()
     except OperationalError as error:
         cause = str(error).partition("\n")[0]
         name = "DATABASE_URL" if os.environ.get("DATABASE_URL") else "BACKFILLWATCH_HOME"
-        raise PlainError(f"Cannot open backfillwatch's own database, which {name} names: {cause}") from None
+        raise PlainError(
+            disk.problem(error) or f"Cannot open backfillwatch's own database, which {name} names: {cause}"
+        ) from None
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def _port(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with _listen(arguments.host, arguments.port) as listener, sole_use_of_home():
+    with sole_use_of_home(), _listen(arguments.host, arguments.port) as listener:
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
         allowed = "*" if arguments.host in EVERY_ADDRESS and not environment.public_url() else host
         os.environ["BACKFILLWATCH_ALLOWED_HOSTS"] = os.environ.get("BACKFILLWATCH_ALLOWED_HOSTS") or allowed
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ["BACKFILLWATCH_LOCAL_URL"] = url  # For the links in mail.
         logging.config.dictConfig(logs.configuration())
         # In a process of its own, so that this one, which only supervises, never holds Django in memory.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as helper:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_parent) as helper:
             login = helper.submit(_get_ready).result()
 
         stopping = threading.Event()
@@ -61,6 +61,17 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"backfillwatch is at {url}\n{login}\nCtrl-C stops it.", flush=True)
             supervisor.watch()
     return 0
+
+
+def _end_with_parent() -> None:
+    """A helper that outlived `up` would keep its port and its lock."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _get_ready() -> str:

@@ -24,6 +24,8 @@ from dashboard.views import (
     repairs,
 )
 
+handler500 = health.server_error
+
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("backfills/<int:pk>/", backfill.backfill_page, name="backfill"),
@@ -31,6 +33,7 @@ urlpatterns = [
     path("backfills/<int:pk>/runs.<slug:extension>", export.export, name="export"),
     path("backfills/new/", plans.new_backfill, name="new_backfill"),
     path("backfills/new/dag/", plans.dag_details, name="dag_details"),
+    path("backfills/new/dags/", plans.dag_names, name="dag_names"),
     path("plans/<int:pk>/", plans.plan_page, name="plan"),
     path("plans/<int:pk>/launch/", plans.launch, name="launch"),
     path("activity/", activity.activity, name="activity"),
@@ -39,6 +42,8 @@ urlpatterns = [
     path("dags/", dags.dag_list, name="dags"),
     path("dags/<int:pk>/", dags.dag_page, name="dag"),
     path("findings/", findings.finding_list, name="findings"),
+    path("findings/acknowledge/", findings.acknowledge_storm, name="acknowledge_storm"),
+    path("findings/unacknowledge/", findings.unacknowledge_storm, name="unacknowledge_storm"),
     path("findings/<int:pk>/acknowledge/", findings.acknowledge, name="acknowledge"),
     path("findings/<int:pk>/unacknowledge/", findings.unacknowledge, name="unacknowledge"),
     path("findings/<int:pk>/repair/", repairs.repair, name="repair"),

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Value
+from django.db import DatabaseError, connection, transaction
+from django.db.models import F, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from backfills import wording
 from dashboard.models import Pulse
+from dashboard.runtime import disk
 from scheduler.leases import DATABASE_TROUBLE
 
 TICK = "tick"
 START = "start"
+DISK_FULL = "disk full"
 NOTED_EVERY_SECONDS = 5
 DEAD_AFTER = timedelta(seconds=30)
 START_ALLOWANCE = timedelta(seconds=60)
@@ -30,6 +33,7 @@ class LoopStatus:
     problem: str
     is_starting: bool
     is_ticking: bool = False
+    is_disk_full: bool = False
 
 
 def note_start() -> None:
@@ -46,6 +50,8 @@ def after_task(sender: Any, state: str | None = None, args: Sequence[object] = (
     if not has_failed and sender.name != TICK:
         return
     task = " ".join(map(str, [sender.name, *args]))
+    if isinstance(error := details.get("retval"), DatabaseError) and disk.problem(error):
+        task = DISK_FULL
     last = _noted.get(task)
     if last is None or clock - last >= NOTED_EVERY_SECONDS:
         _noted[task] = clock
@@ -64,7 +70,12 @@ def note(task: str, now: datetime, *, has_failed: bool = False) -> None:
 def loops(now: datetime) -> LoopStatus:
     statuses = {status.task: status for status in Pulse.objects.order_by("task")}
     tick, start = statuses.get(TICK), statuses.get(START)
-    if tick is None or now - tick.at > DEAD_AFTER:
+    is_ticking = tick is not None and now - tick.at <= DEAD_AFTER
+    if full := disk.problem() or _full_database(
+        statuses.get(DISK_FULL), now, has_stopped=bool(tick) and not is_ticking
+    ):
+        return LoopStatus(tick.at if tick else None, full, is_starting=False, is_ticking=is_ticking, is_disk_full=True)
+    if tick is None or not is_ticking:
         since = f"for {wording.duration(now - tick.at)}" if tick else "yet"
         is_starting = start is not None and now - start.at < START_ALLOWANCE and (tick is None or tick.at < start.at)
         return LoopStatus(tick.at if tick else None, f"No worker has answered beat {since}.", is_starting)
@@ -75,3 +86,16 @@ def loops(now: datetime) -> LoopStatus:
     ]
     problem = f"The task {wording.names(crashing)} keeps crashing; the worker's log says why." if crashing else ""
     return LoopStatus(tick.at, problem, is_starting=False, is_ticking=True)
+
+
+def _full_database(noted: Pulse | None, now: datetime, *, has_stopped: bool) -> str:
+    """A database on another disk shows that it is full only by refusing a write, perhaps even the note of that."""
+    if noted and now - noted.at < DEAD_AFTER:
+        return disk.DATABASE_IS_FULL
+    if has_stopped and connection.vendor != "sqlite":
+        try:
+            with transaction.atomic():
+                Pulse.objects.filter(task=TICK).update(at=F("at"))
+        except DatabaseError as error:
+            return disk.problem(error)
+    return ""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from backfills.errors import PlainError
+from dashboard.runtime import collecting
 
 
 @contextmanager
@@ -33,3 +34,4 @@ def start(*, exit_status: int) -> None:
             if schema.is_behind():
                 raise PlainError("backfillwatch's own database is not up to date. Run `backfillwatch prepare` first.")
         connection.close()
+    collecting.tune()

@@ -1,4 +1,4 @@
-"""Runs child processes, restarts those that die, and stops them with all that they started."""
+"""Runs child processes, restarts those that die, and stops them with all that they started, even if killed."""
 
 import logging
 import os
@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 8
 MOST_DEATHS_A_MINUTE = 5
+# Its input ends when we do, in whatever way. Children are built to be killed at any moment.
+_END_GROUP_WITH_US = 'read -r _; kill -s KILL -- "-$0"'
 
 
 class Stopping(Exception):
@@ -40,6 +42,7 @@ class Supervisor:
         self._lock = threading.Lock()
         self._services: dict[Child, subprocess.Popen[bytes]] = {}
         self._jobs: list[subprocess.Popen[bytes]] = []
+        self._guards: dict[int, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -60,6 +63,7 @@ class Supervisor:
         status = process.wait()
         with self._lock:
             self._jobs.remove(process)
+        self._dismiss_guard(process)
         if self.stopping.is_set():
             raise Stopping
         if status:
@@ -85,9 +89,11 @@ class Supervisor:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(max(deadline - time.monotonic(), 0))
             _kill_group(process)
+            self._dismiss_guard(process)
 
     def _restart(self, child: Child, dead: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
         _kill_group(dead)
+        self._dismiss_guard(dead)
         now = time.monotonic()
         child.deaths = [*(death for death in child.deaths if now - death < 60), now]
         if len(child.deaths) > MOST_DEATHS_A_MINUTE:
@@ -100,7 +106,7 @@ class Supervisor:
             raise Stopping
         with ExitStack() as stack:
             output = stack.enter_context(child.log.open("ab")) if child.log else None
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 child.command,
                 env=child.env,
                 stdin=subprocess.DEVNULL,
@@ -110,6 +116,15 @@ class Supervisor:
                 # A group of its own: Ctrl-C reaches only us, and we can end the child's own children.
                 start_new_session=True,
             )
+        guard = ["/bin/sh", "-c", _END_GROUP_WITH_US, str(process.pid)]
+        self._guards[process.pid] = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
+        return process
+
+    def _dismiss_guard(self, ended: subprocess.Popen[bytes]) -> None:
+        """The id of a process that has ended may be given to another."""
+        if guard := self._guards.pop(ended.pid, None):
+            guard.kill()
+            guard.communicate()
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:

@@ -70,6 +70,14 @@ def clock_until(first: datetime, last: datetime) -> str:
 
 
 @register.filter
+def clock_span(first: datetime, last: datetime) -> str:
+    """The same to end a sentence: "between 09:22 and 09:23", or "at 09:22"."""
+    if first.timestamp() // 60 == last.timestamp() // 60:
+        return format_html("at {}", clock(last))
+    return format_html("between {} and {}", clock(first), clock(last))
+
+
+@register.filter
 def ago(at: datetime | None) -> str:
     if at is None:
         return "never"

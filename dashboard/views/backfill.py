@@ -37,7 +37,8 @@ def backfill_page(request: HttpRequest, pk: int) -> HttpResponse:
         "backfill.html",
         [backfill.deployment],
         lambda: _context(request, backfill),
-        backfill.revision,
+        (backfill.created_at, backfill.revision),
+        is_shared=True,
     )
 
 

@@ -1,8 +1,9 @@
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.core.paginator import Page, Paginator
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
@@ -10,12 +11,22 @@ from django.views.decorators.http import require_POST, require_safe
 from backfills import findings
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Backfill, Deployment, Finding
+from backfills.models.finding import FindingQuerySet
+from dashboard.presenters import attention
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_back, whole_number
 
 PAGE_SIZE = 20
 UNDO_OFFERED_FOR = timedelta(minutes=2)
 SHOWN = {"": "Needs attention", "open": "Open", "acknowledged": "Acknowledged", "resolved": "Resolved", "all": "All"}
+_TEXT_FILTERS = {
+    "q": "dag__name__icontains",
+    "deployment": "deployment__name",
+    "kind": "kind",
+    "severity": "severity",
+    "status": "backfill__status",
+}
+_NUMBER_FILTERS = {"backfill": "backfill", "id": "pk", "newest": "pk__lte"}
 
 
 @require_safe
@@ -31,25 +42,54 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         "resolved": everything.exclude(resolved_at=None),
         "all": everything,
     }.get(request.GET.get("show", ""), everything.needing_attention())
-    filters = {
-        "dag__name__icontains": request.GET.get("q", "").strip(),
-        "deployment__name": request.GET.get("deployment"),
-        "kind": request.GET.get("kind"),
-        "severity": request.GET.get("severity"),
-        "backfill": whole_number(request, "backfill"),
-        "pk": whole_number(request, "id"),
-    }
-    chosen = {lookup: value for lookup, value in filters.items() if value}
-    found = found.filter(**chosen).select_related("dag", "backfill", "deployment").worst_first()
+    lookups, span = _lookups(request), _span(request)
+    found = (found.between(*span) if span else found).filter(**lookups)
+    number = request.GET.get("page")
+    page: Page[Any]
+    if span or request.GET.get("show"):
+        page = Paginator(found.select_related("dag", "backfill", "deployment").worst_first(), PAGE_SIZE).get_page(
+            number
+        )
+        rows: Sequence[object] = list(page)
+    else:
+        page = Paginator(attention.entries_of(found), PAGE_SIZE).get_page(number)
+        rows = attention.rows_of(list(page), filters_of(request))
     return {
-        "page": Paginator(found, PAGE_SIZE).get_page(request.GET.get("page")),
+        "page": page,
+        "rows": rows,
+        "finding_count": found.count(),
+        "span": span,
         "shown": SHOWN.items(),
         "kinds": list(Kind),
         "severities": list(reversed(Severity)),
-        "of_backfill": Backfill.objects.select_related("dag").filter(pk=filters["backfill"] or 0).first(),
-        "just_acknowledged": None if request.GET.get("show") else just_acknowledged(request),
-        "is_filtered": bool(chosen or request.GET.get("show")),
+        "of_backfill": Backfill.objects.select_related("dag").filter(pk=lookups.get("backfill", 0)).first(),
+        **({} if request.GET.get("show") else undo_offer(request)),
+        "is_filtered": bool(lookups or span or request.GET.get("show")),
     }
+
+
+def filters_of(request: HttpRequest) -> dict[str, str]:
+    """The parameters of a page that narrow a list of findings."""
+    return {name: text for name in (*_TEXT_FILTERS, *_NUMBER_FILTERS) if (text := request.GET.get(name, "").strip())}
+
+
+def _lookups(request: HttpRequest) -> dict[str, Any]:
+    texts = {lookup: request.GET.get(name, "").strip() for name, lookup in _TEXT_FILTERS.items()}
+    numbers = {lookup: whole_number(request, name) for name, lookup in _NUMBER_FILTERS.items()}
+    return {lookup: value for lookup, value in {**texts, **numbers}.items() if value}
+
+
+def _span(request: HttpRequest) -> tuple[datetime, datetime] | None:
+    first, last = (_time(request.GET.get(name, "")) for name in ("since", "until"))
+    return (first, last) if first and last else None
+
+
+def _time(text: str) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text)
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (OverflowError, ValueError):
+        return None
 
 
 @require_POST
@@ -57,6 +97,27 @@ def acknowledge(request: HttpRequest, pk: int) -> HttpResponse:
     finding = get_object_or_404(Finding, pk=pk)
     findings.acknowledge(finding, user=request.user.get_username(), now=timezone.now())
     request.session["acknowledged"] = pk
+    request.session.pop("acknowledged_together", None)
+    return go_back(request)
+
+
+@require_POST
+def acknowledge_storm(request: HttpRequest) -> HttpResponse:
+    """Acknowledge a storm as it was shown. What has joined it since stays."""
+    lookups, span, now = _lookups(request), _span(request), timezone.now()
+    if not (span and {"kind", "pk__lte"} <= lookups.keys()):
+        return HttpResponseBadRequest("A storm is named by kind, since, until and newest.", content_type="text/plain")
+    shown = Finding.objects.needing_attention().between(*span).filter(**lookups)
+    if storm := list(shown.prefetch_related("backfill__deployment")):
+        findings.acknowledge_all(storm, user=request.user.get_username(), now=now)
+        request.session["acknowledged_together"] = now.isoformat()
+        request.session.pop("acknowledged", None)
+    return go_back(request)
+
+
+@require_POST
+def unacknowledge_storm(request: HttpRequest) -> HttpResponse:
+    findings.unacknowledge_all(list(_acknowledged_together(request)))
     return go_back(request)
 
 
@@ -64,6 +125,21 @@ def acknowledge(request: HttpRequest, pk: int) -> HttpResponse:
 def unacknowledge(request: HttpRequest, pk: int) -> HttpResponse:
     findings.unacknowledge(get_object_or_404(Finding, pk=pk))
     return go_back(request)
+
+
+def _acknowledged_together(request: HttpRequest) -> FindingQuerySet:
+    at = _time(request.session.get("acknowledged_together", ""))
+    if at is None or timezone.now() - at > UNDO_OFFERED_FOR:
+        return Finding.objects.none()
+    return Finding.objects.filter(acknowledged_at=at, acknowledged_by=request.user.get_username())
+
+
+def undo_offer(request: HttpRequest) -> dict[str, Any]:
+    """What a page needs to offer undoing the reader's latest acknowledgement."""
+    return {
+        "just_acknowledged": just_acknowledged(request),
+        "acknowledged_together": _acknowledged_together(request).count(),
+    }
 
 
 def just_acknowledged(request: HttpRequest) -> Finding | None:

@@ -9,8 +9,9 @@ from django.views.decorators.http import require_safe
 from backfills.models import Action, Backfill, Deployment, Finding
 from backfills.models.action import ActionState
 from backfills.progress.status import ACTIVE, Status
+from dashboard.presenters import attention
 from dashboard.presenters.progress import Progress
-from dashboard.views.findings import just_acknowledged
+from dashboard.views.findings import undo_offer
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to
 
@@ -32,7 +33,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         scope &= Q(dag__name__icontains=search)
     if deployment := request.GET.get("deployment"):
         scope &= Q(deployment__name=deployment)
-    findings = Finding.objects.unresolved().filter(scope).select_related("dag", "backfill", "deployment")
+    findings = Finding.objects.unresolved().filter(scope)
     backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
     if status := request.GET.get("status"):
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
@@ -45,12 +46,14 @@ def _context(request: HttpRequest) -> dict[str, Any]:
     active_rows, finished_rows = (
         [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
     )
+    entries = attention.entries_of(findings.needing_attention())
     return {
-        "findings": findings.needing_attention().worst_first()[:MOST_FINDINGS],
+        "findings": attention.rows_of(entries[:MOST_FINDINGS], {"q": search, "status": status or ""}),
+        "has_more_findings": len(entries) > MOST_FINDINGS,
         **findings.aggregate(
             finding_count=Count("pk", filter=Q(acknowledged_at=None)), acknowledged_count=Count("acknowledged_at")
         ),
-        "just_acknowledged": just_acknowledged(request),
+        **undo_offer(request),
         "asking": Action.objects.filter(finished_at=None, state=ActionState.ASKING).select_related("dag")[
             :MOST_FINDINGS
         ],

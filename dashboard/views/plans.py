@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
+from django.db.models import Case, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -26,6 +27,7 @@ from dashboard.views.forms import BackfillForm, default_conf, default_zone
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to, whole_number
 
+MOST_NAMES = 50
 MOST_STRETCHES = 12
 MOST_FOLDED_STRETCHES = 1000
 FORM_FIELDS = (*FIELDS, "deployment", "is_zone_typed")
@@ -67,6 +69,7 @@ def new_backfill(request: HttpRequest) -> HttpResponse:
     if plan is None and request.method != "POST":
         initial["conf"] = context["default_conf"]
     form = BackfillForm(initial | typed, deployments, blockers, warnings)
+    context["dag_names"] = _names_like(deployment, typed.get("dag", ""))
     context |= {"form": form, "plan": plan, "has_choice": len(deployments) > 1, "zones": sorted(zone_names())}
     return render(request, "new_backfill.html", context)
 
@@ -76,10 +79,24 @@ def _dag_context(deployment: Deployment, name: str) -> dict[str, Any]:
     return {
         "deployment": deployment,
         "dag": dag,
-        "dag_names": deployment.dags.filter(is_stale=False).order_by("name").values_list("name", flat=True),
         "default_conf": default_conf(dag),
         "default_zone": default_zone(dag),
     }
+
+
+def _names_like(deployment: Deployment, text: str) -> list[str]:
+    """The names that hold this text, those that begin with it first."""
+    wanted = text.strip().replace("\0", "")[:250]
+    dags = deployment.dags.filter(is_stale=False, name__icontains=wanted)
+    dags = dags.order_by(Case(When(name__istartswith=wanted, then=0), default=1), "name")
+    return list(dags.values_list("name", flat=True)[:MOST_NAMES])
+
+
+@require_safe
+def dag_names(request: HttpRequest) -> HttpResponse:
+    """The choices that the form offers for what has been typed of a DAG's name."""
+    deployment = get_object_or_404(Deployment, name=request.GET.get("deployment", ""))
+    return render(request, "parts/dag_names.html", {"dag_names": _names_like(deployment, request.GET.get("dag", ""))})
 
 
 @require_safe

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from backfills.planning.definition import Definition
 from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Predecessor
-from backfills.records import BackfillRecord, Expectation, OrderSource, OrdinalRecord, QueueDigest, TryRecord
+from backfills.records import BackfillRecord, Expectation, OrderSource, OrdinalRecord, QueueDigest, RunKey, RunTasks
 
 
 class OrdinalPage(NamedTuple):
@@ -21,7 +21,7 @@ class OrdinalPage(NamedTuple):
     """On the last page, the queued runs that name the backfill but have no ordinal. None if that is not known."""
     may_renumber: bool = False
     """The page is the whole backfill, and a date may have another ordinal than it had in an earlier read."""
-    replaced_runs: Collection[tuple[str, str]] = ()
+    replaced_runs: Collection[RunKey] = ()
     """With `may_renumber`, the DAG and run ids of stored runs that are gone, and whose id another run now has."""
 
 
@@ -36,6 +36,9 @@ class Gaps(NamedTuple):
 
 class WaitEvidenceReader(Protocol):
     """Reads the evidence for why a backfill waits."""
+
+    def expect(self, dag_ids: Collection[str], runs: Collection[RunKey]) -> None:
+        """Announce the DAGs and runs that will be asked about, so that a reader that can may read all at once."""
 
     def health(self, now: datetime) -> AirflowHealth:
         """Airflow's heartbeats and pools, and the ordinary runs that compete for its schedulers."""
@@ -64,26 +67,29 @@ class AirflowSnapshot(Protocol):
     def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
         """The backfills with these ids, leaving out any that Airflow does not have."""
 
-    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
-        """A backfill's next `size` ordinals. A reader that cannot page gives all of them."""
+    def ordinal_pages(self, backfills: Sequence[BackfillRecord], *, after: int, size: int) -> list[OrdinalPage]:
+        """The next page of the first backfill, and of those that follow it and fit into `size` ordinals with it.
+
+        A reader that cannot page gives all of the first one's ordinals.
+        """
 
     def order_source(self, backfill_id: int) -> OrderSource:
-        """How a backfill's order is known. Ask after `ordinal_page`."""
+        """How a backfill's order is known. Ask after `ordinal_pages`."""
 
-    def expectation(self, record: BackfillRecord) -> Expectation | None:
-        """The runs that a backfill should have, if that can be told. Ask after `ordinal_page`."""
+    def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:
+        """The runs that each backfill should have, if that can be told. Ask after `ordinal_pages`."""
 
     def definition_times(self) -> dict[str, datetime]:
         """A time for each DAG whose definition is on offer. While it stays the same, so does the definition."""
 
-    def definition(self, dag_id: str) -> Definition | None:
-        """A DAG's current definition, or None if it cannot be read."""
+    def some_definition_times(self, dag_ids: Collection[str], since: datetime) -> dict[str, datetime]:
+        """A cheaper part of those: for these DAGs, and for those that got a new version after `since`."""
 
-    def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
-        """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
+    def definitions(self, dag_ids: Collection[str]) -> dict[str, Definition | None]:
+        """Each DAG's current definition, or None if it cannot be read."""
 
-    def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
-        """The versions that each run's tasks have run on, such as "1, 2"."""
+    def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
+        """The tasks of each run. Unless `every_task`, no try that is yet to begin or that succeeded first time."""
 
     def wait_evidence(self) -> WaitEvidenceReader:
         """The reader of the evidence for why a backfill waits."""

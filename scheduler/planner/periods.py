@@ -1,6 +1,7 @@
 """Lists a request's dates. Airflow's dry run has the last word; our own timetable adds what it leaves out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
 from itertools import pairwise
@@ -20,6 +21,9 @@ from scheduler.airflow.api.rest import ApiError
 DATES_COMPARED = 1100
 # No zone's clock is further from UTC.
 WIDEST_OFFSET = timedelta(hours=14)
+# Entries of a list with more periods than this between them are listed apart. It is a page of Airflow's runs.
+LONGEST_GAP = 100
+STRETCHES_COMPARED = 20
 
 
 class Listing(NamedTuple):
@@ -28,7 +32,7 @@ class Listing(NamedTuple):
     range_end: datetime
     range_start: datetime | None = None
     schedule: Sequence[Period] = ()
-    """For a list: every period from its first date to its last."""
+    """For a list: every period of each of its stretches, and then one that stands for those that follow it."""
 
 
 def dry_run(client: Client, request: Request, first: datetime, last: datetime, zone: tzinfo = UTC) -> Sequence[Period]:
@@ -70,9 +74,10 @@ class DateLister:
     def named_dates(self) -> tuple[list[datetime], bool]:
         """The dates that the request names, without their runs, and whether each entry of its list names one."""
         self._refuse_too_many()
-        self._start_a_list_on_the_beat()
         timetable = self.dag.timetable or (self.rough and self.dag.zone and self.rough.in_zone(self.dag.zone))
-        periods = self._own(timetable) if timetable else self._dry_run(self.first, self.last)
+        periods: list[Period] = []
+        for each in self._stretches():
+            periods += each._own(timetable) if timetable else each._dry_run(each.first, each.last)
         periods, unmatched = steps.pick(periods, self.request.dates) if self.request.dates else (periods, [])
         return [period.date for period in periods], not unmatched
 
@@ -88,8 +93,31 @@ class DateLister:
             self.first = self.rough.aligned(self.first, anchor)
 
     def _refuse_too_many(self) -> None:
-        if self.rough and (number := self.rough.roughly_count(self.first, self.last)) > checks.MOST_RUNS:
+        if self.rough is None or self.rough.roughly_count(self.first, self.last) <= checks.MOST_RUNS:
+            return
+        spans = steps.joined(self.request.spans)
+        number = sum(self.rough.roughly_count(span.first, min(span.last, self.now)) for span in spans)
+        if number > checks.MOST_RUNS:
             raise Blocked(checks.too_many_runs(number))
+
+    def _stretches(self) -> list["DateLister"]:
+        """A lister for each stretch of a list, so that the time between far entries costs nothing."""
+        rough, spans = self.rough, steps.joined(self.request.dates)
+        if not (spans and rough and rough.roughly_count(self.first, self.last) > DATES_COMPARED):
+            self._start_a_list_on_the_beat()
+            return [self]
+        longest_gap = min(LONGEST_GAP, checks.MOST_RUNS // len(spans))
+        groups = [[spans[0]]]
+        for earlier, later in pairwise(spans):
+            if rough.roughly_count(earlier.last, later.first) > longest_gap:
+                groups.append([])
+            groups[-1].append(later)
+        requests = (replace(self.request, first=each[0].first, last=each[-1].last, dates=each) for each in groups)
+        first, *others = (DateLister(each, self.dag, self.client, self.now) for each in requests)
+        first._start_a_list_on_the_beat()
+        for each in others if not rough.cron else ():
+            each.first += (first.first - each.first) % timedelta(seconds=rough.delta_seconds)
+        return [first, *others]
 
     def _dry_run(self, first: datetime, last: datetime) -> Sequence[Period]:
         """Every date from the one instant to the other, but those in flight."""
@@ -167,9 +195,17 @@ class DateLister:
             raise Blocked(uncertain_intervals("this DAG's runs have partitions instead"))
         if self.dag.is_custom_timetable or self.rough is None:
             raise Blocked(uncertain_intervals("this DAG has a timetable that backfillwatch cannot work out"))
-        self._start_a_list_on_the_beat()
-        periods, existing = self._verified(self.dag.timetable) if self.dag.timetable else self._inferred()
-        schedule = periods
+        periods: list[Period] = []
+        existing: list[ExistingRun] = []
+        schedule: list[Period] = []
+        for number, each in enumerate(stretches := self._stretches()):
+            if len(stretches) > 1 and number % STRETCHES_COMPARED == 0:
+                self.say(f"Working out the dates: {number:,} of {len(stretches):,} stretches")
+            to_compare = DATES_COMPARED - len(periods) if number < STRETCHES_COMPARED else 0
+            found, runs = each._verified(self.dag.timetable, to_compare) if self.dag.timetable else each._inferred()
+            periods += found
+            existing += runs
+            schedule += [*found, Period(each.last + timedelta.resolution)]
         if self.request.dates:
             periods, unmatched = steps.pick(periods, self.request.dates)
             if unmatched:
@@ -180,15 +216,14 @@ class DateLister:
                 raise Blocked(PlanIssue("no_ticks", "dates", text))
         return Listing(periods, existing, self.last, schedule=schedule)
 
-    def _verified(self, timetable: Timetable) -> tuple[Sequence[Period], Sequence[ExistingRun]]:
+    def _verified(self, timetable: Timetable, to_compare: int) -> tuple[Sequence[Period], Sequence[ExistingRun]]:
         self.say("Working out the dates")
         periods = self._own(timetable)
         existing = self._existing(periods)
         # The dry run refuses a DAG that allows manual runs only.
-        if periods and self.dag.allows("backfill"):
-            sample = periods[:DATES_COMPARED]
-            if not _agree(sample, self._dry_run(self.first, timetable.tick_of(sample[-1].date)), existing):
-                raise Blocked(uncertain_intervals("Airflow's dates for this timetable differ from ours"))
+        sample = periods[: max(to_compare, 0)] if self.dag.allows("backfill") else []
+        if sample and not _agree(sample, self._dry_run(self.first, timetable.tick_of(sample[-1].date)), existing):
+            raise Blocked(uncertain_intervals("Airflow's dates for this timetable differ from ours"))
         return periods, existing
 
     def _inferred(self) -> tuple[Sequence[Period], Sequence[ExistingRun]]:

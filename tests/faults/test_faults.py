@@ -220,7 +220,7 @@ def test_airflows_database_is_purged_or_reset(stack):
     with (
         psycopg.connect(f"{stack.their_server.url}/postgres", autocommit=True) as server,
         Gateway(FakeAirflow()) as api,
-        stack.connected("lab", "--database", old.url, "--api", api.url),
+        stack.connected("lab", "--database", old.url, "--api", api.url, "--yes"),  # The fake is another Airflow.
     ):
         dates = ["--from", "2025-01-01", "--to", "2025-01-05"]
         stack.commands(["create", "lab", "orders", *dates, "--ordered", "--max-active-runs", "1", "--yes"])

@@ -38,6 +38,8 @@ class AirflowDatabase:
     def __init__(self, url):
         self.url = url
         self.engine = sa.create_engine(DatabaseAddress(url).url, poolclass=sa.NullPool)
+        if self.engine.name == "sqlite":
+            sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
         self.metadata = sa.MetaData()
         self.shift = None
 

@@ -7,7 +7,18 @@ from scheduler.airflow.db.reader import open_database
 
 LONG_AGO = datetime(1960, 1, 1, tzinfo=UTC)
 # What needs an optional grant.
-OPTIONAL_ANSWERS = {"definition_times", "definition", "expectation", "dag_versions", "health", "import_error"}
+OPTIONAL_ANSWERS = {
+    "some_definition_times",
+    "definitions",
+    "expectations",
+    "tasks_of",
+    "definition_times",
+    "definition",
+    "expectation",
+    "dag_versions",
+    "health",
+    "import_error",
+}
 
 
 def every_answer(url, now):
@@ -19,6 +30,7 @@ def every_answer(url, now):
         runs = {dag.dag_id: set() for dag in airflow.dags()}
         for run in (each.run for found in ordinals.values() for each in found if each.run):
             runs[run.dag_id].add(run.run_id)
+        keys = [(dag_id, run_id) for dag_id, run_ids in runs.items() for run_id in run_ids]
         events, _ = airflow.events(0, 1000)
 
         def by_dag(ask):
@@ -34,7 +46,13 @@ def every_answer(url, now):
             "backfills": (backfills, airflow.backfills(ids[:3])),
             "open_or_new_backfill_ids": airflow.open_or_new_backfill_ids(30),
             "ordinals": ordinals,
-            "ordinal_page": [airflow.ordinal_page(backfill, after=1, size=3) for backfill in backfills],
+            "ordinal_pages": [airflow.ordinal_pages(backfills, after=1, size=size) for size in (3, 500)],
+            "some_definition_times": airflow.some_definition_times(sorted(runs)[:3], now),
+            "definitions": airflow.definitions(runs),
+            "expectations": airflow.expectations(backfills),
+            "runs_of": sorted(airflow.runs_of(keys)),
+            "tasks_of": {key: (sorted(tries), text) for key, (tries, text) in airflow.tasks_of(keys).items()},
+            "run_id_after": airflow.run_id_after(3, 5),
             "last_ordinal": [airflow.last_ordinal(number) for number in ids],
             "order_source": [airflow.order_source(number) for number in ids],
             "having_ordinals": airflow.having_ordinals(ids),

@@ -125,11 +125,13 @@ class FakeAirflow:
             "serialized_dag": [
                 {
                     "dag_id": "orders",
+                    "dag_version_id": "1",
                     "data": definition,
                     "created_at": day(1),
                     "last_updated": day(1 + self.dag["catchup"]),
                 }
             ],
+            "dag_version": [{"id": "1", "dag_id": "orders", "version_number": 1, "last_updated": day(1)}],
             "backfill": [vars(backfill) for backfill in self.backfills],
             "backfill_dag_run": self.links,
             "dag_run": [vars(run) | {"dag_id": "orders", "run_after": run.logical_date} for run in self.runs.values()],

@@ -48,6 +48,7 @@ class ApiReader:
         self._client, self._api, self._memory = client, client.api, memory
         self._tasks = Tasks(client)
         self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
+        self.tasks_of = self._tasks.tasks_of
         self._listed: dict[str, list[BackfillRecord]] = {}
         self._new_events: list[EventRecord] = []
         self._layouts: dict[int, Layout] = {}
@@ -91,6 +92,12 @@ class ApiReader:
     def definition_times(self) -> dict[str, datetime]:
         return dict.fromkeys(self.definitions_wanted, self._cut)
 
+    def some_definition_times(self, dag_ids: Collection[str], since: datetime) -> dict[str, datetime]:
+        return self.definition_times()
+
+    def definitions(self, dag_ids: Collection[str]) -> dict[str, Definition | None]:
+        return {dag_id: self.definition(dag_id) for dag_id in dag_ids}
+
     def definition(self, dag_id: str) -> Definition | None:
         """A DAG's current definition. It has no timetable: the API tells neither its class nor its time zone."""
         dag = self._client.dag(dag_id)
@@ -103,6 +110,9 @@ class ApiReader:
             past_dependent_tasks=[task.task_id for task in self._client.tasks(dag_id) if task.depends_on_past],
             param_defaults={name: param.default for name, param in dag.params.items() if param.default is not None},
         )
+
+    def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:
+        return [self.expectation(record) for record in records]
 
     def expectation(self, record: BackfillRecord) -> Expectation | None:
         """The runs that we planned, where Airflow created fewer. It is known once the ordinals have been read."""
@@ -241,12 +251,12 @@ class ApiReader:
         replaced, self.replaced = self.replaced, set()
         return replaced
 
-    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
-        """All of a backfill's ordinals, whatever page is asked for: inferring them takes all its runs."""
-        ordinals = self.ordinals_of(backfill)
-        return OrdinalPage(
-            ordinals=ordinals, after=0, is_last=True, may_renumber=True, replaced_runs=self.take_replaced()
-        )
+    def ordinal_pages(self, backfills: Sequence[BackfillRecord], *, after: int, size: int) -> list[OrdinalPage]:
+        """All of the first backfill's ordinals, whatever page is asked for: inferring them takes all its runs."""
+        ordinals = self.ordinals_of(backfills[0])
+        return [
+            OrdinalPage(ordinals=ordinals, after=0, is_last=True, may_renumber=True, replaced_runs=self.take_replaced())
+        ]
 
     def ordinals_of(self, backfill: BackfillRecord) -> list[OrdinalRecord]:
         number, dag_id = backfill.airflow_id, backfill.dag_id

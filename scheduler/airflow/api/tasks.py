@@ -7,7 +7,7 @@ from typing import Any
 
 from backfills import wording
 from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
-from backfills.records import RUNNING, SUCCESS, EventRecord, TryRecord
+from backfills.records import RUNNING, SUCCESS, EventRecord, RunKey, RunTasks, TryRecord
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
 from scheduler.airflow.api.client import Client, dag_path, instance_path, optional_time, required_time
@@ -44,6 +44,17 @@ class Tasks:
                 )
         return [row for run_id in run_ids for row in self._instances[dag_id, run_id]]
 
+    def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
+        by_dag, found = defaultdict(list), {}
+        for dag_id, run_id in keys:
+            by_dag[dag_id].append(run_id)
+        for dag_id, run_ids in by_dag.items():
+            versions = self.dag_versions(dag_id, run_ids)
+            for run_id in run_ids:
+                tries = self.tries(dag_id, [run_id], every_task=every_task)
+                found[dag_id, run_id] = RunTasks(tries=tries, versions=versions.get(run_id, ""))
+        return found
+
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
         found: dict[tuple[Any, ...], TryRecord] = {}
         for row in self._of(dag_id, run_ids):
@@ -75,6 +86,9 @@ class Tasks:
             if row["start_date"] and row.get("dag_version"):
                 found[row["dag_run_id"]].add(row["dag_version"]["version_number"])
         return {run_id: wording.names([str(each) for each in sorted(numbers)]) for run_id, numbers in found.items()}
+
+    def expect(self, dag_ids: Collection[str], runs: Collection[RunKey]) -> None:
+        """Each DAG is asked about by itself, so that one that is refused holds up no other."""
 
     def health(self, now: datetime) -> AirflowHealth:
         health, heartbeats = self._api.call("GET", "/monitor/health"), {}

@@ -8,18 +8,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import accumulate
 from typing import Any
 
 import psycopg
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Executable,
-    Select,
     Text,
     and_,
-    any_,
-    bindparam,
     case,
     cast,
     exists,
@@ -31,9 +28,7 @@ from sqlalchemy import (
     type_coerce,
 )
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.types import NullType
 
-from backfills import wording
 from backfills.detectors import missing_runs
 from backfills.planning.definition import Definition
 from backfills.records import (
@@ -43,26 +38,31 @@ from backfills.records import (
     SUCCESS,
     BackfillRecord,
     DagRecord,
-    EventKind,
     EventRecord,
     Expectation,
     OrderSource,
     OrdinalRecord,
     QueueDigest,
+    RunKey,
     RunRecord,
+    RunTasks,
     TryRecord,
 )
-from backfills.storage.batches import batched
-from scheduler.airflow import events
-from scheduler.airflow.db import definitions, schema, tries
+from scheduler.airflow.db import event_log, schema, serialized_dags, tries
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
-from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log, serialized_dag, task_instance
+from scheduler.airflow.db.schema import backfill, dag, dag_run, link, log
+from scheduler.airflow.db.statements import Statements
 from scheduler.airflow.db.wait_evidence import DatabaseWaitEvidence
 from scheduler.airflow.reading import Gaps, OrdinalPage
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
+_QUEUES = (
+    select(dag_run.c.backfill_id, func.count(), func.sum(dag_run.c.id))
+    .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
+    .group_by(dag_run.c.backfill_id)
+)
 
 
 @contextmanager
@@ -114,6 +114,8 @@ class Snapshot:
     def __init__(self, connection: Connection, found: schema.Schema) -> None:
         self._connection = connection
         self._schema = found
+        self._ask = Statements(connection)
+        self._rows, self._rows_in = self._ask.rows, self._ask.rows_in
 
     def now(self) -> datetime:
         if self._connection.dialect.name == "sqlite":
@@ -142,31 +144,29 @@ class Snapshot:
         ]
 
     def definition_times(self) -> dict[str, datetime]:
-        """When each DAG's definition last changed. Empty without the grant."""
-        if not self._schema.can_read(serialized_dag):
-            return {}
-        query = select(serialized_dag.c.dag_id, func.max(serialized_dag.c.last_updated))
-        return dict(self._rows(query.group_by(serialized_dag.c.dag_id)))
+        return serialized_dags.times(self._ask, self._schema)
+
+    def some_definition_times(self, dag_ids: Collection[str], since: datetime) -> dict[str, datetime]:
+        return serialized_dags.some_times(self._ask, self._schema, dag_ids, since)
+
+    def definitions(self, dag_ids: Collection[str]) -> dict[str, Definition | None]:
+        found = serialized_dags.read(self._ask, self._schema, [(dag_id, None) for dag_id in dag_ids])
+        return {dag_id: definition for (dag_id, _), definition in found.items()}
 
     def definition(self, dag_id: str, as_of: datetime | None = None) -> Definition | None:
         """A DAG's newest definition, or the one in force at `as_of` if that has not been rewritten since."""
-        if not self._schema.can_read(serialized_dag):
-            return None
-        stored = serialized_dag.c
-        # Not ORDER BY: MySQL would sort the definitions themselves, and a large one overflows its sort buffer.
-        newest = select(func.max(stored.created_at)).where(stored.dag_id == dag_id).correlate(None)
-        newest = newest.where(stored.created_at <= as_of) if as_of else newest
-        query = select(*stored["data", "data_compressed", "last_updated"]).where(
-            stored.dag_id == dag_id, stored.created_at == newest.scalar_subquery()
-        )
-        for data, compressed, rewritten_at in self._rows(query.limit(1)):
-            if as_of is None or rewritten_at <= as_of:
-                return definitions.parse(data, compressed)
-        return None
+        return serialized_dags.read(self._ask, self._schema, [(dag_id, as_of)])[dag_id, as_of]
+
+    def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:
+        found = serialized_dags.read(self._ask, self._schema, {(each.dag_id, each.created_at) for each in records})
+        in_force = (found[each.dag_id, each.created_at] for each in records)
+        return [
+            missing_runs.expectation(record, definition.timetable if definition else None)
+            for record, definition in zip(records, in_force, strict=True)
+        ]
 
     def expectation(self, record: BackfillRecord) -> Expectation | None:
-        definition = self.definition(record.dag_id, as_of=record.created_at)
-        return missing_runs.expectation(record, definition.timetable if definition else None)
+        return self.expectations([record])[0]
 
     def wait_evidence(self) -> DatabaseWaitEvidence:
         return DatabaseWaitEvidence(self._connection, self._schema)
@@ -182,18 +182,8 @@ class Snapshot:
         return [(end - start).total_seconds() for start, end in spans if start and end]
 
     def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
-        """The versions that each run's tasks have run on, such as "1, 2"."""
-        if not (self._schema.has_tasks and self._schema.can_read(schema.dag_version)):
-            return {}
-        task, version = task_instance.c, schema.dag_version.c
-        query = select(task.run_id, version.version_number).distinct().order_by(version.version_number)
-        query = query.where(task.dag_id == dag_id, task.start_date.is_not(None), version.id == task.dag_version_id)
-        query = query.where(self._schema.is_live_task)
-        found = defaultdict(list)
-        for run_id, number in self._rows_in(query, task.run_id, run_ids):
-            found[run_id].append(str(number))
-        texts = {numbers: wording.names(numbers) for numbers in set(map(tuple, found.values()))}
-        return {run_id: texts[tuple(numbers)] for run_id, numbers in found.items()}
+        found = self.tasks_of([(dag_id, run_id) for run_id in run_ids if self._schema.has_tasks])
+        return {run_id: tasks.versions for (_, run_id), tasks in found.items() if tasks.versions}
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
@@ -212,32 +202,48 @@ class Snapshot:
         return set(self._connection.scalars(query))
 
     def ordinals(self, backfill_id: int, after: int = 0, last: int | None = None) -> list[OrdinalRecord]:
+        return self._ordinals([backfill_id], after, last)[backfill_id]
+
+    def _ordinals(self, backfill_ids: Collection[int], after: int, last: int | None) -> dict[int, list[OrdinalRecord]]:
         query = (
             select(
-                *link.c["sort_ordinal", "logical_date"],
+                *link.c["backfill_id", "sort_ordinal", "logical_date"],
                 _or_blank(self._schema.optional(link, "partition_key")),
                 _or_blank(link.c.exception_reason),
                 *self._run_columns(),
             )
             .select_from(link.outerjoin(dag_run, dag_run.c.id == link.c.dag_run_id))
-            .where(link.c.backfill_id == backfill_id, link.c.sort_ordinal > after)
-            .where(true() if last is None else link.c.sort_ordinal <= last)
+            .where(link.c.sort_ordinal > after, true() if last is None else link.c.sort_ordinal <= last)
             .order_by(link.c.sort_ordinal)
         )
+        found = defaultdict(list)
+        for row in self._rows_in(query, link.c.backfill_id, backfill_ids):
+            found[row[0]].append(OrdinalRecord._make((*row[1:5], None if row[5] is None else RunRecord._make(row[5:]))))
+        return found
+
+    def ordinal_pages(self, backfills: Sequence[BackfillRecord], *, after: int, size: int) -> list[OrdinalPage]:
+        # Finding the last ordinal visits all of them, so a long read does that only when a page is not full.
+        if after and len(page := self.ordinals(backfills[0].airflow_id, after, after + size)) == size:
+            return [OrdinalPage(ordinals=page, after=after, is_last=False)]
+        last = self._last_ordinals([each.airflow_id for each in backfills])
+        totals = accumulate(max(last.get(each.airflow_id, 0) - after, 0) for each in backfills)
+        chosen = backfills[: max(sum(total <= size for total in totals), 1)]
+        ordinals = self._ordinals([each.airflow_id for each in chosen], after, after + size)
+        ending = {each.airflow_id for each in chosen if last.get(each.airflow_id, 0) <= after + size}
+        unlisted = self._unlisted_queues(ending)
         return [
-            OrdinalRecord._make((*row[:4], None if row[4] is None else RunRecord._make(row[4:])))
-            for row in self._rows(query)
+            OrdinalPage(
+                ordinals=ordinals[number], after=after, is_last=number in ending, unlisted_queue=unlisted.get(number)
+            )
+            for number in (each.airflow_id for each in chosen)
         ]
 
-    def ordinal_page(self, backfill: BackfillRecord, *, after: int, size: int) -> OrdinalPage:
-        ordinals = self.ordinals(backfill.airflow_id, after, after + size)
-        is_last = self.last_ordinal(backfill.airflow_id) <= after + size
-        unlisted = self.unlisted_queue(backfill) if is_last else None
-        return OrdinalPage(ordinals=ordinals, after=after, is_last=is_last, unlisted_queue=unlisted)
-
     def last_ordinal(self, backfill_id: int) -> int:
-        query = select(func.max(link.c.sort_ordinal)).where(link.c.backfill_id == backfill_id)
-        return self._connection.scalar(query) or 0
+        return self._last_ordinals([backfill_id]).get(backfill_id, 0)
+
+    def _last_ordinals(self, backfill_ids: Collection[int]) -> dict[int, int]:
+        query = select(link.c.backfill_id, func.max(link.c.sort_ordinal)).group_by(link.c.backfill_id)
+        return dict(self._rows_in(query, link.c.backfill_id, backfill_ids))
 
     def order_source(self, backfill_id: int) -> OrderSource:
         return OrderSource.AIRFLOW
@@ -247,31 +253,31 @@ class Snapshot:
         return {row[0] for row in self._rows_in(query, link.c.backfill_id, backfill_ids)}
 
     def queue_digests(self) -> dict[int, QueueDigest]:
-        query = (
-            select(dag_run.c.backfill_id, func.count(), func.sum(dag_run.c.id))
-            .where(schema.in_state(QUEUED), dag_run.c.backfill_id.is_not(None))
-            .group_by(dag_run.c.backfill_id)
-        )
-        return {
-            backfill_id: QueueDigest(size=size, id_sum=int(total)) for backfill_id, size, total in self._rows(query)
-        }
+        return _digests(self._rows(_QUEUES))
 
     def unlisted_queue(self, backfill: BackfillRecord) -> QueueDigest:
         """The digest of the queued runs that name this backfill, but that it has no ordinal for."""
-        number = backfill.airflow_id
-        is_listed = exists().where(link.c.backfill_id == number, link.c.dag_run_id == dag_run.c.id)
-        query = select(func.count(), func.sum(dag_run.c.id)).where(
-            schema.in_state(QUEUED), dag_run.c.dag_id == backfill.dag_id, dag_run.c.backfill_id == number, ~is_listed
-        )
-        ((size, total),) = self._rows(query)
-        return QueueDigest(size=size, id_sum=int(total or 0))
+        return self._unlisted_queues([backfill.airflow_id])[backfill.airflow_id]
+
+    def _unlisted_queues(self, backfill_ids: Collection[int]) -> dict[int, QueueDigest]:
+        is_listed = exists().where(link.c.backfill_id == dag_run.c.backfill_id, link.c.dag_run_id == dag_run.c.id)
+        rows = self._rows_in(_QUEUES.where(~is_listed), dag_run.c.backfill_id, backfill_ids)
+        return dict.fromkeys(backfill_ids, QueueDigest()) | _digests(rows)
 
     def running_runs(self) -> list[RunRecord]:
         return self._runs(schema.in_state(RUNNING))
 
     def runs(self, dag_id: str, run_ids: Collection[str]) -> list[RunRecord]:
-        query = select(*self._run_columns()).where(dag_run.c.dag_id == dag_id)
-        return [RunRecord._make(row) for row in self._rows_in(query, dag_run.c.run_id, run_ids)]
+        return self.runs_of([(dag_id, run_id) for run_id in run_ids])
+
+    def runs_of(self, keys: Collection[RunKey]) -> list[RunRecord]:
+        return [RunRecord._make(row) for row in self._ask.rows_of_runs(select(*self._run_columns()), keys)]
+
+    def run_id_after(self, after_id: int, runs: int) -> int | None:
+        """The id that is so many runs after this one, or None if there are fewer. Ids can have gaps of any size."""
+        query = select(dag_run.c.id).where(dag_run.c.id > after_id).order_by(dag_run.c.id).offset(runs - 1).limit(1)
+        found: int | None = self._connection.scalar(query)
+        return found
 
     def other_runs(self, after_id: int, last_id: int, since: datetime) -> list[RunRecord]:
         """Runs of no backfill, in a span of ids, that were due, queued or at work after `since`."""
@@ -294,14 +300,12 @@ class Snapshot:
     def last_run_id(self) -> int:
         return self._connection.scalar(select(func.max(dag_run.c.id))) or 0
 
+    def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
+        return tries.read(self._ask, self._schema, keys, every_task=every_task)
+
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
-        """The task tries of these runs. Unless `every_task`, not those yet to begin or that succeeded first time."""
-        found: dict[tuple[Any, ...], TryRecord] = {}
-        for query in tries.queries(self._schema, every_task=every_task):
-            dag_column, run_column = query.selected_columns[:2]
-            for each in map(tries.record, self._rows_in(query.where(dag_column == dag_id), run_column, run_ids)):
-                found[each.identity] = each
-        return list(found.values())
+        found = self.tasks_of([(dag_id, run_id) for run_id in run_ids], every_task=every_task)
+        return [each for of_run in found.values() for each in of_run.tries]
 
     def backfills_of(self, dag_id: str, run_id: str) -> list[tuple[int, int]]:
         """The id of each backfill that has held a run, with the run's ordinal in it."""
@@ -316,20 +320,7 @@ class Snapshot:
 
     def events(self, after_id: int, limit: int) -> tuple[list[EventRecord], int | None]:
         """A page of events, and the id to go on from if there may be more."""
-        if not self._schema.has_log:
-            return [], None
-        query = select(*(self._schema.optional(log, name).label(name) for name in log.c.keys()))  # noqa: SIM118
-        query = query.where(log.c.id > after_id, log.c.event.in_(events.KINDS), log.c.dttm.is_not(None))
-        rows = self._rows(query.order_by(log.c.id).limit(limit))
-        # MySQL matches names whatever their case.
-        known = [row for row in rows if row.event in events.KINDS]
-        regions = self._regions({row.task_instance_id for row in known if row.event == events.MISMATCH} - {None})
-        found = [
-            self._with_deferral(event, row.task_instance_id)._replace(region=regions.get(row.task_instance_id, ""))
-            for row in known
-            for event in events.parse(row)
-        ]
-        return found, rows[-1].id if len(rows) == limit else None
+        return event_log.page(self._ask, self._schema, after_id, limit) if self._schema.has_log else ([], None)
 
     def last_log_id_before(self, moment: datetime) -> int:
         if not self._schema.has_log:
@@ -342,24 +333,6 @@ class Snapshot:
             return None
         time: datetime | None = self._connection.scalar(select(log.c.dttm).where(log.c.id == log_id))
         return time
-
-    def _regions(self, try_ids: Collection[Any]) -> dict[Any, str]:
-        if not (self._schema.has_tasks and self._schema.has_row_per_try):
-            return {}
-        rows = self._rows_in(tries.regions(self._schema), task_instance.c.id, try_ids)
-        return {try_id: tries.region(*coordinates) for try_id, *coordinates in rows}
-
-    def _with_deferral(self, event: EventRecord, try_id: Any) -> EventRecord:
-        if event.kind != EventKind.MISMATCH:
-            return event
-        same_try = ("dag_id", "task_id", "run_id", "map_index", "try_number")
-        query = select(log.c.dttm).where(
-            *(log.c[name] == getattr(event, name) for name in same_try),
-            log.c.event == "deferred",
-            log.c.id < event.airflow_id,
-            true() if try_id is None else log.c.task_instance_id == try_id,
-        )
-        return event._replace(deferred_at=max(self._connection.scalars(query), default=None))
 
     def _run_columns(self) -> list[ColumnElement[Any]]:
         return [
@@ -375,14 +348,9 @@ class Snapshot:
     def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:
         return [RunRecord._make(row) for row in self._rows(select(*self._run_columns()).where(*conditions))]
 
-    def _rows(self, query: Executable) -> Sequence[Any]:
-        return self._connection.execute(query).all()
 
-    def _rows_in(self, query: Select[Any], key: ColumnElement[Any], values: Collection[Any]) -> list[Any]:
-        if values and self._connection.dialect.name == "postgresql":
-            # One parameter, of no type, which the server reads as an array like the column.
-            return list(self._rows(query.where(key == any_(bindparam("among", list(values), type_=NullType())))))
-        return [row for batch in batched(values) for row in self._rows(query.where(key.in_(batch)))]
+def _digests(rows: Sequence[Any]) -> dict[int, QueueDigest]:
+    return {backfill_id: QueueDigest(size=size, id_sum=int(total)) for backfill_id, size, total in rows}
 
 
 def _or_blank(text: ColumnElement[Any]) -> ColumnElement[str]:

@@ -39,6 +39,10 @@ class Moment(TypeDecorator[datetime]):
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.astimezone(UTC)
 
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        """PostgreSQL's transactions are set to UTC, which spares a call for each of millions of values."""
+        return None if dialect.name == "postgresql" else super().result_processor(dialect, coltype)
+
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         if value is None:
             return None
@@ -82,11 +86,11 @@ task_instance = _table(
 )
 task_history = _table("task_instance_history", _TRY_COLUMNS, "start_date end_date")
 log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra task_instance_id", "dttm")
-serialized_dag = _table("serialized_dag", "dag_id data data_compressed", "created_at last_updated")
+serialized_dag = _table("serialized_dag", "dag_id data data_compressed dag_version_id", "created_at last_updated")
 job = _table("job", "job_type state", "latest_heartbeat")
 slot_pool = _table("slot_pool", "pool slots", flags="include_deferred")
 import_error = _table("import_error", "filename bundle_name stacktrace")
-dag_version = _table("dag_version", "id version_number")
+dag_version = _table("dag_version", "id dag_id version_number", "last_updated")
 dynamic_region = _table("dynamic_region", "id node_id parent_region_id")
 alembic_version = _table("alembic_version", "version_num")
 

@@ -1,36 +1,74 @@
 """Reads task tries, from either of the two ways in which Airflow has stored them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, FromClause, Select, and_, case, false, func, literal, null, or_, select, true
 
-from backfills.records import SUCCESS, TryRecord
-from scheduler.airflow.db.schema import Schema, dynamic_region, task_history, task_instance
+from backfills import wording
+from backfills.records import SUCCESS, RunKey, RunTasks, TryRecord
+from scheduler.airflow.db.schema import Schema, dag_version, dynamic_region, task_history, task_instance
+from scheduler.airflow.db.statements import Statements
 
 
-def queries(schema: Schema, *, every_task: bool) -> Iterator[Select[Any]]:
-    """Queries for tries, to be narrowed by `dag_id` and `run_id`. A later row replaces an earlier one of its try.
+def read(ask: Statements, schema: Schema, keys: Collection[RunKey], *, every_task: bool) -> dict[RunKey, RunTasks]:
+    """The tasks of these runs. Unless `every_task`, no try that is yet to begin or that succeeded first time."""
+    versions, with_notable_tries = _overview(ask, schema, keys)
+    found: dict[RunKey, dict[tuple[Any, ...], TryRecord]] = defaultdict(dict)
+    for table, query in _queries(schema, every_task=every_task):
+        is_narrow = table is task_instance and not every_task
+        for dag_id, *fields, is_current, region_id, index in ask.rows_of_runs(
+            query, with_notable_tries if is_narrow else keys
+        ):
+            each = TryRecord._make((*fields, bool(is_current), region(region_id, index)))
+            found[dag_id, each.run_id][each.identity] = each
+    return {
+        key: RunTasks(tries=[*found[key].values()] if key in found else [], versions=versions.get(key, ""))
+        for key in keys
+    }
 
-    Unless `every_task`, they leave out tasks that are yet to begin or that succeeded first time.
-    """
+
+def _overview(ask: Statements, schema: Schema, keys: Collection[RunKey]) -> tuple[dict[RunKey, str], set[RunKey]]:
+    """In one pass over their tasks: the DAG versions that each run has run on, and the runs with a notable try."""
     task = task_instance.c
-    is_wanted = true() if every_task else or_(task.try_number > 1, task.state.not_in((SUCCESS, "skipped")))
+    source: FromClause = task_instance
+    version: ColumnElement[Any] = null()
+    if schema.can_read(dag_version):
+        has_run_on = and_(dag_version.c.id == task.dag_version_id, task.start_date.is_not(None), schema.is_live_task)
+        source, version = task_instance.outerjoin(dag_version, has_run_on), dag_version.c.version_number
+    query = select(task.dag_id, task.run_id, version, case((_is_notable(schema), 1), else_=0)).select_from(source)
+    numbers: dict[RunKey, frozenset[int]] = defaultdict(frozenset)
+    notable = set()
+    for dag_id, run_id, number, is_notable in ask.rows_of_runs(query.distinct(), keys):
+        if number is not None:
+            numbers[dag_id, run_id] |= {number}
+        if is_notable:
+            notable.add((dag_id, run_id))
+    texts = {each: wording.names([str(number) for number in sorted(each)]) for each in set(numbers.values())}
+    return {key: texts[each] for key, each in numbers.items()}, notable
+
+
+def _is_notable(schema: Schema) -> ColumnElement[bool]:
+    task = task_instance.c
+    is_earlier = task.working_set.is_(None) if schema.has_row_per_try else false()
+    return or_(is_earlier, task.try_number > 1, task.state.not_in((SUCCESS, "skipped")))
+
+
+def _queries(schema: Schema, *, every_task: bool) -> Iterator[tuple[FromClause, Select[Any]]]:
+    """A later row replaces an earlier one of the same try."""
+    task = task_instance.c
+    is_wanted = true() if every_task else _is_notable(schema)
     if schema.has_row_per_try:
-        is_live = schema.is_live_task
+        is_live = case((schema.is_live_task, 1), else_=0)
         source, map_index, region_id = _coordinates(schema)
-        query = _select(task_instance, map_index, case((is_live, True), else_=False), region_id, task.region_index)
-        yield query.select_from(source).where(or_(task.working_set.is_(None), is_wanted)).order_by(is_live)
+        query = _select(task_instance, map_index, is_live, region_id, task.region_index)
+        yield task_instance, query.select_from(source).where(is_wanted).order_by(task.working_set.is_not(None))
     else:
         # A cleared task is in both tables until its next try begins.
-        yield _select(task_history, task_history.c.map_index, false(), null(), null())
-        yield _select(task_instance, task.map_index, true(), null(), null()).where(is_wanted)
-
-
-def record(row: Any) -> TryRecord:
-    """The try in a row of one of the `queries`."""
-    return TryRecord._make((*row[1:8], bool(row[8]), region(*row[9:])))
+        yield task_history, _select(task_history, task_history.c.map_index, false(), null(), null())
+        yield task_instance, _select(task_instance, task.map_index, true(), null(), null()).where(is_wanted)
 
 
 def regions(schema: Schema) -> Select[Any]:

@@ -1,15 +1,14 @@
 """Reads the evidence for why a backfill waits. Each query keeps to what is unfinished."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, and_, case, func, literal, or_, select
+from sqlalchemy import Connection, and_, case, func, literal, null, or_, select
 
 from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
-from backfills.records import QUEUED, RUNNING
-from backfills.storage.batches import batched
+from backfills.records import QUEUED, RUNNING, RunKey
 from scheduler.airflow.db.schema import Schema, dag, dag_run, import_error, in_state, job, slot_pool, task_instance
+from scheduler.airflow.db.statements import Statements
 
 _COMPONENTS = {"SchedulerJob": "scheduler", "TriggererJob": "triggerer"}
 _SETTLED = ("success", "skipped")
@@ -21,18 +20,20 @@ class DatabaseWaitEvidence:
     """Reads the evidence for why a backfill waits from Airflow's database."""
 
     def __init__(self, connection: Connection, schema: Schema) -> None:
-        self._connection, self._schema = connection, schema
+        self._connection, self._schema, self._ask = connection, schema, Statements(connection)
+        self._import_errors: dict[str, str | None] = {}
+        self._examined: dict[str, dict[str, datetime]] = {}
+        self._open_tasks: dict[RunKey, list[OpenTask]] = {}
+
+    def expect(self, dag_ids: Collection[str], runs: Collection[RunKey]) -> None:
+        self._read_import_errors(dag_ids)
+        self._read_examined(dag_ids)
+        self._read_open_tasks(runs)
 
     def health(self, now: datetime) -> AirflowHealth:
-        ordinary = dag_run.c.backfill_id.is_(None)
-        served = select(func.count()).where(
-            in_state(RUNNING), ordinary, dag_run.c.last_scheduling_decision > now - RECENTLY
-        )
+        startable, served = self._ordinary_runs(now)
         return AirflowHealth(
-            heartbeats=self._heartbeats(),
-            pools=self._pools(),
-            ordinary_queued=self._startable(now),
-            ordinary_being_served=self._connection.scalar(served) or 0,
+            heartbeats=self._heartbeats(), pools=self._pools(), ordinary_queued=startable, ordinary_being_served=served
         )
 
     machinery = health  # Its released name.
@@ -60,60 +61,80 @@ class DatabaseWaitEvidence:
             name: Pool(slots=slots or 0, taken=int(taken)) for name, slots, taken in self._connection.execute(query)
         }
 
-    def _startable(self, now: datetime) -> int:
-        """Queued ordinary runs of DAGs that have room: these fill the scheduler's batch first."""
-        is_due = and_(dag_run.c.state == QUEUED, dag_run.c.run_after <= now)
-        query = (
+    def _ordinary_runs(self, now: datetime) -> tuple[int, int]:
+        """How many could start, and so fill the scheduler's batch first, and how many it is serving."""
+        run, is_running = dag_run.c, dag_run.c.state == RUNNING
+        by_dag = (
             select(
-                dag.c.max_active_runs, func.count(case((dag_run.c.state == RUNNING, 1))), func.count(case((is_due, 1)))
+                func.max(case((~dag.c.is_paused & ~dag.c.is_stale, dag.c.max_active_runs))).label("room"),
+                func.count(case((is_running, 1))).label("running"),
+                func.count(case((~is_running & (run.run_after <= now), 1))).label("due"),
+                func.count(case((is_running & (run.last_scheduling_decision > now - RECENTLY), 1))).label("served"),
             )
-            .select_from(dag_run.join(dag, dag.c.dag_id == dag_run.c.dag_id))
-            .where(or_(in_state(QUEUED), in_state(RUNNING)), dag_run.c.backfill_id.is_(None))
-            .where(~dag.c.is_paused, ~dag.c.is_stale)
-            .group_by(dag.c.dag_id, dag.c.max_active_runs)
-        )
-        return sum(queued for limit, running, queued in self._connection.execute(query) if running < (limit or 0))
+            .select_from(dag_run.outerjoin(dag, dag.c.dag_id == run.dag_id))
+            .where(or_(in_state(QUEUED), in_state(RUNNING)), run.backfill_id.is_(None))
+            .group_by(run.dag_id)
+            .subquery()
+        ).c
+        sums = select(func.sum(case((by_dag.running < by_dag.room, by_dag.due))), func.sum(by_dag.served))
+        ((startable, served),) = self._ask.rows(sums)
+        return int(startable or 0), int(served or 0)
 
     def import_error(self, dag_id: str) -> str | None:
         """The last line of a DAG's import error. It is empty if we may not read it, and None if the DAG imports."""
-        has_errors = self._schema.optional(dag, "has_import_errors")
-        if not self._connection.scalar(select(has_errors).where(dag.c.dag_id == dag_id)):
-            return None
-        if not (self._schema.can_read(import_error) and self._schema.can_read(dag)):
-            return ""
-        same_name = import_error.c.filename == dag.c.relative_fileloc
-        if self._schema.stores_whole_path_of_import_errors:
-            same_name = import_error.c.filename.endswith(literal("/").concat(dag.c.relative_fileloc))
-        same_file = and_(same_name, import_error.c.bundle_name == dag.c.bundle_name)
-        trace = self._connection.scalar(select(import_error.c.stacktrace).where(same_file, dag.c.dag_id == dag_id))
-        return str(trace or "").strip().rpartition("\n")[2].rstrip(".")[:200]
+        self._read_import_errors([dag_id])
+        return self._import_errors[dag_id]
+
+    def _read_import_errors(self, dag_ids: Collection[str]) -> None:
+        if not (wanted := set(dag_ids) - self._import_errors.keys()):
+            return
+        self._import_errors |= dict.fromkeys(wanted)
+        query = select(dag.c.dag_id, null())
+        if self._schema.can_read(import_error) and self._schema.can_read(dag):
+            same_name = import_error.c.filename == dag.c.relative_fileloc
+            if self._schema.stores_whole_path_of_import_errors:
+                same_name = import_error.c.filename.endswith(literal("/").concat(dag.c.relative_fileloc))
+            same_file = and_(same_name, import_error.c.bundle_name == dag.c.bundle_name)
+            query = select(dag.c.dag_id, import_error.c.stacktrace).select_from(dag.outerjoin(import_error, same_file))
+        query = query.where(self._schema.optional(dag, "has_import_errors"))
+        for dag_id, trace in self._ask.rows_in(query, dag.c.dag_id, wanted):
+            self._import_errors[dag_id] = str(trace or "").strip().rpartition("\n")[2].rstrip(".")[:200]
 
     def examined_at(self, dag_id: str) -> dict[str, datetime]:
         """When a scheduler last looked at each running run of a DAG."""
-        columns = dag_run.c["run_id", "last_scheduling_decision", "start_date", "run_after"]
-        rows = self._connection.execute(select(*columns).where(in_state(RUNNING), dag_run.c.dag_id == dag_id))
-        return {run_id: max(filter(None, times)) for run_id, *times in rows}
+        self._read_examined([dag_id])
+        return self._examined[dag_id]
+
+    def _read_examined(self, dag_ids: Collection[str]) -> None:
+        if not (wanted := set(dag_ids) - self._examined.keys()):
+            return
+        self._examined |= {dag_id: {} for dag_id in wanted}
+        query = select(*dag_run.c["dag_id", "run_id", "last_scheduling_decision", "start_date", "run_after"])
+        for dag_id, run_id, *times in self._ask.rows_in(query.where(in_state(RUNNING)), dag_run.c.dag_id, wanted):
+            self._examined[dag_id][run_id] = max(filter(None, times))
 
     def open_tasks(self, dag_id: str, run_ids: Collection[str]) -> dict[str, list[OpenTask]]:
-        task, found = task_instance.c, defaultdict(list)
-        query = select(*task["run_id", "task_id", "state", "pool", "pool_slots", "operator", "try_number"])
-        query = query.where(task.dag_id == dag_id, or_(task.state.is_(None), task.state.in_(_OPEN))).distinct()
-        query = query.where(self._schema.is_live_task)
-        for batch in batched(run_ids if self._schema.has_tasks else ()):
-            rows = self._connection.execute(query.where(task.run_id.in_(batch)).order_by(task.task_id))
-            for run_id, task_id, state, pool, slots, operator, try_number in rows:
-                is_sensor = "Sensor" in (operator or "")
-                found[run_id].append(
-                    OpenTask(
-                        task_id=task_id,
-                        state=state or "",
-                        pool=pool,
-                        pool_slots=slots,
-                        is_sensor=is_sensor,
-                        try_number=try_number - (state == "up_for_retry" and self._schema.has_row_per_try),
-                    )
+        self._read_open_tasks([(dag_id, run_id) for run_id in run_ids])
+        return {run_id: tasks for run_id in run_ids if (tasks := self._open_tasks.get((dag_id, run_id)))}
+
+    def _read_open_tasks(self, keys: Collection[RunKey]) -> None:
+        if not (self._schema.has_tasks and (wanted := set(keys) - self._open_tasks.keys())):
+            return
+        self._open_tasks |= {key: [] for key in wanted}
+        task = task_instance.c
+        query = select(*task["dag_id", "run_id", "task_id", "state", "pool", "pool_slots", "operator", "try_number"])
+        query = query.where(or_(task.state.is_(None), task.state.in_(_OPEN)), self._schema.is_live_task)
+        for row in self._ask.rows_of_runs(query.distinct().order_by(task.task_id), wanted):
+            self._open_tasks[row.dag_id, row.run_id].append(
+                OpenTask(
+                    task_id=row.task_id,
+                    state=row.state or "",
+                    pool=row.pool,
+                    pool_slots=row.pool_slots,
+                    is_sensor="Sensor" in (row.operator or ""),
+                    try_number=row.try_number - (row.state == "up_for_retry" and self._schema.has_row_per_try),
                 )
-        return found
+            )
 
     def predecessor(
         self, dag_id: str, date: datetime, task_ids: Collection[str], *, catchup: bool

@@ -1,5 +1,6 @@
 """The mirror's position in one Airflow, kept in `Deployment.cursor`."""
 
+from datetime import datetime
 from typing import Any
 
 from pydantic import Field
@@ -31,6 +32,20 @@ class Cursor(StoredJson):
     dag_swept_at: float = 0.0
     polled_backfill: int = 0
     """The id of the paused backfill that was last asked about."""
+
+    # For both again. New fields go last, since it was released with positional arguments.
+    are_definitions_owed: bool = True
+    """Every DAG's definition is to be compared with ours, and not only those that may have changed."""
+    defined_until: datetime | None = None
+    """DAG versions from before this time have been read."""
+    redefined_dag: str = ""
+    """The last of the DAGs whose turn it was to be checked for a definition rewritten in place."""
+    reread_finding: int = 0
+    """The last of the unsettled mismatches whose turn it was to be read again."""
+    dag_count: int = 0
+    """How many DAGs the last survey read."""
+    examined_at: float = 0.0
+    """When the tasks of running backfills, and the reasons for waiting, were last read."""
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         # Released with positional arguments, which a pydantic model does not take.

@@ -1,7 +1,7 @@
 """One cycle of the mirror. No call to Airflow is made inside one of our transactions."""
 
 import time
-from functools import partial
+from collections.abc import Sequence
 
 from django.db.models import Count, F, Q, Sum
 from django.utils import timezone
@@ -11,23 +11,28 @@ from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.models.changes import assign
-from backfills.planning.definition import Definition
 from backfills.progress.status import ACTIVE, Status
-from backfills.progress.summary import Summary
+from backfills.progress.summary import LARGE, Summary, summaries_of
+from backfills.progress.tally import summary_or_tally
 from backfills.records import EventKind, EventRecord
+from backfills.storage.batches import batched
 from backfills.storage.bulk import Among
 from scheduler.leases import INTERRUPTIONS, Lease
-from scheduler.loops.mirror import ordinals, setbacks, store, tries, waits
+from scheduler.loops.mirror import definitions, mismatches, ordinals, setbacks, store, tries, waits
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.full_read import FullRead
 from scheduler.loops.mirror.polling_policy import polling_policy_for
 from scheduler.loops.mirror.source import Changes, Source
 
 SUM_BUDGET_SECONDS = 1.5
-# Summing up reads every ordinal. A large backfill then rests for a multiple of the time that it took.
-LARGE, SUM_REST = 20_000, 2
+SUMMED_TOGETHER = 50
+# Of the backfills that have been quiet for long enough to have stalled.
+JUDGED_PER_SURVEY = 10
 SWEEP_REST = 500
-DEFINITIONS_PER_CYCLE = 100
+# A survey reads every DAG, so with thousands of them it comes less often.
+DAGS_SURVEYED_A_SECOND, LONGEST_SURVEY_SECONDS = 100, 60
+# With more unfinished backfills than this, their tasks and waits are read this often unless a run moves.
+MANY_ACTIVE, EXAMINE_EVERY_SECONDS = 20, 10
 
 
 class MirrorCycle:
@@ -40,30 +45,42 @@ class MirrorCycle:
         self.policy = polling_policy_for(deployment)
         self.has_backlog = False
         self.is_busy = False
+        self.has_news = False
+        """Some backfill has changed."""
         self.failed_ids: set[int] = set()
         """The backfills that could not be read or summed up, other than by a refusal."""
 
     def run(self, *, survey: bool) -> None:
         """Run the cycle. `survey` forces the periodic look at every DAG and every backfill's own row."""
         cursor = Cursor.from_stored(self.deployment.cursor)
-        survey = survey or abs(time.time() - cursor.surveyed_at) >= self.policy.survey_every_seconds
+        is_thorough = survey
+        survey_every = max(
+            self.policy.survey_every_seconds, min(cursor.dag_count / DAGS_SURVEYED_A_SECOND, LONGEST_SURVEY_SECONDS)
+        )
+        survey = survey or abs(time.time() - cursor.surveyed_at) >= survey_every
         started = timezone.now()
         setbacks.forget_rested(self.deployment)
         changes = self.source.read_changes(cursor, survey=survey)
         self.deployment.cursor = changes.cursor.to_stored()
         self.now, self.has_backlog = changes.now, changes.has_backlog
+        cursor = changes.cursor
+        cursor.are_definitions_owed |= is_thorough
         if changes.is_survey:
-            changes.cursor.surveyed_at = time.time()
+            cursor.surveyed_at, cursor.dag_count = time.time(), len(changes.dags)
 
         with self.lease.transaction():
-            if touched := self._store(changes):
+            touched = self._store(changes)
+            examines = bool(touched) or self._is_time_to_examine(changes)
+            cursor.examined_at = time.time() if examines else cursor.examined_at
+            if touched:
                 self.present.filter(Among("id", touched), sum_due=False).update(sum_due=True)
             if changes.unexplained_ids:
                 self.present.filter(airflow_id__in=changes.unexplained_ids, read_due=False).ask_for_read()
             if changes.is_survey:
-                tries.reread_unsettled(self.deployment)
+                turn = () if is_thorough else (cursor.reread_finding, self.policy.mismatches_reread_per_survey)
+                cursor.reread_finding = mismatches.reread_unsettled(self.deployment, *turn)
             self.lease.update(
-                cursor=changes.cursor.to_stored(),
+                cursor=cursor.to_stored(),
                 mirrored_at=started,
                 clock_offset=changes.now - started,
                 history_starts_at=changes.history_starts_at,
@@ -81,16 +98,24 @@ class MirrorCycle:
             self.has_backlog |= reads.read_due(hurry=self.hurry)
             self.failed_ids |= reads.failed_ids
         if changes.has_all_events and not self.source.gaps.lacks_tasks:
-            self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.source)
-            self.has_backlog |= tries.review_mismatches(self.deployment, self.lease, self.now, changes.horizon)
-        if changes.definitions_due or self.hurry:
-            self.has_backlog |= self._read_definitions()
-        can_move = waits.explain_waits(self.deployment, self.lease, self.source)
+            self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.source, of_running_runs=examines)
+            self.has_backlog |= mismatches.review_mismatches(self.deployment, self.lease, self.now, changes.horizon)
+        if changes.definitions_due:
+            self.has_backlog |= definitions.mirror_definitions(
+                self.deployment, self.lease, self.source, cursor, self.now
+            )
+            self.lease.update(cursor=cursor.to_stored())
+        can_move = waits.explain_waits(self.deployment, self.lease, self.source) if examines else True
         awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
-        self._note_progress(changes.cursor)
+        self.has_news |= self.has_backlog or awaits_sums or bool(touched)
+        self._note_progress(cursor)
         setbacks.store(self.deployment, self.lease, self.source.gaps.note)
+
+    def _is_time_to_examine(self, changes: Changes) -> bool:
+        is_rested = abs(time.time() - changes.cursor.examined_at) >= EXAMINE_EVERY_SECONDS
+        return changes.is_survey or is_rested or sum(each.is_active for each in changes.stored) <= MANY_ACTIVE
 
     def _note_progress(self, cursor: Cursor) -> None:
         """Say on the deployment how far a first read has got, if it takes more than one cycle."""
@@ -104,27 +129,6 @@ class MirrorCycle:
             parts.append(f"runs outside backfills ({cursor.swept_run_id / max(cursor.newest_run_id, 1):.0%} done)")
         if (note := " and ".join(parts)) != self.deployment.reading_note:
             self.lease.update(reading_note=note, revision=F("revision") + 1)
-
-    def _read_definitions(self) -> bool:
-        """Read and store the DAG definitions that changed. True if more have than one cycle reads."""
-        ours = dict(self.deployment.dags.values_list("name", "defined_at"))
-        read: dict[str, Definition | None] = {}
-        with self.source.snapshot() as airflow:
-            times = airflow.definition_times()
-            changed = [name for name in ours if name in times and times[name] != ours[name]]
-
-            def fetch(name: str) -> None:
-                read[name] = airflow.definition(name)
-
-            for name in changed[:DEFINITIONS_PER_CYCLE]:
-                setbacks.succeeds(self.deployment, setbacks.Part.DETAILS, name, partial(fetch, name))
-        if read:
-            with self.lease.transaction():
-                for name, definition in read.items():
-                    stored = definition.to_json() if definition else {}
-                    self.deployment.dags.filter(name=name).update(stored_definition=stored, defined_at=times[name])
-                self.deployment.mark_changed()
-        return len(changed) > DEFINITIONS_PER_CYCLE
 
     def _store(self, changes: Changes) -> set[int]:
         """Store what was read. Returns the ids of the backfills whose summary may have changed."""
@@ -166,45 +170,56 @@ class MirrorCycle:
         # What an empty or a quiet backfill means depends on its age.
         ids = {b.pk for b in changes.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
         ids |= {b.pk for b in changes.stored if not changes.agrees(b, b.queue_digest)}
-        wanted = Q(sum_due=True) | Q(pk__in=ids)
+        summable = self.present.filter(read_due=False).order_by(F("sum_not_before").asc(nulls_first=True))
+        is_rested = Q() if self.hurry else Q(sum_not_before=None) | Q(sum_not_before__lte=timezone.now())
+        due = list(summable.filter(Q(sum_due=True) | Q(pk__in=ids) | (Q(review_due=True) & is_rested)))
         if changes.is_survey:
-            wanted |= Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
+            quiet = Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
+            due += summable.filter(quiet, is_rested).exclude(pk__in=[each.pk for each in due])[
+                : None if self.hurry else JUDGED_PER_SURVEY
+            ]
         deadline = time.monotonic() + SUM_BUDGET_SECONDS
-        longest_rested = F("sum_not_before").asc(nulls_first=True)
-        for backfill in self.present.filter(wanted, read_due=False).order_by("-sum_due", longest_rested):
+        small = batched([each for each in due if 0 < each.total <= LARGE / SUMMED_TOGETHER], SUMMED_TOGETHER)
+        for backfills in (*small, *([each] for each in due if not 0 < each.total <= LARGE / SUMMED_TOGETHER)):
             if time.monotonic() > deadline:
                 return
-            if self.hurry or not backfill.sum_not_before or backfill.sum_not_before < timezone.now():
-                self._sum_up_or_rest(backfill, changes)
+            self._sum_up_or_rest(backfills, changes)
 
-    def _sum_up_or_rest(self, backfill: Backfill, changes: Changes) -> None:
+    def _sum_up_or_rest(self, backfills: Sequence[Backfill], changes: Changes) -> None:
         started = timezone.now()
         try:
-            self._sum_up_one(backfill, changes)
+            # Only the mirror writes these runs, so they can be read without holding our database up.
+            if len(backfills) > 1:
+                summaries = summaries_of(backfills)
+            else:
+                summaries = [Summary(backfills[0]) if self.hurry else summary_or_tally(backfills[0], self.now)]
+            with self.lease.transaction():
+                for summary in summaries:
+                    self._save(summary, changes)
         except INTERRUPTIONS:
             raise
         except Exception as error:
-            setbacks.rest_backfill(backfill, self.lease, error, timezone.now() - started)
-            self.failed_ids.add(backfill.pk)
-
-    def _sum_up_one(self, backfill: Backfill, changes: Changes) -> None:
-        started = timezone.now()
-        # Only the mirror writes these runs, so they can be read without holding our database up.
-        summary = Summary(backfill)
-        with self.lease.transaction():
-            if not changes.agrees(backfill, summary.queue_digest):
-                self.present.filter(pk=backfill.pk).ask_for_read()
+            if len(backfills) > 1:
+                for backfill in self.present.filter(pk__in=[each.pk for each in backfills]):
+                    self._sum_up_or_rest([backfill], changes)
                 return
-            summary.save(self.now)
-            took = timezone.now() - started
-            rest_until = timezone.now() + SUM_REST * took if backfill.total > LARGE else None
-            changed = assign(backfill, {"sum_due": False, "sum_not_before": rest_until, "read_error": ""})
-            backfill.save(update_fields=changed)
-            if "read_error" in changed:
-                backfill.mark_changed()
+            setbacks.rest_backfill(backfills[0], self.lease, error, timezone.now() - started)
+            self.failed_ids.add(backfills[0].pk)
+
+    def _save(self, summary: Summary, changes: Changes) -> None:
+        backfill = summary.backfill
+        if not changes.agrees(backfill, summary.queue_digest):
+            self.present.filter(pk=backfill.pk).ask_for_read()
+            return
+        summary.save(self.now)
+        changed = assign(backfill, {"sum_due": False, "read_error": ""})
+        backfill.save(update_fields=changed)
+        if "read_error" in changed:
+            backfill.mark_changed()
 
     def _sweep_backfills(self) -> None:
         """Catches what leaves no trace in the queue or the log, such as `airflow db clean`."""
-        for backfill in self.present.filter(read_due=False).order_by("read_at")[: self.policy.swept_per_survey]:
-            if not backfill.was_read_within(max(self.policy.shortest_sweep_rest, SWEEP_REST * backfill.read_took)):
-                self.present.filter(pk=backfill.pk).ask_for_read()
+        oldest = self.present.filter(read_due=False).order_by("read_at")[: self.policy.swept_per_survey]
+        rest = self.policy.shortest_sweep_rest
+        rested = [each.pk for each in oldest if not each.was_read_within(max(rest, SWEEP_REST * each.read_took))]
+        self.present.filter(pk__in=rested).ask_for_read()

@@ -3,7 +3,6 @@
 `updated_at` is no use here. It has no index, and it is not the time of the commit.
 """
 
-from collections import defaultdict
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -13,16 +12,18 @@ from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import ACTIVE, Status
-from backfills.records import QUEUED, RUNNING, EventRecord, QueueDigest, RunRecord
+from backfills.records import QUEUED, RUNNING, BackfillRecord, EventRecord, QueueDigest, RunRecord
+from backfills.records import RunKey as RunKey
+from backfills.storage import bulk
+from backfills.storage.bulk import Among
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.ordinals import unlinked_runs
 from scheduler.loops.mirror.source import Changes
-from scheduler.loops.mirror.store import RunKey as RunKey
 
 EVENT_PAGE = 2000
 RUN_PAGE = 2000
-FIRST_SWEEP_PAGES = 5
+FIRST_SWEEP_PAGES = 10
 # Log rows are read again for this long: ids commit out of order, and a request is logged before it acts.
 LOG_OVERLAP = timedelta(seconds=30)
 RUN_ID_OVERLAP = 20
@@ -38,6 +39,7 @@ class DatabaseChanges:
         self.cursor, self.is_survey = cursor, survey
         self.has_backlog = False
         self.history_starts_at: datetime | None = deployment.history_starts_at
+        self.dag_names: set[str] | None = None
         self.runs: dict[RunKey, RunRecord | None] = {}
 
     def read(self) -> Changes:
@@ -60,7 +62,10 @@ class DatabaseChanges:
         wanted = {(event.dag_id, event.run_id) for event in self.events if event.run_id}
         wanted |= self._unfinished_here() | self._queue_heads() | self._read_other_runs()
         wanted |= set(unlinked_runs(deployment).values_list("backfill__dag__name", "run_id")[:RUN_PAGE])
-        self._read_runs(wanted)
+        wanted -= self.runs.keys()
+        self.runs |= dict.fromkeys(wanted)
+        self._take(airflow.runs_of(wanted))
+        self.has_backlog |= self.cursor.is_first_sweep
         self.cursor.is_fresh = False
         return Changes(
             cursor=self.cursor,
@@ -71,7 +76,7 @@ class DatabaseChanges:
             is_survey=self.is_survey,
             has_backlog=self.has_backlog,
             has_all_events=self.has_all_events,
-            definitions_due=self.is_survey,
+            definitions_due=self.is_survey or self.cursor.are_definitions_owed,
             dags=self.dags,
             dag_names=self.dag_names,
             backfills=self.backfills,
@@ -111,25 +116,36 @@ class DatabaseChanges:
         return events
 
     def _read_backfills(self) -> None:
-        present = self._deployment.backfills.in_airflow().select_related("dag")
+        present = self._deployment.backfills.in_airflow()
+        live_ids = {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
+        live_ids |= self.digests.keys()
         if self.is_survey:
-            self.stored = list(present)
-            self.backfills = self._airflow.backfills()
-            self.dags = self._airflow.dags()
-            self.dag_names = None
-            first_run = self._airflow.first_run_queued_at()
-            self.history_starts_at = self.horizon if first_run and first_run < self.horizon else None
+            self._survey(present, live_ids)
             return
-        newest_id = present.aggregate(newest=Max("airflow_id"))["newest"] or 0
-        live_ids = self._airflow.open_or_new_backfill_ids(newest_id) | set(self.digests)
-        live_ids |= {run.airflow_backfill_id for run in self.runs.values() if run and run.airflow_backfill_id}
-        may_get_runs = Q(status=Status.EMPTY, created_at__gt=self.now - LONGEST_CREATION)
-        is_unsettled = Q(status__in=ACTIVE) | Q(sum_due=True) | may_get_runs
-        self.stored = list(present.filter(Q(airflow_id__in=live_ids) | is_unsettled))
+        live_ids |= self._airflow.open_or_new_backfill_ids(present.aggregate(newest=Max("airflow_id"))["newest"] or 0)
+        self.stored = self._unsettled(present, live_ids, Q(created_at__gt=self.now - LONGEST_CREATION))
         self.backfills = self._airflow.backfills(live_ids | _ids(self.stored))
         ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None)
         self.dag_names = {*(b.dag_id for b in self.backfills), *ordered.values_list("dag__name", flat=True)}
         self.dags = self._airflow.dags(self.dag_names)
+
+    def _survey(self, present: QuerySet[Backfill], live_ids: set[int]) -> None:
+        """Read every DAG and every backfill's own row. Of the finished backfills, only those that differ go on."""
+        theirs = self._airflow.backfills()
+        names = ("dag__name" if name == "dag_id" else name for name in BackfillRecord._fields)
+        differing = {row[0] for row in set(bulk.select(present, *names)).symmetric_difference(theirs)}
+        self.stored = self._unsettled(present, live_ids | differing, Q())
+        looked_for = differing | _ids(self.stored)
+        self.backfills = [record for record in theirs if record.airflow_id in looked_for]
+        self.dags = self._airflow.dags()
+        first_run = self._airflow.first_run_queued_at()
+        self.history_starts_at = self.horizon if first_run and first_run < self.horizon else None
+
+    def _unsettled(self, present: QuerySet[Backfill], ids: set[int], may_get_runs: Q) -> list[Backfill]:
+        # One that is being read is looked at by that read.
+        is_active = Q(status__in=ACTIVE) & ~Q(status=Status.READING)
+        wanted = Q(Among("airflow_id", ids)) | is_active | Q(sum_due=True) | (Q(status=Status.EMPTY) & may_get_runs)
+        return list(present.filter(wanted).select_related("dag").defer("dag__stored_definition"))
 
     def _unfinished_here(self) -> set[RunKey]:
         return _keys(self._our_runs.filter(Q(state=RUNNING) | Q(state=QUEUED, airflow_backfill_id=None)))
@@ -149,16 +165,19 @@ class DatabaseChanges:
         cursor, last_id = self.cursor, self._last_run_id
         if self.starts_afresh:
             cursor.newest_run_id = last_id  # The first sweep covers all that is older.
-        upto = min(last_id, cursor.newest_run_id + RUN_PAGE)
+        upto = self._page_end(cursor.newest_run_id, RUN_PAGE)
         if upto > cursor.newest_run_id or self.is_survey:
             self._take(self._airflow.other_runs(cursor.newest_run_id - RUN_ID_OVERLAP, upto, self.horizon))
         cursor.newest_run_id = upto
         self.has_backlog |= upto < last_id
-        if not (self.is_survey or cursor.is_first_sweep):
+        # Backfills come first: they are what people are waiting to see.
+        unread = self._deployment.backfills.filter(status=Status.READING, read_due=True, read_error="")
+        is_its_turn = cursor.is_first_sweep and not (self.starts_afresh or unread.exists())
+        if not (self.is_survey or is_its_turn):
             return set()
 
         after = cursor.swept_run_id
-        upto = after + RUN_PAGE * (FIRST_SWEEP_PAGES if cursor.is_first_sweep else 1)
+        upto = self._page_end(after, RUN_PAGE * (FIRST_SWEEP_PAGES if is_its_turn else 1))
         self._take(self._airflow.other_runs(after, upto, self.horizon))
         ours = self._our_runs.filter(airflow_backfill_id=None, airflow_id__gt=after)
         if upto < last_id:
@@ -166,16 +185,12 @@ class DatabaseChanges:
             ours = ours.filter(airflow_id__lte=upto)
         else:
             cursor.swept_run_id, cursor.is_first_sweep = 0, False
-        self.has_backlog |= cursor.is_first_sweep
         return _keys(ours)
 
-    def _read_runs(self, wanted: set[RunKey]) -> None:
-        by_dag = defaultdict(list)
-        for dag_id, run_id in wanted - self.runs.keys():
-            by_dag[dag_id].append(run_id)
-            self.runs[dag_id, run_id] = None
-        for dag_id, run_ids in by_dag.items():
-            self._take(self._airflow.runs(dag_id, run_ids))
+    def _page_end(self, after_id: int, runs: int) -> int:
+        if self._last_run_id - after_id <= runs:
+            return self._last_run_id
+        return self._airflow.run_id_after(after_id, runs) or self._last_run_id
 
     def _take(self, runs: list[RunRecord]) -> None:
         self.runs.update(((run.dag_id, run.run_id), run) for run in runs)
@@ -186,7 +201,7 @@ def _ids(backfills: list[Backfill]) -> set[int]:
 
 
 def _keys(runs: QuerySet[DagRun]) -> set[RunKey]:
-    return set(runs.values_list("dag__name", "run_id"))
+    return set(bulk.select(runs, "dag__name", "run_id"))
 
 
 def _queue_head(backfill: Backfill, size: int) -> set[RunKey]:

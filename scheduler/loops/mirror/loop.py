@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 AFTER_FAILURE = timedelta(seconds=4.5)
 LONGEST_WAIT_FOR_LEASE_SECONDS = 120
 FEW_RUNS = 2000
+QUIET_REST = 20
 
 
 def _connected() -> QuerySet[Deployment]:
@@ -110,11 +111,19 @@ def _run_cycle(
         return False
     if failed_ids is not None:
         failed_ids |= cycle.failed_ids
-    lease.update(due_at=started + (cycle.policy.while_busy if cycle.is_busy else cycle.policy.while_idle))
+    lease.update(due_at=started + _period(cycle, timezone.now() - started))
     if deployment.error:
         lease.update(error="", revision=F("revision") + 1)
         setbacks.end_rests(deployment, lease)  # The outage may have begun during the read of one backfill.
     return cycle.has_backlog
+
+
+def _period(cycle: MirrorCycle, took: timedelta) -> timedelta:
+    """The time from a cycle's start to the next. One that was costly and found nothing is repeated less often."""
+    policy = cycle.policy
+    if cycle.has_news:
+        return policy.while_busy
+    return min(max(policy.while_busy, QUIET_REST * took), policy.while_idle) if cycle.is_busy else policy.while_idle
 
 
 def _store_failure(deployment: Deployment, lease: leases.Lease, message: str) -> None:

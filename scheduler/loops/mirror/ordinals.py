@@ -1,22 +1,22 @@
 """Keeps each backfill's ordinals in step with the runs behind them."""
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
+from typing import Any
 
 from django.db.models import QuerySet
 
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
 from backfills.progress.outcomes import LOST, Outcome, latest_marks, outcome_of
-from backfills.progress.summary import events_of
+from backfills.progress.stored_rows import events_by_backfill
 from backfills.records import OrdinalRecord, RunRecord
 from backfills.storage import bulk
-from backfills.storage.bulk import Among
+from backfills.storage.bulk import Among, AmongPairs
 from scheduler.loops.mirror import store
-from scheduler.loops.mirror.tries import FirstTries
+from scheduler.loops.mirror.tries import FinishedTries
 
 
 def unlinked_runs(deployment: Deployment) -> QuerySet[BackfillRun]:
@@ -38,27 +38,30 @@ def link_ordered_runs(deployment: Deployment, run_ids: Mapping[store.RunKey, int
 
 def follow_runs(dag_run_ids: Collection[int], now: datetime, *, but_for: Backfill | None = None) -> set[int]:
     """Update the ordinals that point at these runs. Returns the ids of their backfills."""
+    return _follow_runs(dag_run_ids, now, [but_for] if but_for else [])
+
+
+def _follow_runs(dag_run_ids: Collection[int], now: datetime, but_for: Collection[Backfill]) -> set[int]:
     if not dag_run_ids:
         return set()
     backfill_runs = BackfillRun.objects.filter(Among("dag_run", dag_run_ids), backfill__removed_at=None)
     # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
     backfill_runs.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
-    backfill_runs = backfill_runs.filter(backfill__is_ordered=False)
-    if but_for:
-        backfill_runs = backfill_runs.exclude(backfill=but_for)
-    by_backfill = defaultdict(list)
-    for backfill_run in backfill_runs.select_related("dag_run"):
-        by_backfill[backfill_run.backfill_id].append(backfill_run)
-    for backfill in Backfill.objects.filter(pk__in=by_backfill).select_related("dag"):
-        run_pks = [backfill_run.dag_run_id for backfill_run in by_backfill[backfill.pk] if backfill_run.dag_run_id]
-        outcome_for, changed = _outcomes_in(backfill, run_pks), []
-        for backfill_run in by_backfill[backfill.pk]:
-            run = _as_record(backfill_run.dag_run, backfill.dag.name)
-            if backfill_run.observe(outcome_for(run, backfill_run.skip_reason), run, now):
-                changed.append(backfill_run)
-        _save(changed)
-        backfill.mark_changed()
-    return set(by_backfill)
+    native = list(
+        backfill_runs.filter(backfill__is_ordered=False).exclude(backfill__in=but_for).select_related("dag_run")
+    )
+    if not native:
+        return set()
+    backfills = Backfill.objects.select_related("dag", "deployment").in_bulk({each.backfill_id for each in native})
+    outcome_in, changed = _Outcomes(backfills.values(), dag_run_ids), []
+    for backfill_run in native:
+        backfill = backfills[backfill_run.backfill_id]
+        run = _as_record(backfill_run.dag_run, backfill.dag.name)
+        if backfill_run.observe(outcome_in(backfill, run, backfill_run.skip_reason), run, now):
+            changed.append(backfill_run)
+    _save(changed)
+    backfill.deployment.mark_backfills_changed(backfills)
+    return set(backfills)
 
 
 def retire_runs(deployment: Deployment, keys: Collection[store.RunKey], now: datetime) -> set[int]:
@@ -66,46 +69,55 @@ def retire_runs(deployment: Deployment, keys: Collection[store.RunKey], now: dat
     return follow_runs(store.store_runs(deployment, dict.fromkeys(keys), now).changed_ids, now) if keys else set()
 
 
-def store_ordinals(backfill: Backfill, records: Sequence[OrdinalRecord], now: datetime, tasks: FirstTries) -> set[int]:
-    """Store consecutive ordinals of a whole read. Returns the ids of other backfills that this affected."""
-    seen = {(record.run.dag_id, record.run.run_id): record.run for record in records if record.run}
-    runs = store.store_runs(backfill.deployment, seen, now, versions=tasks.versions)
+def store_pages(
+    deployment: Deployment, pages: Mapping[Backfill, Sequence[OrdinalRecord]], now: datetime, tasks: FinishedTries
+) -> set[int]:
+    """Store consecutive ordinals of each of these backfills. Returns the ids of others that this affected."""
+    if not (pages := {backfill: records for backfill, records in pages.items() if records}):
+        return set()
+    seen = {(run.dag_id, run.run_id): run for records in pages.values() for *_, run in records if run}
+    runs = store.store_runs(deployment, seen, now, versions=tasks.versions)
     tasks.store(runs)
-    backfill_runs = backfill.runs.filter(ordinal__range=(records[0].ordinal, records[-1].ordinal))
-    stored = {row[0]: row[1:] for row in bulk.select(backfill_runs, "ordinal", "dag_run", "outcome", *TIME_FIELDS)}
-    outcome_for = _outcomes_in(backfill, set(runs.ids.values()) - runs.new_ids)
+    span = min(each[0].ordinal for each in pages.values()), max(each[-1].ordinal for each in pages.values())
+    backfill_runs = BackfillRun.objects.filter(backfill__in=pages, ordinal__range=span)
+    stored = {
+        row[:2]: row[2:]
+        for row in bulk.select(backfill_runs, "backfill", "ordinal", "dag_run", "outcome", *TIME_FIELDS)
+    }
+    outcome_in = _Outcomes(pages, set(runs.ids.values()) - runs.new_ids)
     histories = {outcome: bulk.JsonText(json.dumps([history_entry(outcome, now)])) for outcome in Outcome}
 
-    new, differing, unlinked_ids = [], {}, []
-    for record in records:
-        run = record.run
-        run_pk = runs.ids[run.dag_id, run.run_id] if run else None
-        outcome = outcome_for(run, record.skip_reason)
-        if (was := stored.get(record.ordinal)) is None:
-            times = times_seen(outcome, run)
-            new.append((backfill.pk, *record[:4], run_pk, outcome.value, *times, histories[outcome]))
-            continue
-        if run is None and was[0]:
-            unlinked_ids.append(was[0])
-        if was != (run_pk or was[0], outcome, *times_seen(outcome, run, was[2:])):
-            differing[record.ordinal] = (run_pk or was[0], outcome, run)
+    new: list[tuple[Any, ...]] = []
+    differing, unlinked_ids = {}, []
+    for backfill, records in pages.items():
+        pk = backfill.pk
+        for record in records:
+            run = record.run
+            run_pk = runs.ids[run.dag_id, run.run_id] if run else None
+            outcome = outcome_in(backfill, run, record.skip_reason)
+            if (was := stored.get((pk, record.ordinal))) is None:
+                new.append((pk, *record[:4], run_pk, outcome.value, *times_seen(outcome, run), histories[outcome]))
+                continue
+            if run is None and was[0]:
+                unlinked_ids.append(was[0])
+            if was != (run_pk or was[0], outcome, *times_seen(outcome, run, was[2:])):
+                differing[pk, record.ordinal] = (run_pk or was[0], outcome, run)
 
     bulk.insert(
         BackfillRun, ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history"), new
     )
-    changed = list(backfill_runs.filter(Among("ordinal", differing))) if differing else []
+    changed = list(BackfillRun.objects.filter(AmongPairs(("backfill", "ordinal"), differing)))
     for backfill_run in changed:
-        backfill_run.dag_run_id, outcome, run = differing[backfill_run.ordinal]
+        backfill_run.dag_run_id, outcome, run = differing[backfill_run.backfill_id, backfill_run.ordinal]
         backfill_run.observe(outcome, run, now)
     _save(changed)
-    if new or changed:
-        backfill.mark_changed()
+    deployment.mark_backfills_changed({row[0] for row in (*new, *differing)})
 
     # Airflow empties a link only when its run is deleted.
     deleted = DagRun.objects.filter(Among("id", unlinked_ids), removed_at=None)
-    deleted_ids = set(deleted.values_list("pk", flat=True))
-    deleted.update(removed_at=now)
-    return follow_runs(runs.changed_ids | deleted_ids, now, but_for=backfill)
+    if deleted_ids := set(deleted.values_list("pk", flat=True) if unlinked_ids else ()):
+        deleted.update(removed_at=now)
+    return _follow_runs(runs.changed_ids | deleted_ids, now, pages)
 
 
 def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
@@ -127,23 +139,32 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     backfill.mark_changed()
 
 
-def _outcomes_in(backfill: Backfill, run_pks: Collection[int]) -> Callable[[RunRecord | None, str], Outcome]:
-    """Gives the outcome of one of a native backfill's ordinals, from its run and its skip reason."""
-    marks = latest_marks(events_of(backfill))
-    # An ordered backfill re-runs by clearing, so in Airflow the run still names the native one.
-    cleared = BackfillRun.objects.filter(
-        Among("dag_run", run_pks), sent_at__isnull=False, queued_before__gte=backfill.created_at
-    )
-    landed = cleared.exclude(outcome__in=[Outcome.SKIPPED, Outcome.CANCELLED]).exclude(stage=BackfillRun.Stage.IN_DOUBT)
-    taken = set(landed.values_list("run_id", flat=True)) if run_pks else set()
+class _Outcomes:
+    """Gives the outcome of an ordinal of one of these native backfills, from its run and its skip reason."""
 
-    def outcome_for(run: RunRecord | None, skip_reason: str) -> Outcome:
-        if run and run.run_id in taken:
-            return Outcome.TAKEN_OVER
-        mark = marks.get(run.run_id) if run else None
+    def __init__(self, backfills: Collection[Backfill], run_pks: Collection[int]) -> None:
+        self._marks = {pk: latest_marks(events) for pk, events in events_by_backfill(backfills).items()}
+        # An ordered backfill re-runs by clearing, so in Airflow the run still names the native one.
+        cleared = BackfillRun.objects.filter(
+            Among("dag_run", run_pks), sent_at__isnull=False, queued_before__isnull=False
+        )
+        landed = cleared.exclude(outcome__in=[Outcome.SKIPPED, Outcome.CANCELLED]).exclude(
+            stage=BackfillRun.Stage.IN_DOUBT
+        )
+        rows = (
+            landed.order_by("queued_before").values_list("backfill__dag", "run_id", "queued_before") if run_pks else ()
+        )
+        self._cleared_after = {(dag, run_id): queued_at for dag, run_id, queued_at in rows}
+
+    def __call__(self, backfill: Backfill, run: RunRecord | None, skip_reason: str) -> Outcome:
+        mark = None
+        if run:
+            if (
+                queued_at := self._cleared_after.get((backfill.dag_id, run.run_id))
+            ) and queued_at >= backfill.created_at:
+                return Outcome.TAKEN_OVER
+            mark = self._marks[backfill.pk].get(run.run_id)
         return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)
-
-    return outcome_for
 
 
 def _save(backfill_runs: Sequence[BackfillRun]) -> None:

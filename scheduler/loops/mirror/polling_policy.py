@@ -1,9 +1,13 @@
 """How often the mirror asks. A query costs Airflow little; an API request costs it much more."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from backfills.models import Deployment
+
+Item = TypeVar("Item")
 
 
 class PollingPolicy(NamedTuple):
@@ -20,6 +24,16 @@ class PollingPolicy(NamedTuple):
     """A backfill's first read takes in the tries of its finished runs too."""
     rereads_when_resumed: bool = True
     """A backfill is read in full when it is unpaused, although that changes no run."""
+    mismatches_reread_per_survey: int = 500
+    reads_in_sets: bool = True
+    """Many DAGs or backfills are asked about at once. Otherwise each is by itself, and can fail by itself."""
+
+    def parts(self, items: Iterable[Item], dag_of: Callable[[Item], str]) -> list[tuple[str, list[Item]]]:
+        """Split what is to be read into the parts that are asked for together, each with its DAG if it has one."""
+        found = defaultdict(list)
+        for item in items:
+            found["" if self.reads_in_sets else dag_of(item)].append(item)
+        return list(found.items())
 
 
 BY_DATABASE = PollingPolicy(
@@ -28,7 +42,7 @@ BY_DATABASE = PollingPolicy(
     survey_every_seconds=10,
     swept_per_survey=5,
     shortest_sweep_rest=timedelta(minutes=1),
-    runs_with_tries_per_cycle=500,
+    runs_with_tries_per_cycle=2000,
 )
 BY_API = PollingPolicy(
     while_busy=timedelta(seconds=1.5),
@@ -39,6 +53,8 @@ BY_API = PollingPolicy(
     runs_with_tries_per_cycle=100,
     reads_tries_with_ordinals=False,
     rereads_when_resumed=False,  # A full read can take a minute.
+    mismatches_reread_per_survey=200,
+    reads_in_sets=False,
 )
 
 

@@ -1,11 +1,10 @@
 """Writes what was read, and only what differs. Callers hold the mirror's lease and a transaction."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Max, Model, Q
+from django.db.models import F, Max, Model
 
 from backfills import findings
 from backfills.detectors import state_mismatch
@@ -13,12 +12,13 @@ from backfills.models import Backfill, Dag, DagRun, Deployment, LogEvent
 from backfills.models.changes import assign
 from backfills.progress.status import Status
 from backfills.records import UNFINISHED, BackfillRecord, DagRecord, EventKind, EventRecord, RunRecord
+from backfills.records import RunKey as RunKey
 from backfills.storage import bulk
 from backfills.storage.batches import batched
-from backfills.storage.bulk import Among
+from backfills.storage.bulk import Among, AmongPairs
 from scheduler.loops.mirror.polling_policy import polling_policy_for
 
-RunKey = tuple[str, str]
+_DAG_FIELDS = DagRecord._fields[1:]
 _RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")
 
 
@@ -38,16 +38,33 @@ def dags_named(deployment: Deployment, names: Collection[str]) -> dict[str, Dag]
     return found | {dag.name: dag for dag in Dag.objects.bulk_create(missing)}
 
 
+def dag_pks(deployment: Deployment, names: Collection[str]) -> dict[str, int]:
+    """The same, but only the rows' ids."""
+    found = _known_dags(deployment, names)
+    missing = [name for name in names if name not in found]
+    return found | {name: dag.pk for name, dag in dags_named(deployment, missing).items()}
+
+
+def _known_dags(deployment: Deployment, names: Collection[str]) -> dict[str, int]:
+    return dict(bulk.select(deployment.dags.filter(Among("name", names)), "name", "pk")) if names else {}
+
+
 def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collection[str] | None) -> list[Dag]:
     """Store DAGs, and return those that changed. `asked` names those that were looked for; None means all."""
     theirs = {record.dag_id: record for record in records}
-    names = deployment.dags.values_list("name", flat=True) if asked is None else asked
-    changed = []
-    for name, dag in dags_named(deployment, {*names, *theirs}).items():
-        if fields := copy_fields(theirs.get(name) or dag.as_record()._replace(is_stale=True), dag):
-            dag.save(update_fields=fields)
-            changed.append(dag)
-    return changed
+    rows = deployment.dags.all() if asked is None else deployment.dags.filter(Among("name", {*asked, *theirs}))
+    ours = {row[1]: (row[0], DagRecord._make(row[1:])) for row in bulk.select(rows, "pk", "name", *_DAG_FIELDS)}
+    changed = {
+        name: (*record[1:], pk)
+        for name, (pk, stored) in ours.items()
+        if (record := theirs.get(name) or stored._replace(is_stale=True)) != stored
+    }
+    new = {name: (deployment.pk, *record) for name, record in theirs.items() if name not in ours}
+    bulk.update(Dag, _DAG_FIELDS, [(bool(paused), *rest) for paused, *rest in changed.values()])
+    bulk.insert(Dag, ("deployment", "name", *_DAG_FIELDS), list(new.values()))
+    if not (changed or new):
+        return []
+    return list(deployment.dags.filter(Among("name", {*changed, *new})).defer("stored_definition"))
 
 
 def store_backfills(
@@ -61,30 +78,33 @@ def store_backfills(
     theirs = {(record.airflow_id, record.created_at): record for record in records}
     for identity in ours.keys() - theirs.keys():
         _remove(ours[identity], now)
-    dags = dags_named(deployment, {theirs[identity].dag_id for identity in theirs.keys() - ours.keys()})
-    for identity, record in theirs.items():
-        if (backfill := ours.get(identity)) is None:
-            # It may be one that was gone for a while, during a restore of Airflow's database.
-            backfill, _ = deployment.backfills.update_or_create(
-                airflow_id=record.airflow_id,
-                created_at=record.created_at,
-                defaults={
-                    **_fields(record),
-                    "dag": dags[record.dag_id],
-                    "status": Status.READING.value,
-                    "removed_at": None,
-                    "read_due": True,
-                    "read_upto": 0,
-                    "due_at": None,
-                },
-            )
-            backfill.mark_changed()
-        elif fields := copy_fields(record, backfill):
+    _add_backfills(deployment, [record for identity, record in theirs.items() if identity not in ours])
+    for identity, backfill in ours.items():
+        if identity in theirs and (fields := copy_fields(theirs[identity], backfill)):
             only_resumed = fields == ["is_paused"] and not backfill.is_paused
             needs_read = not only_resumed or polling_policy_for(deployment).rereads_when_resumed
             due = {"read_due": True, "read_upto": 0} if needs_read else {"sum_due": True}
             backfill.save(update_fields=[*fields, *assign(backfill, due)])
             backfill.mark_changed()
+
+
+def _add_backfills(deployment: Deployment, records: list[BackfillRecord]) -> None:
+    if not records:
+        return
+    dags = dag_pks(deployment, {record.dag_id for record in records})
+    # One may have been gone for a while, during a restore of Airflow's database.
+    earlier = deployment.backfills.filter(Among("airflow_id", [record.airflow_id for record in records]))
+    returning = {row[:2]: row[2] for row in bulk.select(earlier, "airflow_id", "created_at", "pk")}
+    unread = {"status": Status.READING.value, "removed_at": None, "read_due": True, "read_upto": 0, "due_at": None}
+    new = {}
+    for record in records:
+        values = {**_fields(record), **unread, "dag_id": dags[record.dag_id]}
+        if pk := returning.get((record.airflow_id, record.created_at)):
+            Backfill.objects.filter(pk=pk).update(**values, revision=F("revision") + 1)
+        else:
+            new[record.airflow_id] = Backfill(deployment=deployment, **values)
+    Backfill.objects.bulk_create(new.values())
+    deployment.mark_changed()
 
 
 def _remove(backfill: Backfill, now: datetime) -> None:
@@ -99,20 +119,13 @@ def _remove(backfill: Backfill, now: datetime) -> None:
 
 def store_events(deployment: Deployment, records: list[EventRecord]) -> list[EventRecord]:
     """Store log events, and return those that are new."""
-    known = {
-        identity
-        for batch in batched(record.airflow_id for record in records)
-        for identity in deployment.events.filter(airflow_id__in=batch).values_list("airflow_id", "at")
-    }
+    if not records:
+        return []
+    stored = deployment.events.filter(Among("airflow_id", {record.airflow_id for record in records}))
+    known = set(bulk.select(stored, "airflow_id", "at"))
     new = [record for record in records if (record.airflow_id, record.at) not in known]
-    LogEvent.objects.bulk_create(
-        LogEvent(
-            deployment=deployment,
-            review_due=record.kind == EventKind.MISMATCH and state_mismatch.is_fault(record),
-            **record._asdict(),
-        )
-        for record in new
-    )
+    rows = [(*each, deployment.pk, each.kind == EventKind.MISMATCH and state_mismatch.is_fault(each)) for each in new]
+    bulk.insert(LogEvent, (*EventRecord._fields, "deployment", "review_due"), rows)
     return new
 
 
@@ -131,14 +144,15 @@ def store_runs(
     now: datetime,
     *,
     horizon: datetime | None = None,
-    versions: Mapping[str, str] | None = None,
+    versions: Mapping[RunKey, str] | Mapping[str, str] | None = None,
 ) -> StoredRuns:
     """Add, update and remove runs to match Airflow's.
 
     `seen` has None for a run gone from Airflow. Past `horizon`, only backfills' runs are added.
-    `versions` has the DAG versions, by run id, of the runs whose tries the caller has read and will store.
+    `versions` has the DAG versions, by key or by run id, of the runs whose tries the caller has read and will store.
     """
-    ours = _our_runs(deployment, seen)
+    dags = _known_dags(deployment, {key[0] for key in seen})
+    ours = _our_runs(dags, seen)
     ids, changed, gone, unknown = {}, [], {}, []
     for key, record in seen.items():
         pk, stored = ours.get(key, (0, None))
@@ -154,57 +168,50 @@ def store_runs(
 
     if gone:
         DagRun.objects.filter(Among("id", gone)).update(removed_at=now)
-        mismatches = deployment.events.filter(kind=EventKind.MISMATCH, dag_id__in={key[0] for key in gone.values()})
-        mismatches.filter(Among("run_id", {key[1] for key in gone.values()})).update(review_due=True)
+        review_mismatches_of(deployment, gone.values())
     bulk.update(DagRun, (*_RUN_FIELDS, "tries_due"), changed)
-    added = _add_runs(deployment, unknown, versions or {})
+    dags |= dag_pks(deployment, {record.dag_id for record in unknown} - dags.keys())
+    added = _add_runs(dags, unknown, versions or {})
     return StoredRuns(ids=ids | added, new_ids=set(added.values()), changed_ids={*gone, *(row[-1] for row in changed)})
+
+
+def review_mismatches_of(deployment: Deployment, runs: Collection[RunKey]) -> None:
+    """Have the mismatches of these runs judged again."""
+    deployment.events.filter(AmongPairs(("dag_id", "run_id"), list(runs)), kind=EventKind.MISMATCH).update(
+        review_due=True
+    )
 
 
 def _columns(record: RunRecord) -> tuple[Any, ...]:
     return record[:1] + record[2:]
 
 
-def _add_runs(deployment: Deployment, records: list[RunRecord], versions: Mapping[str, str]) -> dict[RunKey, int]:
+def _add_runs(dags: Mapping[str, int], records: list[RunRecord], versions: Mapping[Any, str]) -> dict[RunKey, int]:
     if not records:
         return {}
-    dag_ids = {name: dag.pk for name, dag in dags_named(deployment, {record.dag_id for record in records}).items()}
     newest_id = DagRun.objects.aggregate(newest=Max("pk"))["newest"] or 0
-    rows = [
-        (
-            *_columns(run),
-            dag_ids[run.dag_id],
-            versions.get(run.run_id, ""),
-            bool(run.airflow_backfill_id and run.start_date) and run.run_id not in versions,
-        )
-        for run in records
-    ]
+    rows = []
+    # Most indexes begin with the DAG, and rows that come in their order are far cheaper to add.
+    for run in sorted(records, key=lambda run: dags[run.dag_id]):
+        version = versions.get((run.dag_id, run.run_id), versions.get(run.run_id))
+        tries_due = bool(run.airflow_backfill_id and run.start_date) and version is None
+        rows.append((*_columns(run), dags[run.dag_id], version or "", tries_due))
     bulk.insert(DagRun, (*_RUN_FIELDS, "dag", "dag_versions", "tries_due"), rows)
     # Other deployments' mirrors may be adding rows too.
-    names = {pk: name for name, pk in dag_ids.items()}
+    names = {pk: name for name, pk in dags.items()}
     added = bulk.select(DagRun.objects.filter(pk__gt=newest_id), "pk", "dag", "run_id")
     return {(names[dag], run_id): pk for pk, dag, run_id in added if dag in names}
 
 
-def _our_runs(deployment: Deployment, seen: Mapping[RunKey, RunRecord | None]) -> dict[RunKey, tuple[int, RunRecord]]:
-    names = dict(deployment.dags.filter(Among("name", {key[0] for key in seen})).values_list("pk", "name"))
-    found = {}
-
-    def take(*conditions: Q | Among) -> None:
-        rows = bulk.select(DagRun.objects.filter(*conditions, removed_at=None), "pk", "dag", *_RUN_FIELDS)
-        for pk, dag, airflow_id, *rest in rows:
-            if dag in names:  # By position, since a full read meets hundreds of thousands.
-                found[names[dag], rest[0]] = (pk, RunRecord(airflow_id, names[dag], *rest))
-
-    if len(names) > 1:  # A sweep meets many DAGs, and this spares it a query for each.
-        take(Among("airflow_id", [record.airflow_id for record in seen.values() if record and record.airflow_id]))
-    run_ids = defaultdict(list)
-    for dag_id, run_id in seen.keys() - found.keys():
-        run_ids[dag_id].append(run_id)
-    for pk, name in names.items():
-        if name in run_ids:
-            take(Q(dag=pk), Among("run_id", run_ids[name]))
-    return found
+def _our_runs(dags: Mapping[str, int], keys: Collection[RunKey]) -> dict[RunKey, tuple[int, RunRecord]]:
+    names = {pk: name for name, pk in dags.items()}
+    pairs = [(dags[dag_id], run_id) for dag_id, run_id in keys if dag_id in dags]
+    rows = DagRun.objects.filter(AmongPairs(("dag", "run_id"), pairs), removed_at=None)
+    # By position, since a full read meets hundreds of thousands.
+    return {
+        (names[dag], rest[0]): (pk, RunRecord(airflow_id, names[dag], *rest))
+        for pk, dag, airflow_id, *rest in bulk.select(rows, "pk", "dag", *_RUN_FIELDS)
+    }
 
 
 def _is_worth_keeping(run: RunRecord, horizon: datetime) -> bool:

@@ -13,6 +13,8 @@ from scheduler import leases, polling
 # Beat ticks each second, so these mean every second tick and every tenth.
 BETWEEN_ROUNDS = timedelta(seconds=1.5)
 LONGEST_QUIET_REST = timedelta(seconds=9.5)
+# A round holds up other writers, so a long one is followed by a multiple of its time.
+REST = 5
 
 
 def _due(now: datetime) -> QuerySet[Notifier]:
@@ -34,9 +36,11 @@ def step(notifier_id: int, now: datetime | None = None) -> None:
         if lease:
             lease.update(due_at=timezone.now() + BETWEEN_ROUNDS)
             with lease.transaction():
-                now = now or timezone.now()
+                started = timezone.now()
+                now = now or started
                 had_alerts = Dispatcher(Notifier.objects.select_related("deployment").get(pk=notifier_id), now).run()
-                lease.update(ran_at=now, due_at=timezone.now() + (BETWEEN_ROUNDS if had_alerts else _quiet_rest()))
+                rest = max(BETWEEN_ROUNDS, REST * (timezone.now() - started)) if had_alerts else _quiet_rest()
+                lease.update(ran_at=now, due_at=timezone.now() + rest)
 
 
 def _quiet_rest() -> timedelta:

@@ -16,7 +16,8 @@ from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
 from backfills.progress.halt import Halt
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
-from backfills.progress.summary import Summary, events_of
+from backfills.progress.summary import events_of
+from backfills.progress.tally import summary_or_tally
 from backfills.records import UNFINISHED
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
@@ -27,7 +28,7 @@ from scheduler.loops.release import commands
 Stage = BackfillRun.Stage
 FEW_IN_FLIGHT = 4
 MOST_RELEASES_PER_LOOK = 50
-# Summing up reads every ordinal, so it gets at most this share of the loop's time.
+# Summing up gets at most this share of the loop's time.
 SUMMING_SHARE = 0.1
 SUM_AT_LEAST_EVERY = timedelta(seconds=20)
 
@@ -53,7 +54,7 @@ class Releaser:
     def sum_up(self, *, unless_recent: bool = False) -> None:
         started = time.monotonic()
         if self._has_news and not (unless_recent and started < self._next_sum):
-            summary = Summary(self.backfill)
+            summary = summary_or_tally(self.backfill, self._now())
             with self.lease.transaction():
                 summary.save(self._now())
                 self.lease.update(read_at=timezone.now())

@@ -24,7 +24,7 @@ NEEDS = {
         api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
         api:plan api:plan_runs api:actions api:action""",
     "operator": """new_backfill dag_details launch control answer repair new_silence end_silence
-        acknowledge unacknowledge
+        acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names
         api:plans api:launch api:answer api:acknowledge api:unacknowledge api:repair
         api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",

@@ -24,7 +24,7 @@ from dashboard.runtime import liveness
 from dashboard.views import dags
 from scheduler.loops.notify.channels.email import message_of
 from tests.support.airflow_database import AirflowDatabase
-from tests.support.alerting import post_office, subscribe
+from tests.support.alerting import find, post_office, subscribe
 from tests.support.browser import browser_page, sign_in
 from tests.support.fake_airflow import day
 from tests.support.mirroring import Watched
@@ -33,7 +33,8 @@ from tests.support.people import make_user
 pytestmark = pytest.mark.servers
 
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
-    revoke_token remove_subscription test_mail end_silence"""
+    revoke_token remove_subscription test_mail end_silence unacknowledge acknowledge_storm unacknowledge_storm
+    dag_names"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # This one is slow, and never serious.
 ALL_RULES = {"rules": {"region": {"enabled": False}}}
@@ -122,6 +123,9 @@ def pages(transactional_db, fake, tmp_path):
     with post_office() as post:
         post.server.refusals = {"gone@example.com": "550 No such user"}
         post.run(minutes=1)
+
+    for number in range(12):
+        find(native, "A state mismatch failed task load", "state_mismatch", key=str(number))
 
     jumped = Finding.objects.filter(kind="out_of_order").worst_first().first()
     stranded = Finding.objects.filter(kind="stranded_runs").worst_first().first()

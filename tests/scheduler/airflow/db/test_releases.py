@@ -46,6 +46,7 @@ def test_an_upgrade_to_3_4_changes_only_the_numbers_of_pending_tries(airflow_db)
     def answers():
         found = every_answer(airflow_db.url, now)
         tries = [each for run_tries in found.pop("tries")[1].values() for each in run_tries]
+        del found["tasks_of"]
         found["open_tasks"] = {dag_id: set(by_run) for dag_id, by_run in found["open_tasks"].items()}
         return found, {each.identity for each in tries if each.start_date}
 

@@ -112,8 +112,10 @@ def test_a_mismatch_follows_its_task_though_the_run_does_not_change(db, airflow_
 
 def test_one_backfill_that_cannot_be_read_does_not_starve_the_others(db, airflow_db, monkeypatch):
     watched = Watched(airflow_db.load("af332_2_open"))
-    read = Snapshot.ordinals
-    monkeypatch.setattr(Snapshot, "ordinals", lambda self, n, *span: read(self, n, *span) if n != 36 else 1 / 0)
+    read = Snapshot._ordinals
+    monkeypatch.setattr(
+        Snapshot, "_ordinals", lambda self, ids, *span: read(self, ids, *span) if 36 not in ids else 1 / 0
+    )
 
     for _ in range(10):
         Deployment.objects.update(due_at=timezone.now())
@@ -166,14 +168,14 @@ def test_small_pages_give_the_same_mirror(watch, monkeypatch):
 def test_a_read_cut_short_concludes_nothing_and_goes_on_where_it_was(db, airflow_db, monkeypatch):
     monkeypatch.setattr(full_read, "PAGE", 300)
     watched = Watched(airflow_db.load(LARGE))
-    store_ordinals, stored = ordinals.store_ordinals, []
+    store_pages, stored = ordinals.store_pages, []
 
-    def die_once(backfill, records, *rest):
-        stored.append(records[0].ordinal)
+    def die_once(deployment, pages, *rest):
+        stored.extend(records[0].ordinal for records in pages.values())
         assert stored != [1, 301, 601]
-        return store_ordinals(backfill, records, *rest)
+        return store_pages(deployment, pages, *rest)
 
-    monkeypatch.setattr(ordinals, "store_ordinals", die_once)
+    monkeypatch.setattr(ordinals, "store_pages", die_once)
     with pytest.raises(PlainError, match="AssertionError"):
         watched.sync()
     assert (watched.backfill(1).status, watched.findings()) == ("reading", [])
@@ -190,7 +192,7 @@ def test_a_long_first_read_tells_how_far_it_has_got(admin_client, airflow_db, mo
     watched = Watched(airflow_db.load(LARGE))
 
     watched.step()
-    assert watched.deployment.reading_note == "1 of 1 backfill (800 runs so far) and runs outside backfills (46% done)"
+    assert watched.deployment.reading_note == "1 of 1 backfill (800 runs so far) and runs outside backfills (9% done)"
 
     assert "Still reading from <b>production</b>: 1 of 1 backfill" in admin_client.get("/").text
 
@@ -203,15 +205,15 @@ def test_a_long_first_read_tells_how_far_it_has_got(admin_client, airflow_db, mo
 def test_runs_that_start_between_two_pages_cause_no_false_inversion(db, airflow_db, monkeypatch):
     monkeypatch.setattr(full_read, "PAGE", 200)
     watched = Watched(airflow_db.load(LARGE))
-    store_ordinals, stored = ordinals.store_ordinals, []
+    store_pages, stored = ordinals.store_pages, []
 
-    def move_on(backfill, records, *rest):
-        stored.append(records[0].ordinal)
+    def move_on(deployment, pages, *rest):
+        stored.extend(records[0].ordinal for records in pages.values())
         for ordinal in range(151, 211) if stored == [1] else ():
             airflow_db.update_run(1, ordinal, state="success", start_date=timezone.now(), end_date=timezone.now())
-        return store_ordinals(backfill, records, *rest)
+        return store_pages(deployment, pages, *rest)
 
-    monkeypatch.setattr(ordinals, "store_ordinals", move_on)
+    monkeypatch.setattr(ordinals, "store_pages", move_on)
     watched.sync()
 
     assert watched.backfill(1).counts == {"success": 210, "queued": 886}

@@ -29,15 +29,15 @@ BROKEN = backfill_id("race_f20")
 def break_later_pages(monkeypatch, how=lambda snapshot: 1 / 0):
     """Returns the list of failed reads."""
     monkeypatch.setattr(full_read, "PAGE", 10)
-    read, failures = Snapshot.ordinals, []
+    read, failures = Snapshot._ordinals, []
 
-    def ordinals(self, number, after, last):
-        if number == BROKEN and after:
+    def ordinals(self, numbers, after, last):
+        if BROKEN in numbers and after:
             failures.append(after)
             how(self)
-        return read(self, number, after, last)
+        return read(self, numbers, after, last)
 
-    monkeypatch.setattr(Snapshot, "ordinals", ordinals)
+    monkeypatch.setattr(Snapshot, "_ordinals", ordinals)
     return failures
 
 

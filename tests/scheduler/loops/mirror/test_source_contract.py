@@ -52,10 +52,10 @@ def mirrored(rig, **options):
 
 
 def all_ordinals(airflow, record, size):
-    page = airflow.ordinal_page(record, after=0, size=size)
+    (page,) = airflow.ordinal_pages([record], after=0, size=size)
     found = list(page.ordinals)
     while not page.is_last:
-        page = airflow.ordinal_page(record, after=page.after + size, size=size)
+        (page,) = airflow.ordinal_pages([record], after=page.after + size, size=size)
         found += page.ordinals
     return found
 
@@ -153,8 +153,8 @@ def test_a_changed_definition_is_offered(rig):
         source.read_changes(Cursor(), survey=True)
         with source.snapshot() as airflow:
             assert airflow.definition_times()["orders"] != rig.deployment.dags.get().defined_at
-            assert airflow.definition("orders").catchup
-            assert airflow.definition("no_such_dag") is None
+            assert airflow.definitions(["orders"])["orders"].catchup
+            assert airflow.definitions(["no_such_dag"]) == {"no_such_dag": None}
 
 
 def test_the_evidence_of_a_running_run(rig):
