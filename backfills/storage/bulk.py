@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -24,8 +25,11 @@ from django.db.models import (
     TextField,
 )
 
+from backfills.storage.batches import batched
+
 Row = Sequence[Any]
 _PAGE = 2000
+_SQLITE_PARAMETERS = 999
 
 
 class JsonText(str):
@@ -135,13 +139,18 @@ def insert(model: type[Model], names: Sequence[str], rows: Sequence[Row]) -> Non
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
             with connection.wrap_database_errors, cursor.copy(f"COPY {target} FROM STDIN") as copy:
-                for row in _prepared(named, rows):
-                    copy.write_row(row + defaults)
+                for each in _prepared(named, rows):
+                    copy.write_row(each + defaults)
         else:
             # Binding a value costs more than storing it, so the defaults are written into the statement.
             cursor.execute(f"SELECT {', '.join(['quote(%s)'] * len(others)) or 0}", defaults)
             values = ["%s"] * len(named) + [text.replace("%", "%%") for text in cursor.fetchone()[: len(others)]]
-            cursor.executemany(f"INSERT INTO {target} VALUES ({', '.join(values)})", [*_prepared(named, rows)])
+            row = f"({', '.join(values)})"
+            # So does running a statement, so each takes many rows.
+            batches = list(batched(_prepared(named, rows), _SQLITE_PARAMETERS // len(named)))
+            for alike in filter(None, (batches[:-1], batches[-1:])):
+                statement = f"INSERT INTO {target} VALUES {', '.join([row] * len(alike[0]))}"
+                cursor.executemany(statement, [[*chain.from_iterable(batch)] for batch in alike])
 
 
 def update(model: type[Model], names: Sequence[str], rows: Sequence[Row]) -> None:
