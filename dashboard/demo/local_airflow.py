@@ -73,10 +73,7 @@ class LocalAirflow:
 
     def start(self, *, triggerer: bool = False) -> None:
         """Start Airflow's processes. Returns once the API answers and the scheduler has a heartbeat."""
-        passwords = self.home / "simple_auth_manager_passwords.json.generated"
-        passwords.touch(mode=0o600)
-        passwords.write_text(json.dumps({USERNAME: self.password}))
-        self.supervisor.start(self._child("Airflow API server", "api-server"))
+        self._start_api_server()
         self.supervisor.start(self._child("Airflow scheduler", "scheduler", "--skip-serve-logs"))
         self.supervisor.start(self._child("Airflow DAG processor", "dag-processor"))
         if triggerer:
@@ -86,6 +83,12 @@ class LocalAirflow:
                 "Airflow to start",
                 lambda: api.call("GET", "/monitor/health")["scheduler"]["status"] == "healthy",
             )
+
+    def _start_api_server(self) -> None:
+        passwords = self.home / "simple_auth_manager_passwords.json.generated"
+        passwords.touch(mode=0o600)
+        passwords.write_text(json.dumps({USERNAME: self.password}))
+        self.supervisor.start(self._child("Airflow API server", "api-server"))
 
     def api(self) -> Api:
         return Api(self.url, username=USERNAME, password=self.password)

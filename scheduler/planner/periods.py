@@ -246,15 +246,15 @@ class DateLister:
 
     def _date_after(self, date: datetime, width: timedelta) -> datetime:
         # Periods vary, as months do, or weekdays around a weekend.
-        reach = date + max(4 * width, timedelta(days=4))
-        later = [period.date for period in self._dry_run(date, reach)]
-        # Not listed are a date in flight, and the next scheduled one, whose period has not ended.
-        in_flight = self.client.runs(self.dag.dag_id, date, reach, states=UNFINISHED)
-        self._refuse_manual_runs_in_flight(in_flight)
-        later += [run.logical_date for run in in_flight if run.logical_date]
-        later += [self.dag.next_date] if self.dag.next_date and self.dag.next_date <= reach else []
-        if found := min((each for each in later if each > date), default=None):
-            return found
+        for reach in sorted({date + 4 * width, date + max(4 * width, timedelta(days=4))}):
+            later = [period.date for period in self._dry_run(date, reach)]
+            # Not listed are a date in flight, and the next scheduled one, whose period has not ended.
+            in_flight = self.client.runs(self.dag.dag_id, date, reach, states=UNFINISHED)
+            self._refuse_manual_runs_in_flight(in_flight)
+            later += [run.logical_date for run in in_flight if run.logical_date]
+            later += [self.dag.next_date] if self.dag.next_date and self.dag.next_date <= reach else []
+            if found := min((each for each in later if each > date), default=None):
+                return found
         raise Blocked(uncertain_intervals("the end of the last period is not known"))
 
 

@@ -8,11 +8,13 @@ import sqlite3
 import statistics
 import sys
 import time
+from datetime import timedelta
 
 import psycopg
 from sqlalchemy import Engine, event
 
 from dashboard.cli.startup import start_django
+from tests.support.statements import statements
 
 REPEATS = 15
 
@@ -24,12 +26,46 @@ def timed(work):
 
 
 def first_mirror():
-    from backfills.models import DagRun, Deployment
+    from backfills.models import Backfill, DagRun, Deployment
     from scheduler.loops import mirror
 
-    seconds = timed(lambda: mirror.sync(Deployment.objects.get()))
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"seconds": seconds, "megabytes": megabytes, "runs": DagRun.objects.count()}
+    started, cpu, unread_until = time.perf_counter(), time.process_time(), [0.0]
+
+    def note_progress(text):
+        if unread_until[-1] == 0 and not Backfill.objects.filter(status="reading").exists():
+            unread_until.append(time.perf_counter() - started)
+
+    with statements() as sent:
+        seconds = timed(lambda: mirror.sync(Deployment.objects.get(), tell=note_progress))
+    return {
+        "seconds": seconds,
+        "cpu": time.process_time() - cpu,
+        "backfills_after": unread_until[-1] or seconds,
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "runs": DagRun.objects.count(),
+        "of_definitions": sum("FROM serialized_dag" in each for each in sent),
+    }
+
+
+def quiet_cycles():
+    """The most statements in a cycle that finds nothing, and in a survey at which backfills are swept too."""
+    from django.utils import timezone
+
+    from backfills.models import Backfill, Deployment
+    from scheduler.loops import mirror
+
+    def count(**cursor):
+        deployment = Deployment.objects.get()
+        Deployment.objects.update(due_at=timezone.now(), cursor=deployment.cursor | cursor)
+        with statements() as sent:
+            mirror.step(deployment.pk)
+        return len(sent)
+
+    Backfill.objects.update(read_at=timezone.now() - timedelta(days=1))
+    return {
+        "plain": max(count(surveyed_at=time.time(), examined_at=0) for _ in range(3)),
+        "survey": max(count(surveyed_at=0) for _ in range(3)),
+    }
 
 
 def bare_copy(airflow_url):

@@ -1,34 +1,15 @@
 """`make bench`: figures measured on generated Airflow databases. docs/performance.md holds the results."""
 
 import asyncio
-import json
-import os
 import statistics
-import subprocess
-import sys
 import time
-from pathlib import Path
 
-import httpx
 import pytest
 
-from tests.benchmarks.generated_airflow import empty_airflow
-from tests.support.product import Product
+from tests.benchmarks.measuring import cpu_seconds, megabytes, poll_like_tabs, probe
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.bench
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def empty(postgres, tmp_path_factory):
-    return empty_airflow(postgres, tmp_path_factory.mktemp("airflow"))
-
-
-@pytest.fixture(scope="module")
-def hundred_thousand(empty):
-    return empty.copy().add("history_0", 100_000).settle()
 
 
 @pytest.fixture(scope="module")
@@ -37,33 +18,6 @@ def million(hundred_thousand):
     for number in range(1, 10):
         airflow.add(f"history_{number}", 100_000)
     return airflow.settle()
-
-
-@pytest.fixture(scope="module")
-def under_way(empty):
-    return empty.copy().add("large", 100_000, done=50_000).add("medium", 10_000, done=5000).settle()
-
-
-@pytest.fixture(params=["SQLite", "PostgreSQL"])
-def watching(request, postgres, tmp_path):
-    """Connects an Airflow to a new installation."""
-    print(f"\nOur database: {request.param}")
-
-    def connect(airflow):
-        folder = tmp_path / str(len(list(tmp_path.iterdir())))
-        folder.mkdir()
-        product = Product(folder)
-        if request.param == "PostgreSQL":
-            product.env["DATABASE_URL"] = postgres.new_database()
-        product.succeed("connect", "production", "--database", airflow.url)
-        return product
-
-    return connect
-
-
-def probe(product, *arguments):
-    command = [sys.executable, "-m", "tests.benchmarks.probes", *map(str, arguments)]
-    return json.loads(subprocess.check_output(command, env=product.env, cwd=ROOT))
 
 
 def test_the_first_mirror_and_a_cycle_beside_its_history(watching, hundred_thousand, million):
@@ -130,28 +84,6 @@ def test_two_hundred_tabs(watching, under_way):
     )
 
 
-async def poll_like_tabs(product, path, *, tabs, seconds):
-    """As the page does: every 1.5 s, giving up after 10."""
-    browser = product.signed_in()
-    first_revision, answers, end = browser.get(path).headers["X-Revision"], [], time.monotonic() + seconds
-
-    async def tab(number):
-        revision = first_revision
-        async with httpx.AsyncClient(base_url=product.url, cookies=browser.cookies, timeout=10, verify=False) as client:
-            await asyncio.sleep(1.5 * number / tabs)
-            while (started := time.monotonic()) < end:
-                try:
-                    response = await client.get(path, headers={"X-Revision": revision})
-                    status, revision = response.status_code, response.headers.get("X-Revision", "")
-                except httpx.HTTPError as error:
-                    status = type(error).__name__
-                answers.append((status, time.monotonic() - started))
-                await asyncio.sleep(max(started + 1.5 - time.monotonic(), 0))
-
-    await asyncio.gather(*map(tab, range(tabs)))
-    return answers
-
-
 def test_logins_and_a_live_backfill_during_the_first_mirror(million, product):
     airflow = million.copy().add("live", 1096, done=100)
     product.succeed("connect", "production", "--database", airflow.url)
@@ -194,13 +126,3 @@ def test_idle(empty, product):
         f"\nIdle `up`: {(cpu_seconds(processes) - before) / 60:.1%} of a core, "
         f"{megabytes(processes, 'Pss'):.0f} MB ({megabytes(processes, 'Rss'):.0f} MB resident)"
     )
-
-
-def cpu_seconds(processes):
-    stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes)
-    return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
-
-
-def megabytes(processes, measure):
-    lines = (line for pid in processes for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
-    return sum(int(line.split()[1]) for line in lines if line.startswith(f"{measure}:")) / 1024

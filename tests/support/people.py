@@ -5,11 +5,12 @@ from dashboard.models import ApiToken
 from tests.support.product import PASSWORD
 
 
-def make_user(role):
-    """Named after its role: a group's name, "superuser" or "none"."""
-    if user := User.objects.filter(username=role).first():
+def make_user(role, *, name=None):
+    """Named by default after its role: a group's name, "superuser" or "none"."""
+    name = name or role
+    if user := User.objects.filter(username=name).first():
         return user
-    user = User.objects.create_user(role, f"{role}@example.com", PASSWORD, is_superuser=role == "superuser")
+    user = User.objects.create_user(name, f"{name}@example.com", PASSWORD, is_superuser=role == "superuser")
     if role not in ("superuser", "none"):
         user.groups.add(Group.objects.get(name=role))
     return user

@@ -40,3 +40,13 @@ def test_params_are_checked_with_their_defaults():
         "Param size: 'big' is not of type 'integer'.",
         "Param region has no usable default, so conf must set it.",
     ]
+
+
+@pytest.mark.parametrize("levels", [101, 900, 40_000])
+def test_nesting_past_the_limit_is_refused(levels):
+    def nested(depth):
+        return '{"a": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
+
+    assert parse_conf(nested(100))
+    with pytest.raises(PlainError, match="the limit is 100 levels"):
+        parse_conf(nested(levels))

@@ -19,7 +19,7 @@ def test_it_serves_mirrors_recovers_and_stops(product, airflow_db):
     password = product.wait_for_output(r"shown only once: (\S+)")[1]
     assert product.url.startswith("http://127.0.0.1:")
     assert httpx.get(f"{product.url}/static/css/base.css").status_code == 200
-    assert "already running" in product.run("up", "--port", 0).stderr
+    assert "already running" in product.run("up", "--port", product.url.rpartition(":")[2]).stderr
     browser = product.signed_in(password)
     assert "Connect Airflow" in browser.get("/").text
 
@@ -32,12 +32,15 @@ def test_it_serves_mirrors_recovers_and_stops(product, airflow_db):
     wait_for("a new worker to mirror", lambda: "1 marked failed" in browser.get("/?q=customers_rollup").text)
 
     children = product.descendants()
-    assert product.stop() == 0
-    assert len(children) >= 3 and not any(map(is_alive, children))
+    product.process.kill()
+    wait_for("the children to end with it", lambda: not any(map(is_alive, children)))
 
-    product.up()
+    product.up("--port", product.url.rpartition(":")[2])
     assert "shown only once" not in product.wait_for_output(r"(?s).*Ctrl-C stops it")[0]
     assert "Overview" in product.signed_in(password).get("/").text
+    children = product.descendants()
+    assert product.stop() == 0
+    assert len(children) >= 3 and not any(map(is_alive, children))
 
 
 def test_a_taken_port_is_a_clear_error(product):

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import pytest
@@ -149,3 +150,15 @@ class TestCreateCommand:
 
         assert "Accepted as action" in capsys.readouterr().out
         assert [run.period.date for run in Action.objects.get().plan.runs] == [day(2), day(9)]
+
+
+def test_the_picker_searches_on_the_server(fake, admin_client):
+    for name in (*(f"team_{number:03}" for number in range(300)), "daily_ORDERS"):
+        fake.deployment.dags.create(name=name, is_stale=False)
+
+    def offered(path):
+        return re.findall(r'<option value="(\w*(?:team|orders)\w*)">', admin_client.get(path).text, re.IGNORECASE)
+
+    assert len(offered("/backfills/new/")) == 50
+    assert offered("/backfills/new/dags/?deployment=production&dag=+ord") == ["orders", "daily_ORDERS"]
+    assert offered("/backfills/new/dags/?deployment=production&dag=%25") == []
