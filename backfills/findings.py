@@ -20,7 +20,7 @@ from backfills.storage.bulk import Among
 REPAIRED = "Nothing more: it has been repaired."
 _RECORDED = (
     *("severity", "summary", "evidence", "advice", "facts"),
-    *("opened_at", "resolved_at", "repaired_at", "acknowledged_at", "acknowledged_by"),
+    *("opened_at", "occurred_at", "resolved_at", "repaired_at", "acknowledged_at", "acknowledged_by"),
 )
 
 
@@ -84,6 +84,8 @@ def record_all(faults: Sequence[tuple[Fault, Finding]], now: datetime) -> list[F
             openings.append(raising.Opening(finding, finding.acknowledged_at is not None, restarts_grace))
             if is_new or finding.resolved_at:
                 finding.opened_at = now
+            if finding.resolved_at and finding.kind != Kind.STATE_MISMATCH:
+                finding.occurred_at = None
             finding.resolved_at = finding.repaired_at = finding.acknowledged_at = None
             finding.acknowledged_by = ""
         elif fault == finding.as_fault():

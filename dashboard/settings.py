@@ -127,8 +127,12 @@ TEMPLATES = [
         },
     }
 ]
-# It holds drawings of pages, which are large and soon out of date.
-CACHES = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "OPTIONS": {"MAX_ENTRIES": 60}}}
+_IN_MEMORY = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
+CACHES = {
+    "default": _IN_MEMORY,
+    # Drawings of pages are large and soon out of date. Kept apart, they cannot push out the limits on password resets.
+    "template_fragments": {**_IN_MEMORY, "LOCATION": "drawings", "OPTIONS": {"MAX_ENTRIES": 60}},
+}
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_assets / "static"]
 WHITENOISE_USE_FINDERS = True

@@ -7,7 +7,7 @@ from typing import Any
 
 from backfills import detectors
 from backfills.detectors import state_mismatch
-from backfills.detectors.fault import Kind
+from backfills.detectors.needs import without_the_log
 from backfills.records import UNFINISHED, BackfillRecord, BackfillSnapshot, EventKind, EventRecord
 from scheduler.airflow.db.reader import Database, Snapshot
 
@@ -36,6 +36,7 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
             events = actions[backfill.dag_id] + actions[number]
             ordinals = airflow.ordinals(number)
             is_unfinished = any(each.run and each.run.state in UNFINISHED for each in ordinals)
+            unjudged = without_the_log(by_api=False, may_strand=not backfill.is_paused) if gaps.lacks_log else {}
             whole = BackfillSnapshot(
                 backfill=backfill,
                 dag=dags.get(backfill.dag_id),
@@ -43,8 +44,7 @@ def check(database: Database, *, history: timedelta, now: datetime | None = None
                 events=events,
                 history=airflow.run_seconds(backfill.dag_id) if is_unfinished else (),
                 expectation=airflow.expectation(backfill),
-                # Without the log, an early closing looks like a person's clear.
-                unjudged=frozenset([Kind.STRANDED_RUNS] if gaps.lacks_log and not backfill.is_paused else []),
+                unjudged=frozenset(unjudged),
             )
             found += [
                 fault.as_json(finding_id=None, dag_id=backfill.dag_id, backfill_id=number)

@@ -2,7 +2,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from django.core.cache import cache
+from django.core.cache import caches
 from django.db import connections
 from django.test import Client
 from hypothesis import HealthCheck, settings
@@ -31,8 +31,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def no_drawings_of_earlier_tests():
-    cache.clear()
+def nothing_cached_by_earlier_tests():
+    for cache in caches.all():
+        cache.clear()
 
 
 @pytest.fixture(autouse=True)

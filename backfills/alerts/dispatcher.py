@@ -27,8 +27,9 @@ LONGEST_FIRST_READ = timedelta(minutes=15)
 READABLE_FOR = timedelta(minutes=10)
 # More mails than this, to one recipient at once, become a digest.
 MOST_AT_ONCE = 3
-# Findings that join a storm which has been told of are gathered for this long, unless they are worse.
-STORM_REST = timedelta(minutes=10)
+# Findings that join a storm which has been told of are gathered for this long,
+# unless they are worse, or this many times as many.
+STORM_REST, STORM_GROWTH = timedelta(minutes=10), 10
 # With more open findings than this, a round goes through them only when there is cause, or once in a while.
 MANY_FINDINGS, COMPARE_AT_LEAST_EVERY = 200, timedelta(minutes=5)
 # An alert is stamped before its transaction commits.
@@ -104,6 +105,7 @@ class Dispatcher:
             Subscription.objects.filter(created_at__gt=last),
             Webhook.objects.filter(created_at__gt=last),
             Silence.objects.filter(expires_at__range=(last, self.now)),
+            Mail.objects.filter(created_at__range=(last - STORM_REST, self.now - STORM_REST)),
         )
         return not deployment.findings.needing_attention()[MANY_FINDINGS:].exists() or any(
             each.exists() for each in causes
@@ -143,9 +145,10 @@ class Dispatcher:
 
     def _is_gathering(self, joining: list[Alert], tellings: list[Telling]) -> bool:
         """Whether what has joined a storm waits, because the recipient has just heard of that storm."""
-        recent = {
-            each.severity for each in tellings if each.round != Telling.UNTOLD and self.now - each.told_at < STORM_REST
-        }
+        told = [each for each in tellings if each.round != Telling.UNTOLD]
+        if len(told) < storms.FEWEST or len(joining) >= STORM_GROWTH * len(told):
+            return False
+        recent = {each.severity for each in told if self.now - each.told_at < STORM_REST}
         worst_told = max((Severity(level).rank for level in recent), default=-1)
         return all(level.rank <= worst_told for level in {alert.severity for alert in joining})
 

@@ -77,15 +77,14 @@ def recovered(alerts: Sequence[Alert]) -> Message:
     if first.finding is None:
         item = Item("Resolved", "success", f"{first.deployment.name} can be read again")
         return _about(first, item.title, "Its alerts are no longer held.", [item])
-    entries = [
-        _Entry(
-            Item("Resolved", "success", each.summary, evidence=[f"Resolved at {wording.moment(each.resolved_at)}."]),
-            [alert],
-        )
-        for alert in alerts
-        if (each := alert.finding) and each.resolved_at
-    ]
+    entries = [_Entry(_resolved(entry), entry.alerts) for entry in _entries(alerts)]
     return _listing(entries, "Resolved: ", "This is no longer so.")
+
+
+def _resolved(entry: _Entry) -> Item:
+    last = max(alert.finding.resolved_at for alert in entry.alerts if alert.finding and alert.finding.resolved_at)
+    path = f"{entry.item.path}&show=resolved" if entry.item.path else ""
+    return Item("Resolved", "success", entry.item.title, evidence=[f"Resolved at {wording.moment(last)}."], path=path)
 
 
 def ended(alert: Alert, backfill: Backfill) -> Message:
@@ -159,14 +158,16 @@ def _unreadable(alert: Alert) -> Message:
 
 
 def _findings(alerts: Sequence[Alert], prefix: str, lead: str) -> Message:
-    by_finding = {alert.finding_id: alert for alert in alerts}
-    found, alone = storms.sort_out(alert.finding.as_strike() for alert in alerts if alert.finding)
-    newest_first = sorted((by_finding[strike.id] for strike in alone), key=lambda alert: -alert.pk)
-    entries = [
-        *(_storm(storm, [by_finding[strike.id] for strike in storm.strikes]) for storm in found),
-        *(_Entry(_item(alert.finding), [alert]) for alert in newest_first if alert.finding),
-    ]
-    return _listing(sorted(entries, key=lambda entry: -Severity(entry.item.tone).rank), prefix, lead)
+    newest_first = sorted(alerts, key=lambda alert: -alert.pk)
+    return _listing(sorted(_entries(newest_first), key=lambda entry: -Severity(entry.item.tone).rank), prefix, lead)
+
+
+def _entries(alerts: Sequence[Alert]) -> list[_Entry]:
+    """The storms among these alerts, then the others in the order given."""
+    alone = {alert.finding_id: alert for alert in alerts}
+    found, _ = storms.sort_out(alert.finding.as_strike() for alert in alerts if alert.finding)
+    entries = [_storm(storm, [alone.pop(strike.id) for strike in storm.strikes]) for storm in found]
+    return entries + [_Entry(_item(alert.finding), [alert]) for alert in alone.values() if alert.finding]
 
 
 def _item(finding: Finding) -> Item:

@@ -19,7 +19,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="finding",
             name="occurred_at",
-            field=models.DateTimeField(help_text="When Airflow logged it, if it did.", null=True),
+            field=models.DateTimeField(help_text="When it happened, if that is known to be earlier.", null=True),
         ),
         migrations.AddField(
             model_name="notifier",

@@ -197,7 +197,9 @@ class Backfill(Leased):
 
     @property
     def wait(self) -> Wait | None:
-        return Wait(**self.stored_wait) if self.stored_wait and self.is_active and not self.read_error else None
+        if not self.stored_wait or not self.is_active or self.read_error:
+            return None
+        return Wait(**{name: value for name, value in self.stored_wait.items() if name in Wait._fields})
 
     @property
     def expectation(self) -> Expectation | None:

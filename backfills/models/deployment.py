@@ -93,6 +93,10 @@ class Deployment(Leased):
         return bool(self.cursor.get("is_log_forbidden"))
 
     @property
+    def lacks_tasks(self) -> bool:
+        return bool(self.cursor.get("lacks_tasks"))
+
+    @property
     def write_refusal(self) -> str:
         """Why nothing may be changed in this Airflow, if that is so."""
         if self.is_being_removed:

@@ -40,7 +40,7 @@ class Finding(models.Model):
     advice = models.TextField()
     facts = models.JSONField(default=dict)
     opened_at = models.DateTimeField()
-    occurred_at = models.DateTimeField(null=True, help_text="When Airflow logged it, if it did.")
+    occurred_at = models.DateTimeField(null=True, help_text="When it happened, if that is known to be earlier.")
     resolved_at = models.DateTimeField(null=True, db_index=True)
     repaired_at = models.DateTimeField(null=True, help_text="Set if a repair is what resolved it.")
     acknowledged_at = models.DateTimeField(null=True)

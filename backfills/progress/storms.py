@@ -57,11 +57,12 @@ class Storm:
     def what(self) -> str:
         """A headline that the time completes, such as "5,000 tasks in 300 DAGs lost"."""
         size, dags = len(self.strikes), wording.count(len({each.dag_id for each in self.strikes}), "DAG")
+        is_timed = all(each.occurred_at for each in self.strikes)
         if self.first.kind != Kind.STATE_MISMATCH:
-            return f"{Kind(self.first.kind).label}: {size:,} backfills of {dags}, found"
+            verb = "last active" if is_timed else "found"
+            return f"{Kind(self.first.kind).label}: {size:,} backfills of {dags}, {verb}"
         lost = sum(each.severity == Severity.CRITICAL for each in self.strikes)
         fate = "lost" if lost == size else "hit by a state mismatch" + (f", {lost:,} of them lost," if lost else "")
-        is_timed = all(each.occurred_at for each in self.strikes)
         return f"{size:,} tasks in {dags} {fate}" if is_timed else f"{size:,} tasks in {dags} {fate.rstrip(',')}, found"
 
 

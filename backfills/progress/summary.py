@@ -34,7 +34,7 @@ from backfills.storage import bulk
 
 _EARNED = (Outcome.SUCCESS, Outcome.FAILED)
 # A pass over more ordinals than this is followed by a rest, of a multiple of the time that it took.
-LARGE, REST = 5000, 50
+LARGE, REST, LONGEST_REST = 5000, 50, timedelta(minutes=5)
 
 
 def events_of(backfill: Backfill) -> list[EventRecord]:
@@ -135,6 +135,7 @@ class Summary:
         first, last = (ordinals[0].logical_date, ordinals[-1].logical_date) if ordinals else (None, None)
         status = status_of(self.whole, self.kept_counts, now)
         ended_at = max(self.ends, default=backfill.completed_at or backfill.created_at)
+        is_first_read = backfill.status == Status.READING
         raising.status_found(backfill, status, ended_at)
         sums = {
             "is_reversed": bool(first and last and first > last),
@@ -143,10 +144,14 @@ class Summary:
             "launched_by": backfill.launched_by or self._launcher,
         }
         changed = self._assign(status, sums, now)
-        rest = REST * (timezone.now() - self._started) if backfill.total > LARGE else timedelta()
+        rest = min(REST * (timezone.now() - self._started), LONGEST_REST) if backfill.total > LARGE else timedelta()
         backfill.sum_not_before, backfill.review_due = timezone.now() + rest, False
         bulk.save([backfill], [*changed, "sum_not_before", "review_due"])
-        if findings.review_backfill(backfill, self.whole, now) | outlines.refresh(backfill) or changed:
+        has_news = findings.review_backfill(backfill, self.whole, now)
+        if has_news and is_first_read:
+            # Faults of different months are no storm for being found together.
+            backfill.findings.filter(occurred_at=None).update(occurred_at=backfill.completed_at or backfill.moved_at)
+        if has_news | outlines.refresh(backfill) or changed:
             backfill.mark_changed()
 
     def _assign(self, status: Status, sums: dict[str, object], now: datetime) -> list[str]:

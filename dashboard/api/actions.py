@@ -26,7 +26,9 @@ class ActionOut(Schema):
     state: ActionState
     message: str = Field(description="What it is waiting for, what it asks, or how it ended.")
     deployment: str = Field(validation_alias="deployment_name")
-    is_of_removed_deployment: bool = Field(description="Its backfill, plan and finding are then gone, and null here.")
+    is_of_removed_deployment: bool = Field(
+        False, description="Its backfill, plan and finding are then gone, and null here."
+    )
     dag_id: str = Field(validation_alias="dag_name")
     backfill: int | None = Field(validation_alias="backfill_id")
     plan: int | None = Field(validation_alias="plan_id")

@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
+from pydantic import AliasChoices
 
 from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
@@ -50,12 +51,12 @@ class BackfillOut(Schema):
     to_date: datetime
     is_reversed: bool
     max_active_runs: int
-    stop_after_failures: int | None = Field(description="0: never. Null for a native backfill.")
+    stop_after_failures: int | None = Field(None, description="0: never. Null for a native backfill.")
     reprocess: str
     total: int
     remaining: int
     counts: dict[str, int] = Field(description="Runs by outcome.")
-    created_by: str = Field(validation_alias="creator")
+    created_by: str = Field(validation_alias=AliasChoices("creator", "created_by"))
     created_at: datetime
     wait: WaitOut | None = Field(description="Why its next run has not started.")
     forecast: ForecastOut | None = Field(description="When it will end.")
@@ -77,7 +78,7 @@ class RunOut(Schema):
     partition_key: str | None
     run_id: str | None
     outcome: Outcome
-    kept_outcome: str = Field(description="How it had ended before it was deleted or taken over, or empty.")
+    kept_outcome: str = Field("", description="How it had ended before it was deleted or taken over, or empty.")
     skip_reason: str
     queued_at: datetime | None
     start_date: datetime | None

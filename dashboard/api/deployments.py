@@ -16,14 +16,16 @@ class DeploymentOut(Schema):
     name: str
     airflow_version: str
     api_url: str
-    api_state: str = Field(description="`works`, `links_only` or `fails`. Empty with no API, or before its first test.")
-    api_error: str = Field(description="Why the API fails, beside a database that may still be read.")
+    api_state: str = Field(
+        "", description="`works`, `links_only` or `fails`. Empty with no API, or before its first test."
+    )
+    api_error: str = Field("", description="Why the API fails, beside a database that may still be read.")
     is_watch_only: bool
     write_refusal: str = Field(description="Why nothing can be changed in it, or empty.")
     mirrored_at: datetime | None = Field(description="When it was last read. All its data is this old.")
     is_stale: bool
     error: str
-    unread_note: str = Field(description="What of it cannot be read while the rest can, and why. Or empty.")
+    unread_note: str = Field("", description="What of it cannot be read while the rest can, and why. Or empty.")
 
     @staticmethod
     def resolve_api_state(deployment: Deployment) -> str:

@@ -35,7 +35,7 @@ class FindingOut(Schema):
     acknowledged_at: datetime | None
     acknowledged_by: str
     resolved_at: datetime | None
-    repaired_at: datetime | None = Field(description="Set if a repair is what resolved it.")
+    repaired_at: datetime | None = Field(None, description="Set if a repair is what resolved it.")
 
 
 class RepairOut(Schema):

@@ -67,7 +67,7 @@ class RemarkOut(Schema):
     field: str
     code: str
     message: str = Field(validation_alias="text")
-    offer: dict[str, Any] | None = Field(description="Fields of the request that would settle it.")
+    offer: dict[str, Any] | None = Field(None, description="Fields of the request that would settle it.")
 
     resolve_field = staticmethod(field_of)
 
@@ -91,9 +91,9 @@ class PlanOut(Schema):
     counts: dict[str, int] = Field(description="Dates by what happens to them.")
     task_count: int = Field(validation_alias="task_total")
     estimated_seconds: float | None = Field(validation_alias="seconds")
-    dag_zone: str | None = Field(description="The DAG's time zone; null where it is not known.")
-    is_zone_inferred: bool = Field(description="If so, `dag_zone` only fits the dates that Airflow lists.")
-    stop_after_failures: int = Field(validation_alias="request.failure_limit", description="0: it never stops.")
+    dag_zone: str | None = Field(None, description="The DAG's time zone; null where it is not known.")
+    is_zone_inferred: bool = Field(False, description="If so, `dag_zone` only fits the dates that Airflow lists.")
+    stop_after_failures: int = Field(0, validation_alias="request.failure_limit", description="0: it never stops.")
     created_by: str
     created_at: datetime
 
@@ -109,7 +109,7 @@ class PlanOut(Schema):
 class PlannedRunOut(Schema):
     ordinal: int
     logical_date: datetime | None
-    ds: str | None = Field(description="What its tasks get as `ds`: the logical date's day in UTC.")
+    ds: str | None = Field(None, description="What its tasks get as `ds`: the logical date's day in UTC.")
     partition_key: str | None
     step: Step
     reason: str | None

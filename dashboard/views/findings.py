@@ -1,8 +1,10 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 from django.core.paginator import Page, Paginator
+from django.db.models import Max
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
@@ -59,6 +61,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         "rows": rows,
         "finding_count": found.count(),
         "span": span,
+        "storm_query": _storm_query(request, found) if span else "",
         "shown": SHOWN.items(),
         "kinds": list(Kind),
         "severities": list(reversed(Severity)),
@@ -66,6 +69,12 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         **({} if request.GET.get("show") else undo_offer(request)),
         "is_filtered": bool(lookups or span or request.GET.get("show")),
     }
+
+
+def _storm_query(request: HttpRequest, listed: FindingQuerySet) -> str:
+    """The query that acknowledges a storm as its own page lists it. Empty if none of it needs attention."""
+    newest = listed.needing_attention().aggregate(newest=Max("pk"))["newest"]
+    return urlencode({**request.GET.dict(), "newest": newest}) if newest and request.GET.get("kind") else ""
 
 
 def filters_of(request: HttpRequest) -> dict[str, str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.core.cache import cache
+from django.core.cache import caches
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
@@ -68,6 +68,7 @@ def live_page(
 def _shared_answer(request: HttpRequest, token: str, draw: Callable[[], str]) -> HttpResponse:
     """Draw and compress a poll's answer once for all the tabs that are open on it."""
     key = f"poll:{request.path}:{token}:{role_of(request.user)}:{timezone.get_current_timezone_name()}"
+    cache = caches["template_fragments"]
     if (content := cache.get(key)) is None:
         with _drawing:
             content = cache.get_or_set(key, lambda: gzip.compress(draw().encode(), 4), SHARED_FOR_SECONDS)

@@ -1,4 +1,7 @@
-"""Which releases of Airflow we know. What differs between them is in `db/schema.py` and `api/release.py`."""
+"""Which releases of Airflow we know.
+
+What differs in reading them is in `db/schema.py` and `api/release.py`, and what they let a plan do is in `DagFacts`.
+"""
 
 import re
 

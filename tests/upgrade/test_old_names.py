@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from celery import Task
 
 from backfills import old_names
 
@@ -21,13 +22,14 @@ def fault_of(line):
     name, *words = line.split()
     module, _, path = name.partition(":")
     found = reduce(getattr, path.split("."), import_module(module))
-    if inspect.isclass(found) or isinstance(found, property | cached_property) or not callable(found):
+    if (inspect.isclass(found) and not words) or isinstance(found, property | cached_property) or not callable(found):
         return None
-    signature = inspect.signature(getattr(found, "run", found))  # A Celery task wraps its function.
+    signature = inspect.signature(found.run if isinstance(found, Task) else found)
     own = [None] * (next(iter(signature.parameters), "") == "self")
     positional, _, keywords = (part.split() for part in " ".join(words).partition("*"))
     order = [each for each in signature.parameters if each != "self"][: len(positional)]
-    if order != [word.rstrip("=") for word in positional]:
+    takes_any = any(each.kind == each.VAR_POSITIONAL for each in signature.parameters.values())
+    if not (takes_any and inspect.isclass(found)) and order != [word.rstrip("=") for word in positional]:
         return f"{line} is now {signature}"
     try:
         signature.bind(*own, *positional, **{word.rstrip("="): None for word in keywords})

@@ -176,7 +176,12 @@ class ApiReader:
             for row in deferrals
             if row["event_log_id"] < event.airflow_id and row.get("task_instance_id") == try_id
         ]
-        region = self._tasks.region(event, try_id) if try_id else ""
+        try:
+            region = self._tasks.region(event, try_id) if try_id else ""
+        except ApiError as error:
+            if error.is_general:
+                raise
+            region = ""  # The read of its tries will meet the same error, and name it.
         return event._replace(deferred_at=max(times, default=None), region=region)
 
     def running_runs(self) -> list[RunRecord]:
@@ -279,9 +284,15 @@ class ApiReader:
         makers = {each.airflow_id for each in known if each.reprocess == "none"}
         return inference.ordinals(layout.slots, {key_of(run): run for run in (*runs, *own)}, number, makers)
 
-    def _links(self, backfill_id: int) -> list[Any]:
+    def _links(self, backfill_id: int) -> list[Any] | None:
+        """Airflow's own ordinals, or None if a role or a gateway keeps that route from us."""
         path = f"/backfills/{backfill_id}/dag_runs"
-        return list(self._api.pages(path, "backfill_dag_runs", identity="id", order_by="sort_ordinal"))
+        try:
+            return list(self._api.pages(path, "backfill_dag_runs", identity="id", order_by="sort_ordinal"))
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            return None
 
     def _linked(self, backfill: BackfillRecord, links: list[Any], listed: list[RunRecord]) -> list[OrdinalRecord]:
         """Airflow's own ordinals. Its list of them has no times, so those come from the runs."""

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from time import monotonic, sleep
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 from urllib.parse import urlsplit
 
 import httpx
@@ -43,6 +43,11 @@ class ApiError(PlainError):
         return self.status is None or self.status in (408, 429) or not 300 <= self.status < 500
 
     @property
+    def is_general(self) -> bool:
+        """Whether it is about the whole API, so that the next request would meet it too."""
+        return self.status in (None, 401, 429)
+
+    @property
     def had_no_effect(self) -> bool:
         """Whether the request surely changed nothing. If not, a write may or may not have happened."""
         return not self.was_sent or (self.status is not None and 300 <= self.status < 500 and self.status != 408)
@@ -53,6 +58,13 @@ class WriteRefused(ApiError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason, was_sent=False)
+
+
+class _Fields(dict[str, Any]):
+    """An object in an answer. A field that is missing, as in a release that we do not know, is named."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise ApiError(f"An answer of Airflow's API has no field “{name}”, which backfillwatch needs.", 200)
 
 
 @lru_cache(maxsize=32)
@@ -308,7 +320,7 @@ class Api:
         if not response.content:
             raise ApiError(f"Airflow's API gave an empty answer ({status}) to {request}.", _proxy_status(status))
         try:
-            answer = response.json()
+            answer = response.json(object_hook=_Fields)
         except ValueError:
             message = f"{self.url} answered {status}, but not with JSON as Airflow's API does."
             raise ApiError(message, _proxy_status(status)) from None

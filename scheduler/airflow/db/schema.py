@@ -97,7 +97,8 @@ alembic_version = _table("alembic_version", "version_num")
 TABLES = (backfill, link, dag, dag_run, task_instance, task_history, log)
 # Without a grant on these, a feature is missing but the mirror works.
 OPTIONAL_TABLES = (serialized_dag, job, slot_pool, import_error, dag_version, dynamic_region, alembic_version)
-_ADDED_AFTER_3_0 = {"triggering_user_name", "partition_key", "task_instance_id"}
+# They were added after 3.0, or only refine a sentence.
+_OPTIONAL = {"triggering_user_name", "partition_key", "task_instance_id", "operator"}
 # From 3.4 on, each try is a row of task_instance, and these tell them apart. They replace map_index and the history.
 _OF_TRY_ROWS = {"id", "region_id", "region_index", "working_set"}
 # A release that we do not know may lack these, and all of task_instance or log, and still be mirrored.
@@ -115,6 +116,7 @@ _KNOWN_REVISIONS = {
 # Newest first: a release, and a column that it was the first to have.
 _RELEASE_MARKS = (
     ("3.4", "task_instance", "working_set"),
+    ("3.4", "task_instance", "region_index"),
     ("3.4", "dag", "is_draining"),
     ("3.3", "task_instance", "retry_reason"),
     ("3.2", "backfill_dag_run", "partition_key"),
@@ -208,7 +210,7 @@ def _has_row_per_try(columns: Mapping[str, set[str]]) -> bool:
 
 def _required(columns: Mapping[str, set[str]]) -> dict[TableClause, set[str]]:
     """The columns that the mirror needs of each table, in a database that has these."""
-    required = {source: set(source.c.keys()) - _ADDED_AFTER_3_0 for source in TABLES}
+    required = {source: set(source.c.keys()) - _OPTIONAL for source in TABLES}
     if _has_row_per_try(columns):
         required[task_instance].remove("map_index")
         del required[task_history]
@@ -255,8 +257,9 @@ def inspect(connection: Connection) -> Schema:
         for source, names in missing.items()
         if names
     }
-    is_newer = _has_unknown_revision(connection, readable) or bool(
-        lacking and _marked_release(present) == releases.NEWEST
+    # On an older schema, an unknown revision is a patch's or a vendor's.
+    is_newer = _marked_release(present) == releases.NEWEST and bool(
+        lacking or _has_unknown_revision(connection, readable)
     )
     for source, lack in lacking.items():
         if not is_newer:

@@ -122,7 +122,8 @@ class DatabaseWaitEvidence:
             return
         self._open_tasks |= {key: [] for key in wanted}
         task = task_instance.c
-        query = select(*task["dag_id", "run_id", "task_id", "state", "pool", "pool_slots", "operator", "try_number"])
+        query = select(*task["dag_id", "run_id", "task_id", "state", "pool", "pool_slots", "try_number"])
+        query = query.add_columns(self._schema.optional(task_instance, "operator").label("operator"))
         query = query.where(or_(task.state.is_(None), task.state.in_(_OPEN)), self._schema.is_live_task)
         for row in self._ask.rows_of_runs(query.distinct().order_by(task.task_id), wanted):
             self._open_tasks[row.dag_id, row.run_id].append(

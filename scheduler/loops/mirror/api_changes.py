@@ -181,7 +181,7 @@ class ApiChanges:
             try:
                 records += airflow.backfills([number])
             except ApiError as error:
-                if setbacks.is_general(error):
+                if error.is_general:
                     raise
                 self.unexplained_ids.add(number)  # The whole read fails too, says why, and gives it a rest.
                 watched.remove(backfill)

@@ -46,6 +46,8 @@ class Cursor(StoredJson):
     """How many DAGs the last survey read."""
     examined_at: float = 0.0
     """When the tasks of running backfills, and the reasons for waiting, were last read."""
+    lacks_tasks: bool = False
+    """A newer release's tables of tasks are not as we know them."""
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         # Released with positional arguments, which a pydantic model does not take.

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from django.db.models import Count, F, Q, Sum
+from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from backfills import wording
+from backfills.detectors.fault import Kind
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
 from backfills.models import Backfill, DagRun, Deployment
@@ -26,8 +27,7 @@ from scheduler.loops.mirror.source import Changes, Source
 
 SUM_BUDGET_SECONDS = 1.5
 SUMMED_TOGETHER = 50
-# Of the backfills that have been quiet for long enough to have stalled.
-JUDGED_PER_SURVEY = 10
+STALLED_JUDGED_PER_SURVEY = 10
 SWEEP_REST = 500
 # A survey reads every DAG, so with thousands of them it comes less often.
 DAGS_SURVEYED_A_SECOND, LONGEST_SURVEY_SECONDS = 100, 60
@@ -174,16 +174,19 @@ class MirrorCycle:
         is_rested = Q() if self.hurry else Q(sum_not_before=None) | Q(sum_not_before__lte=timezone.now())
         due = list(summable.filter(Q(sum_due=True) | Q(pk__in=ids) | (Q(review_due=True) & is_rested)))
         if changes.is_survey:
-            quiet = Q(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
-            due += summable.filter(quiet, is_rested).exclude(pk__in=[each.pk for each in due])[
-                : None if self.hurry else JUDGED_PER_SURVEY
-            ]
+            due += self._quiet(summable.filter(is_rested).exclude(pk__in=[each.pk for each in due]))
         deadline = time.monotonic() + SUM_BUDGET_SECONDS
         small = batched([each for each in due if 0 < each.total <= LARGE / SUMMED_TOGETHER], SUMMED_TOGETHER)
         for backfills in (*small, *([each] for each in due if not 0 < each.total <= LARGE / SUMMED_TOGETHER)):
             if time.monotonic() > deadline:
                 return
             self._sum_up_or_rest(backfills, changes)
+
+    def _quiet(self, backfills: QuerySet[Backfill]) -> list[Backfill]:
+        """Those that may have stalled, and in turn some that are known to have."""
+        quiet = backfills.filter(status__in=[Status.RUNNING, Status.QUEUED], moved_at__lt=self.now - SHORTEST_STALL)
+        is_known = Q(pk__in=self.deployment.findings.unresolved().filter(kind=Kind.STALLED).values("backfill"))
+        return [*quiet.exclude(is_known), *quiet.filter(is_known)[: None if self.hurry else STALLED_JUDGED_PER_SURVEY]]
 
     def _sum_up_or_rest(self, backfills: Sequence[Backfill], changes: Changes) -> None:
         started = timezone.now()

@@ -21,7 +21,6 @@ logger = logging.getLogger(__name__)
 AFTER_FAILURE = timedelta(seconds=4.5)
 LONGEST_WAIT_FOR_LEASE_SECONDS = 120
 FEW_RUNS = 2000
-QUIET_REST = 20
 
 
 def _connected() -> QuerySet[Deployment]:
@@ -123,7 +122,8 @@ def _period(cycle: MirrorCycle, took: timedelta) -> timedelta:
     policy = cycle.policy
     if cycle.has_news:
         return policy.while_busy
-    return min(max(policy.while_busy, QUIET_REST * took), policy.while_idle) if cycle.is_busy else policy.while_idle
+    rest = max(policy.while_busy, policy.quiet_rest * took)
+    return min(rest, policy.while_idle) if cycle.is_busy else policy.while_idle
 
 
 def _store_failure(deployment: Deployment, lease: leases.Lease, message: str) -> None:

@@ -27,6 +27,8 @@ class PollingPolicy(NamedTuple):
     mismatches_reread_per_survey: int = 500
     reads_in_sets: bool = True
     """Many DAGs or backfills are asked about at once. Otherwise each is by itself, and can fail by itself."""
+    quiet_rest: int = 20
+    """After a cycle that found nothing, the next waits this many times as long as it took."""
 
     def parts(self, items: Iterable[Item], dag_of: Callable[[Item], str]) -> list[tuple[str, list[Item]]]:
         """Split what is to be read into the parts that are asked for together, each with its DAG if it has one."""
@@ -55,6 +57,7 @@ BY_API = PollingPolicy(
     rereads_when_resumed=False,  # A full read can take a minute.
     mismatches_reread_per_survey=200,
     reads_in_sets=False,
+    quiet_rest=0,  # A cycle's time is spent waiting, and the budget of requests already limits it.
 )
 
 

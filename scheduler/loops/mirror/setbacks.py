@@ -37,11 +37,6 @@ class Part(StrEnum):
     DETAILS = "details"
 
 
-def is_general(error: ApiError) -> bool:
-    """Whether an error is about the whole API, so that the next request would meet it too."""
-    return error.status in (None, 401, 429)
-
-
 def is_refusal(error: Exception) -> bool:
     """Whether Airflow refused the request, which is unlikely to pass soon."""
     return isinstance(error, ApiError) and error.status in (403, 404)
@@ -81,7 +76,7 @@ def succeeds(deployment: Deployment, part: Part, subject: str, read: Callable[[]
     try:
         read()
     except ApiError as error:
-        if is_general(error):
+        if error.is_general:
             raise
         deployment.setbacks[key] = {"reason": str(error), "retry_at": time.time() + AFTER_FAILURE.total_seconds()}
         return False

@@ -48,7 +48,7 @@ class DatabaseSource:
     def read_changes(self, cursor: Cursor, *, survey: bool) -> Changes:
         with self.snapshot() as airflow:
             changes = DatabaseChanges(self._deployment, airflow, cursor, survey=survey).read()
-        changes.cursor.is_log_forbidden = self.gaps.lacks_log
+        changes.cursor.is_log_forbidden, changes.cursor.lacks_tasks = self.gaps.lacks_log, self.gaps.lacks_tasks
         return changes
 
 

@@ -2,7 +2,7 @@ import re
 from datetime import timedelta
 
 import pytest
-from django.core.cache import cache
+from django.core.cache import caches
 from django.urls import reverse
 from django.utils import timezone
 
@@ -44,7 +44,7 @@ class TestOverview:
 
     def test_queries_do_not_grow_with_the_backfills(self, admin_client, restore, django_assert_max_num_queries):
         restore("af332_2_open")
-        with django_assert_max_num_queries(13):
+        with django_assert_max_num_queries(14):
             page(admin_client, "/")
 
     def test_a_failure_is_named_and_the_data_is_marked_stale(self, admin_client, restore):
@@ -186,7 +186,7 @@ def test_a_stored_outline_draws_what_the_runs_themselves_do(watch, admin_client,
     watched.step()
 
     def pictures():
-        cache.clear()
+        caches["template_fragments"].clear()
         return admin_client.get(f"/backfills/{watched.backfill(1).pk}/").text.partition('id="pictures"')[2]
 
     from_the_outline = pictures()

@@ -2,7 +2,6 @@
 
 import pytest
 from django.contrib.auth.tokens import default_token_generator
-from django.core.cache import cache
 from django.test import Client
 from django.utils import timezone
 
@@ -15,9 +14,7 @@ from tests.support.smtp import body
 
 @pytest.fixture(autouse=True)
 def user(db):
-    cache.clear()
-    yield make_user("operator")
-    cache.clear()
+    return make_user("operator")
 
 
 def ask(address="operator@example.com"):

@@ -2,6 +2,7 @@
 
 import gzip
 
+from django.core.cache import cache
 from django.test import Client
 
 from dashboard.views import backfill as view
@@ -26,3 +27,12 @@ def test_readers_of_one_role_and_zone_share_a_drawing_without_a_secret(fake, cli
     assert poll(colleague) != poll(operator)
     backfill.mark_changed()
     assert poll(operator) and len(drawn) == 4
+
+
+def test_drawings_push_nothing_else_out_of_the_cache(fake, admin_client):
+    backfill = fake.launch()
+    cache.set("a limit on password resets", 1)
+    for _ in range(25):
+        backfill.mark_changed()
+        admin_client.get(f"/backfills/{backfill.pk}/", headers=POLL)
+    assert cache.get("a limit on password resets") == 1

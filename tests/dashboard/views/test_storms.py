@@ -10,9 +10,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from backfills.alerts import dispatcher
-from backfills.models import Alert, Finding, Notifier
+from backfills.models import Alert, Backfill, Finding, Notifier
 from backfills.progress import storms
-from tests.support.alerting import find, running_backfill, subscribe
+from tests.support.alerting import find, resolve, running_backfill, subscribe
 from tests.support.mirroring import Watched
 from tests.support.pages import page, words
 from tests.support.widening import Wide
@@ -49,7 +49,7 @@ def test_what_makes_a_storm(given, sizes):
         (strikes(10), "10 tasks in 3 DAGs lost"),
         (strikes(4) + strikes(6, severity="info"), "10 tasks in 3 DAGs hit by a state mismatch, 4 of them lost,"),
         ([each._replace(occurred_at=None) for each in strikes(10)], "10 tasks in 3 DAGs lost, found"),
-        (strikes(10, kind="stranded_runs"), "Stranded runs: 10 backfills of 3 DAGs, found"),
+        (strikes(10, kind="stranded_runs"), "Stranded runs: 10 backfills of 3 DAGs, last active"),
     ],
 )
 def test_its_headline_says_only_what_is_known(given, what):
@@ -113,6 +113,31 @@ def test_each_storm_is_one_mail(struck, post):
     assert subjects[1].startswith("[production] Stranded runs: 12 backfills of 12 DAGs, found")
 
 
+def test_a_finding_that_came_first_does_not_hold_its_storm_back(post):
+    subscribe()
+    find(running_backfill("first"))
+    assert len(post.subjects(minutes=1)) == 1
+    for number in range(9):
+        find(running_backfill(f"dag_{number}"))
+    assert len(post.subjects(minutes=2)) == 1
+
+
+def test_the_page_that_a_mail_leads_to_acknowledges_it(struck, admin_client):
+    listing = page(admin_client, address(page(admin_client, "/"), r"\?"))
+    admin_client.post(address(listing, r"acknowledge/\?"))
+    assert set(Finding.objects.needing_attention().values_list("kind", flat=True)) == {"stranded_runs"}
+
+
+def test_old_faults_that_a_first_read_finds_together_are_no_storm(db, airflow_db, admin_client):
+    Wide(airflow_db, 12)
+    for number in range(1, 13):
+        airflow_db.update("backfill", {"id": number}, is_paused=True, completed_at=AT + timedelta(days=number))
+    Watched(airflow_db).sync()
+
+    assert Finding.objects.filter(kind="stranded_runs").count() == 12
+    assert "Acknowledge all" not in page(admin_client, "/findings/")
+
+
 class TestWhatJoinsAStorm:
     @pytest.fixture(autouse=True)
     def told(self, post):
@@ -127,7 +152,19 @@ class TestWhatJoinsAStorm:
         find(running_backfill("apart"), "Another matter")
 
         assert post.subjects(minutes=2) == ["[production] apart #13: Another matter"]
-        assert len(post.subjects(minutes=12)) == 2
+        assert post.subjects(minutes=12) == ["[production] later #12: Stuck (and 1 more)"]
+
+    def test_is_told_at_once_if_it_dwarfs_what_was_told(self, post, monkeypatch):
+        monkeypatch.setattr(dispatcher, "STORM_GROWTH", 1)
+        for number in range(10):
+            find(running_backfill(f"late_{number}"), kind="stalled", severity="warning")
+        assert len(post.subjects(minutes=2)) == 1
+
+    def test_recovers_as_one(self, post):
+        for backfill in Backfill.objects.all():
+            resolve(backfill)
+        (subject,) = post.subjects(minutes=2)
+        assert subject.startswith("[production] Resolved: Stalled: 10 backfills of 10 DAGs")
 
     def test_is_told_at_once_if_it_is_worse(self, post):
         find(running_backfill("worse"), kind="stalled", severity="critical")

@@ -52,6 +52,7 @@ CASES = [
     case("other_zone", {"zone": "Asia/Kolkata", "by_api": True}),
     case("latest_only", {"tasks": LATEST_ONLY}, mode="ordered", stop_after_failures="1"),
     case("latest_only", {"tasks": LATEST_ONLY}, mode="ordered", **UNBROKEN),
+    case("dag_draining", {"dag": {"scheduling_state": "draining"}}, mode="ordered", **UNBROKEN),
     case("stalls_catchup", {"dag": LAGGING}, mode="ordered", to_date="2025-01-20"),
     case("stalls_catchup", {"dag": LAGGING, "schedule": "0 * * * *"}, mode="ordered", **SCATTERED),
     *ordered_cases("manual_not_allowed", {"dag": {"allowed_run_types": ["backfill"]}}),

@@ -42,7 +42,7 @@ def test_a_ds_column_plans_that_ds_in_any_zone(db, request):
 
 def test_a_stored_plan_whose_list_is_refused_today_opens_with_its_own_dates(fake, admin_client):
     plan = fake.plan(mode="ordered", from_date="", to_date="", dates="2025-01-03")
-    Plan.objects.update(typed=plan.typed | {"dates": "Mon 31 Nov 2024\n2025-01-03"})
+    Plan.objects.update(typed=plan.typed | {"dates": "Mon 31 Nov 2024\n2025-01-03"}, stored_request={})
 
     assert Plan.objects.get().request.dates == [(day(3), day(3))]
     assert admin_client.get(f"/plans/{plan.pk}/").status_code == 200

@@ -1,14 +1,16 @@
 """Airflow 3.4's database, and those of releases that we do not know."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 import pytest
 
 from backfills.errors import PlainError
 from backfills.models import TaskTry
+from backfills.progress.blind_spots import blind_spots
 from dashboard.cli import check
+from scheduler import checking
 from scheduler.airflow import releases
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.reader import open_database
@@ -46,7 +48,7 @@ def test_an_upgrade_to_3_4_changes_only_the_numbers_of_pending_tries(airflow_db)
     def answers():
         found = every_answer(airflow_db.url, now)
         tries = [each for run_tries in found.pop("tries")[1].values() for each in run_tries]
-        del found["tasks_of"]
+        del found["tasks_of"], found["dag_versions"]  # A try that is yet to begin has run on no version.
         found["open_tasks"] = {dag_id: set(by_run) for dag_id, by_run in found["open_tasks"].items()}
         return found, {each.identity for each in tries if each.start_date}
 
@@ -55,7 +57,9 @@ def test_an_upgrade_to_3_4_changes_only_the_numbers_of_pending_tries(airflow_db)
     before = answers()
     airflow_db.upgrade_to_3_4()
 
-    assert answers() == before
+    after = answers()
+    assert {name for name, answer in before[0].items() if after[0][name] != answer} == set()
+    assert after[1] == before[1]
     assert release_of(airflow_db.url) == "3.4"
 
 
@@ -133,7 +137,7 @@ def test_without_its_tasks_the_rest_of_a_newer_release_is_read(airflow, db):
 
     others = [each for each in expected_findings(SNAPSHOT) if each["kind"] != "state_mismatch"]
     assert comparable(watched.findings()) == comparable(others) == comparable(check._read(airflow.url, None))
-    assert not TaskTry.objects.exists()
+    assert not TaskTry.objects.exists() and list(blind_spots(watched.backfill(1))) == ["state_mismatch"]
     assert watched.deployment.unread_note == (
         "Cannot read some details of DAGs: this release of Airflow has no column dag.next_dagrun. "
         "Cannot read tasks: this release of Airflow has no column task_instance.region_index."
@@ -155,3 +159,22 @@ def test_a_newer_release_without_our_columns_of_runs_is_refused(airflow):
     airflow.sql("ALTER TABLE dag_run DROP COLUMN clear_number")
 
     assert "newer than 3.4, and has no column dag_run.clear_number" in failure_of(airflow.url)
+
+
+def test_an_unknown_revision_of_an_older_schema_is_no_newer_release(airflow_db):
+    airflow_db.load(SNAPSHOT).set_revision("of a vendor")
+    assert release_of(airflow_db.url) == "3.3"
+
+
+def test_tasks_are_read_without_the_column_that_only_tells_sensors(airflow):
+    add_try(airflow, "load", UUID(int=0).hex, -1, 1, "running")
+    airflow.sql("ALTER TABLE task_instance DROP COLUMN operator")
+    (task,) = ask(airflow, lambda it: it.wait_evidence().open_tasks("d", ["r"]))["r"]
+    assert (task.task_id, task.is_sensor) == ("load", False)
+
+
+def test_without_its_log_a_dag_that_was_just_unpaused_has_not_stalled(airflow, db):
+    airflow.sql("DROP TABLE log")
+    with open_database(DatabaseAddress(airflow.url)) as database:
+        found = checking.check(database, history=timedelta(days=1), now=datetime.now(UTC) + timedelta(days=9))
+    assert found and "stalled" not in {each["kind"] for each in found}

@@ -59,3 +59,32 @@ def test_an_ordered_plan_warns_of_a_draining_dag(fake):
         return {issue.code for issue in plan.warning_remarks}
 
     assert "dag_draining" in warnings("ordered") - warnings("native")
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_where_that_route_is_refused_they_are_inferred(by_api, status):
+    by_api.airflow.refused = {"/dag_runs$": status}
+    made = by_api.create(1, 3)
+    by_api.sync()
+    assert by_api.places(made, "outcome") == ["queued"] * 3 and by_api.mirrored(made).order_source != "airflow"
+
+
+def test_a_refusal_of_tasks_is_not_taken_for_one_of_the_log(by_api):
+    run = by_api.airflow.add_run(day(1), "failed")
+    by_api.airflow.record("state mismatch", run, task_id="load", try_number=1, task_instance_id="1")
+    by_api.airflow.refused = {"taskInstances": 403}
+    by_api.step()
+    assert by_api.deployment.events.count() == 1 and not by_api.deployment.is_log_forbidden
+
+
+def test_a_field_that_a_newer_release_lacks_is_named_and_the_rest_goes_on(by_api, monkeypatch):
+    made, page = by_api.create(1, 3), by_api.airflow._page
+    by_api.airflow.schedule()
+    tasks = [{"dag_run_id": by_api.airflow.run_on(day(1)).run_id, "task_id": "load", "start_date": None}]
+    monkeypatch.setattr(
+        by_api.airflow, "_page", lambda key, rows, query: page(key, tasks if key == "task_instances" else rows, query)
+    )
+    by_api.step()
+
+    assert by_api.places(made, "outcome") == ["running", "queued", "queued"] and by_api.deployment.error == ""
+    assert "the tasks of orders. An answer of Airflow's API has no field “map_index”" in by_api.deployment.unread_note

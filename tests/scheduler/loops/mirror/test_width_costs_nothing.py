@@ -9,6 +9,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from backfills.models import Backfill, Dag, DagRun, Deployment, Finding
+from backfills.records import BackfillSnapshot
 from backfills.storage.bulk import AmongPairs
 from scheduler.loops.mirror import cycle, database_changes, definitions, full_read, polling_policy
 from tests.support.fake_airflow import TIMETABLE, day
@@ -42,8 +43,9 @@ def test_each_kind_of_cycle(airflow_db, monkeypatch):
 
     def counts(dags):
         Deployment.objects.all().delete()
+        wide, watched = Wide(airflow_db, dags), Watched(airflow_db)
         with statements() as first:
-            wide, watched = mirrored(airflow_db, dags)
+            watched.sync()
         found = {"first": (first, None), "quiet": step(watched)}
         Backfill.objects.update(read_at=timezone.now() - timedelta(days=1))
         found["survey"] = step(watched, survey=True)[0], None
@@ -65,12 +67,13 @@ def test_each_kind_of_cycle(airflow_db, monkeypatch):
 
 def test_backfills_are_read_before_other_runs(airflow_db, monkeypatch):
     monkeypatch.setattr(database_changes, "RUN_PAGE", 5)
+    monkeypatch.setattr(database_changes, "RUN_ID_OVERLAP", 0)
     monkeypatch.setattr(full_read, "BUDGET_SECONDS", -1)
     Wide(airflow_db, 10)
     watched = Watched(airflow_db)
     for _ in range(3):
         step(watched)
-    assert not DagRun.objects.filter(run_id="failed").exists()
+    assert DagRun.objects.filter(run_id="failed").count() == 0
 
     monkeypatch.setattr(full_read, "BUDGET_SECONDS", 600)
     for _ in range(2):
@@ -133,3 +136,15 @@ def test_every_open_mismatch_gets_its_turn_to_be_read_again(airflow_db, monkeypa
 def test_runs_are_found_by_both_halves_of_their_key():
     plan = DagRun.objects.filter(AmongPairs(("dag", "run_id"), [(1, "a")]), removed_at=None).explain()
     assert "(dag_id=? AND run_id=?)" in plan
+
+
+def test_backfills_that_stall_together_are_found_by_one_survey(airflow_db, monkeypatch):
+    monkeypatch.setattr(cycle, "SUM_BUDGET_SECONDS", 600)
+    _, watched = mirrored(airflow_db, 25)
+    long_ago = timezone.now() - timedelta(days=1)
+    Backfill.objects.update(moved_at=long_ago)
+    monkeypatch.setattr(BackfillSnapshot, "moved_at", lambda self: long_ago)
+
+    step(watched, survey=True)
+
+    assert Finding.objects.filter(kind="stalled").count() == 25

@@ -11,6 +11,7 @@ from backfills import actions
 from backfills.alerts import raising, recipients
 from backfills.errors import PlainError
 from backfills.models import Action, Alert, Backfill, Deployment, Finding, Mail, Notifier, Silence, Subscription
+from backfills.progress import storms
 from scheduler.loops import act
 from scheduler.loops.act.job import NeedsAnswer
 from tests.support.airflow_database import backfill_id
@@ -207,16 +208,20 @@ def test_a_short_outage_sends_nothing(post, backfill):
 
 
 def test_a_finding_is_not_saved_without_its_alert(watch, monkeypatch):
-    two_then_a_crash = iter([False, False])
-    monkeypatch.setattr(raising, "_is_history", lambda finding: next(two_then_a_crash))
+    def crash_at_a_stranding(findings):
+        assert all(each.kind != "stranded_runs" for each in findings)
+        return findings
+
+    monkeypatch.setattr(raising, "_without_history", crash_at_a_stranding)
     with pytest.raises(PlainError):
         watch("af332_2_open")
-    assert Finding.objects.count() == Alert.objects.count() == 2
+    assert Finding.objects.count() == Alert.objects.count() > 0
+    assert not Finding.objects.filter(kind="stranded_runs").exists()
 
 
-def test_a_first_connection_sends_one_digest_once_all_is_read(post, restore):
+def test_a_first_connection_sends_one_digest_once_all_is_read(post, watch):
     subscribe(least_severity="info")
-    restore("af332_2_open")
+    watch("af332_2_open")
     unread = Backfill.objects.filter(airflow_id=backfill_id("pause_dag"))
     unread.update(status="reading")
     assert post.subjects(minutes=1) == []
@@ -243,7 +248,8 @@ def test_old_history_is_left_out_of_the_digest(post, airflow_db):
     assert all(f"{finding.backfill}:" in body(digest) for finding in Finding.objects.filter(severity="critical"))
 
 
-def test_a_new_subscriber_gets_one_digest_of_bounded_length(post):
+def test_a_new_subscriber_gets_one_digest_of_bounded_length(post, monkeypatch):
+    monkeypatch.setattr(storms, "FEWEST", 100)
     for number in range(23):
         find(running_backfill(f"dag{number}"))
     assert post.run(minutes=1) == []
