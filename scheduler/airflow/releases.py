@@ -15,6 +15,11 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
+def examines_ordinary_runs_first(release: str) -> bool:
+    """Whether its scheduler puts running runs outside backfills first. Queued ones come first in every release."""
+    return numbers(release) < (3, 4)
+
+
 def notice(release: str) -> str:
     """A warning if this release is newer than any that we know, or else nothing."""
     if release != NEWER and numbers(release)[:2] <= numbers(NEWEST):

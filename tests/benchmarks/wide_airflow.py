@@ -73,7 +73,7 @@ SELECT min(dag_id), 'after_the_jump', 'manual', 'success', '{}', 0, now(), now()
 # Tasks of 300 DAGs are lost, and 100 backfills are left closed and paused with a queued run.
 STORM = """
 CREATE TEMPORARY TABLE struck AS SELECT id, dag_id, run_id FROM dag_run
-WHERE backfill_id IS NULL AND state = 'success' AND dag_id IN (SELECT dag_id FROM dag ORDER BY 1 LIMIT 300)
+WHERE run_id ^@ 'scheduled' AND state = 'success' AND dag_id IN (SELECT dag_id FROM dag ORDER BY 1 LIMIT 300)
 ORDER BY id DESC LIMIT 5000;
 CREATE TEMPORARY TABLE stranded AS SELECT id FROM backfill WHERE completed_at IS NOT NULL ORDER BY id LIMIT 100;
 UPDATE dag_run SET state = 'failed' WHERE id IN (SELECT id FROM struck);

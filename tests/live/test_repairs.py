@@ -44,9 +44,8 @@ def test_a_task_lost_to_a_mismatch(airflow, loops):
     repair(loops, finding)
 
     loops.run_to(backfill, "success")
-    assert {row.state for row in airflow.sql("SELECT state FROM task_instance WHERE dag_id = 'lost_task'")} == {
-        "success"
-    }
+    tries = airflow.sql("SELECT task_id, state FROM task_instance WHERE dag_id = 'lost_task' ORDER BY try_number")
+    assert dict(tries) == {"load": "success", "publish": "success"}
     assert failures.retries(backfill) == (0, 1)
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from backfills.progress import waiting
+from scheduler.airflow import releases
 from scheduler.airflow.api.client import CreateBackfill
 from tests.support.fake_airflow import day
 from tests.support.rig import outcomes
@@ -56,7 +57,10 @@ def test_paused_then_at_its_cap(airflow, loops, says):
 
 
 def test_a_cap_of_zero(airflow, loops, says):
-    made = airflow.client.create_backfill(CreateBackfill("idle", day(9), day(9), "none", cap=0))
+    airflow.client.set_dag_paused("idle", True)
+    made = airflow.client.create_backfill(CreateBackfill("idle", day(9), day(9), "none", cap=1))
+    airflow.sql("UPDATE backfill SET max_active_runs = 0 WHERE id = %s", made.airflow_id)  # 3.4's API refuses it.
+    airflow.unpause("idle")
     loops.sync()
     says(loops.deployment.backfills.get(airflow_id=made.airflow_id), "Its max active runs is 0, so no run can start.")
     airflow.client.control_backfill(made.airflow_id, "cancel")
@@ -109,7 +113,12 @@ def test_behind_ordinary_runs(airflow, loops, says, closed_pool, impatient):
         airflow.client.api.call("POST", "/dags/crowd/dagRuns", json={"dag_run_id": f"r{number}", "logical_date": None})
     try:
         backfill = start(airflow, loops, "crowded_out")
-        says(backfill, r"Airflow serves ordinary runs first, and 2\d are running: it does not get to this backfill.")
+        if releases.examines_ordinary_runs_first(loops.deployment.airflow_version):
+            says(
+                backfill, r"Airflow serves ordinary runs first, and 2\d are running: it does not get to this backfill."
+            )
+        else:
+            loops.run_to(backfill, "success")
     finally:
         airflow.client.set_dag_paused("crowd", True)
     loops.run_to(backfill, "success")

@@ -72,6 +72,7 @@ class RealAirflow(LocalAirflow):
 def real_airflow(home, postgres):
     dags = shutil.copytree(DAGS, home / "dags")
     options = {"SCHEDULER__PARSING_CLEANUP_INTERVAL": "5", "DAG_PROCESSOR__STALE_DAG_THRESHOLD": "1"}
+    options["DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "100"  # A test that changes a file asks for its parse.
     venv = os.environ.get("TEST_AIRFLOW_VENV")
     with Supervisor() as supervisor:
         database_url = postgres.new_database().replace("postgresql:", "postgresql+psycopg2:")

@@ -48,6 +48,8 @@ class Cursor(StoredJson):
     """When the tasks of running backfills, and the reasons for waiting, were last read."""
     lacks_tasks: bool = False
     """A newer release's tables of tasks are not as we know them."""
+    others_running: int = 0
+    """A hash of the running runs outside backfills, as the last cycle stored them."""
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         # Released with positional arguments, which a pydantic model does not take.

@@ -28,6 +28,7 @@ FIRST_SWEEP_PAGES = 10
 LOG_OVERLAP = timedelta(seconds=30)
 RUN_ID_OVERLAP = 20
 QUEUE_HEAD_MARGIN = 20
+MANY_RUNNING = 100
 
 
 class DatabaseChanges:
@@ -52,7 +53,7 @@ class DatabaseChanges:
         self.is_survey |= self.starts_afresh
 
         self.digests = airflow.queue_digests()
-        self._take(airflow.running_runs())
+        self._take(self._running_runs())
         self.events = self._read_events()
         self._read_backfills()
         self.empty = [b for b in self.stored if b.status in (Status.CREATING, Status.EMPTY)]
@@ -87,6 +88,15 @@ class DatabaseChanges:
             events=self.events,
             agrees=self.agrees,
         )
+
+    def _running_runs(self) -> list[RunRecord]:
+        """The running runs, less those outside backfills if they are many and just as the last cycle stored them."""
+        running = self._airflow.running_runs()
+        others = frozenset(run for run in running if run.airflow_backfill_id is None)
+        # Another process hashes them otherwise, which costs only the comparison that this spares.
+        before, self.cursor.others_running = self.cursor.others_running, hash(others)
+        self._others_stand = len(others) > MANY_RUNNING and before == hash(others) and not self.is_survey
+        return [run for run in running if run.airflow_backfill_id] if self._others_stand else running
 
     def agrees(self, backfill: Backfill, digest: QueueDigest) -> bool:
         return digest == self.digest_of(backfill)
@@ -148,7 +158,8 @@ class DatabaseChanges:
         return list(present.filter(wanted).select_related("dag").defer("dag__stored_definition"))
 
     def _unfinished_here(self) -> set[RunKey]:
-        return _keys(self._our_runs.filter(Q(state=RUNNING) | Q(state=QUEUED, airflow_backfill_id=None)))
+        running = Q(state=RUNNING, airflow_backfill_id__isnull=False) if self._others_stand else Q(state=RUNNING)
+        return _keys(self._our_runs.filter(running | Q(state=QUEUED, airflow_backfill_id=None)))
 
     def _queue_heads(self) -> set[RunKey]:
         """Runs leave a queue from its head. If others left too, the digest says so afterwards."""

@@ -17,6 +17,7 @@ from backfills.progress.stored_evidence import stored_evidence_of
 from backfills.progress.wait_evidence import AirflowHealth, Predecessor, RunAtWork, WaitEvidence
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
+from scheduler.airflow import releases
 from scheduler.airflow.reading import Reader, WaitEvidenceReader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
@@ -40,6 +41,8 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     with database.snapshot() as airflow:
         now, reader = airflow.now(), airflow.wait_evidence()
         health = reader.health(now) if any(each.status in MOVING for each in active) else AirflowHealth()
+        if not releases.examines_ordinary_runs_first(deployment.airflow_version):
+            health = replace(health, ordinary_being_served=0)
         runs = {(each.dag.name, run_id) for each in active for run_id in _examined(each, running[each.pk])}
         reader.expect({each.dag.name for each in active}, runs)
         dates = _date_names([each for each in active if running[each.pk]], running)

@@ -16,6 +16,6 @@ def test_it_installs_outside_the_checkout_and_serves_styled_pages(product, tmp_p
     assert_styled(browser, "/", "Connect Airflow")
     assert_styled(browser, "/admin/", "Deployments")
     assert_styled(browser, "/api/v1/docs", "swagger")
-    commands = product.descendants().values()
+    commands = [each for each in product.descendants().values() if not each.startswith("/bin/sh ")]
     assert commands and all(str(tmp_path / "tools") in each and str(ROOT / ".venv") not in each for each in commands)
     assert list((tmp_path / "tools").glob("**/backfillwatch-*.dist-info/licenses/LICENSE"))

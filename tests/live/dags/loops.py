@@ -9,7 +9,7 @@ from airflow.sdk import DAG, task, task_group
 @task_group
 def refine():
     @task
-    def step(ti, ds, loop):
+    def step(ti, ds, *, loop):
         """In its second pass it vanishes once on one date, and fails on another."""
         if loop.index == 2 and ds == "2025-01-01" and ti.try_number == 1:
             os._exit(0)

@@ -11,7 +11,7 @@ from django.utils import timezone
 from backfills.models import Backfill, Dag, DagRun, Deployment, Finding
 from backfills.records import BackfillSnapshot
 from backfills.storage.bulk import AmongPairs
-from scheduler.loops.mirror import cycle, database_changes, definitions, full_read, polling_policy
+from scheduler.loops.mirror import cycle, database_changes, definitions, full_read, polling_policy, store
 from tests.support.fake_airflow import TIMETABLE, day
 from tests.support.mirroring import Watched
 from tests.support.statements import statements
@@ -148,3 +148,19 @@ def test_backfills_that_stall_together_are_found_by_one_survey(airflow_db, monke
     step(watched, survey=True)
 
     assert Finding.objects.filter(kind="stalled").count() == 25
+
+
+def test_many_running_runs_are_compared_only_when_one_has_changed(airflow_db, monkeypatch):
+    monkeypatch.setattr(database_changes, "MANY_RUNNING", 2)
+    _, watched = mirrored(airflow_db, 4)
+    compared, store_runs = [], store.store_runs
+    monkeypatch.setattr(
+        store, "store_runs", lambda *given, **named: compared.extend(given[1]) or store_runs(*given, **named)
+    )
+
+    step(watched)
+    assert {run_id for _, run_id in compared} == {"backfill_2"}
+
+    airflow_db.update("dag_run", {"dag_id": "dag_001", "run_id": "running"}, state="success")
+    step(watched)
+    assert DagRun.objects.get(dag__name="dag_001", run_id="running").state == "success"
