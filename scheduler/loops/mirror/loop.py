@@ -120,10 +120,11 @@ def _run_cycle(
 def _period(cycle: MirrorCycle, took: timedelta) -> timedelta:
     """The time from a cycle's start to the next. One that was costly and found nothing is repeated less often."""
     policy = cycle.policy
+    if not cycle.is_busy:
+        return policy.while_idle
     if cycle.has_news:
         return policy.while_busy
-    rest = max(policy.while_busy, policy.quiet_rest * took)
-    return min(rest, policy.while_idle) if cycle.is_busy else policy.while_idle
+    return min(max(policy.while_busy, policy.quiet_rest * took), policy.while_idle)
 
 
 def _store_failure(deployment: Deployment, lease: leases.Lease, message: str) -> None:

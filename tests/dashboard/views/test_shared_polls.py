@@ -12,6 +12,7 @@ POLL = {"X-Revision": "old", "Accept-Encoding": "gzip"}
 
 
 def test_readers_of_one_role_and_zone_share_a_drawing_without_a_secret(fake, client_as, monkeypatch):
+    fake.failing = None  # The backfill stays under way, and so can be paused.
     backfill, drawn, context = fake.launch(), [], view._context
     monkeypatch.setattr(view, "_context", lambda *given: drawn.append(1) or context(*given))
     operator, viewer, colleague = client_as("operator"), client_as("viewer"), Client()
@@ -31,8 +32,8 @@ def test_readers_of_one_role_and_zone_share_a_drawing_without_a_secret(fake, cli
 
 def test_drawings_push_nothing_else_out_of_the_cache(fake, admin_client):
     backfill = fake.launch()
-    cache.set("a limit on password resets", 1)
+    cache.set("password-resets", 1)
     for _ in range(25):
         backfill.mark_changed()
         admin_client.get(f"/backfills/{backfill.pk}/", headers=POLL)
-    assert cache.get("a limit on password resets") == 1
+    assert cache.get("password-resets") == 1
