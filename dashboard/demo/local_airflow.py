@@ -74,11 +74,13 @@ class LocalAirflow:
     def start(self, *, triggerer: bool = False) -> None:
         """Start Airflow's processes. Returns once the API answers and the scheduler has a heartbeat."""
         self._start_api_server()
-        self.supervisor.start(self._child("Airflow scheduler", "scheduler", "--skip-serve-logs"))
         self.supervisor.start(self._child("Airflow DAG processor", "dag-processor"))
         if triggerer:
             self.supervisor.start(self._child("Airflow triggerer", "triggerer", "--skip-serve-logs"))
         with self.api() as api:
+            # A task that starts before the API server answers fails.
+            self.wait_for("Airflow's API", lambda: api.call("GET", "/version"))
+            self.supervisor.start(self._child("Airflow scheduler", "scheduler", "--skip-serve-logs"))
             self.wait_for(
                 "Airflow to start",
                 lambda: api.call("GET", "/monitor/health")["scheduler"]["status"] == "healthy",

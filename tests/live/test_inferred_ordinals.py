@@ -113,6 +113,8 @@ def test_a_dag_that_is_deleted_comes_back_and_is_backfilled_again(both):
 
 def test_what_db_clean_purges_stays_known(both):
     airflow, dag_id = both.airflow, "inferred_purged"
+    if airflow.release < (3, 2):
+        pytest.skip("`db clean` can be limited to one DAG from Airflow 3.2 on.")
     both.catch_up(dag_id, 2)
     both.backfill((dag_id, "02-01T00:00:00Z", "02-03T00:00:00Z"))
     both.backfill((dag_id, "02-04T00:00:00Z", "02-04T00:00:00Z"))
@@ -126,6 +128,7 @@ def test_what_db_clean_purges_stays_known(both):
     assert both.agreed(dag_id) == [("success", [RAN] * 3), ("success", [RAN])]
 
     flags = ("--dag-ids", dag_id, "--clean-before-timestamp", timezone.now().isoformat(), "--skip-archive", "--yes")
+    flags += ("--tables", "dag_run,task_instance,log")  # With so late a time it would take the DAG's own row too.
     subprocess.run([airflow.venv / "bin/airflow", "db", "clean", *flags], env=airflow._environment(), check=True)
     sweep()
     mirror.sync(both.by_database.deployment, full=True)

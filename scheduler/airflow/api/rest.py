@@ -60,11 +60,18 @@ class WriteRefused(ApiError):
         super().__init__(reason, was_sent=False)
 
 
+class _MissingField(ApiError, KeyError):
+    """Also a KeyError, since answers hold users' objects, such as params, which other code probes for keys."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class _Fields(dict[str, Any]):
     """An object in an answer. A field that is missing, as in a release that we do not know, is named."""
 
     def __missing__(self, name: str) -> NoReturn:
-        raise ApiError(f"An answer of Airflow's API has no field “{name}”, which backfillwatch needs.", 200)
+        raise _MissingField(f"An answer of Airflow's API has no field “{name}”, which backfillwatch needs.", 200)
 
 
 @lru_cache(maxsize=32)

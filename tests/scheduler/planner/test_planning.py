@@ -67,6 +67,7 @@ def test_the_plan_says_what_happens_to_each_date_and_how_long_it_takes(fake):
             "conf",
             "Param n",
         ),
+        ({"dag": {"params": {"n": {"value": 1, "schema": {"enum": [1]}}}}}, {"conf": '{"n": 2}'}, "conf", "not one of"),
         ({}, {"max_active_runs": "0"}, "max_active_runs", "no run would ever start"),
         ({"version": "3.0.6"}, {"run_on_latest": "yes"}, "run_on_latest", "Airflow 3.0 cannot"),
         ({}, {"dates": "2025-01-01"}, "dates", "Only an ordered backfill"),
