@@ -130,7 +130,12 @@ class Summary:
         return [value.isoformat() if isinstance(value, datetime) else value for value in found] if found else None
 
     def save(self, now: datetime) -> None:
-        """Store the sums and review the findings. Only for a backfill known to be whole."""
+        """Store the sums, review the findings, and tell open pages. Only for a backfill known to be whole."""
+        if self.store(now):
+            self.backfill.mark_changed()
+
+    def store(self, now: datetime) -> bool:
+        """The same, for a caller that tells the pages of many backfills at once. True if anything changed."""
         backfill, ordinals = self.backfill, self.whole.ordinals
         first, last = (ordinals[0].logical_date, ordinals[-1].logical_date) if ordinals else (None, None)
         status = status_of(self.whole, self.kept_counts, now)
@@ -151,8 +156,7 @@ class Summary:
         if has_news and is_first_read:
             # Faults of different months are no storm for being found together.
             backfill.findings.filter(occurred_at=None).update(occurred_at=backfill.completed_at or backfill.moved_at)
-        if has_news | outlines.refresh(backfill) or changed:
-            backfill.mark_changed()
+        return has_news | outlines.refresh(backfill) or bool(changed)
 
     def _assign(self, status: Status, sums: dict[str, object], now: datetime) -> list[str]:
         """Set these sums and those that follow from the counts, without saving. Returns the fields that changed."""

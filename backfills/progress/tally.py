@@ -63,15 +63,14 @@ class Tally(Summary):
         unseen = (detectors.BACKFILL_DETECTORS.get(kind) for kind in set(PAST_EVENTS) - on_record - self.whole.unjudged)
         return Kind.STALLED not in on_record and not any(detect(self.whole, now, None) for detect in unseen if detect)
 
-    def save(self, now: datetime) -> None:
+    def store(self, now: datetime) -> bool:
         """Store the counts. The findings, and what else needs every ordinal, are owed a review."""
         backfill = self.backfill
         moved_at = max(self.whole.moved_at(), backfill.moved_at or backfill.created_at)
         changed = self._assign(status_of(self.whole, self.counts, now), {"moved_at": moved_at}, now)
         backfill.review_due = True
         bulk.save([backfill], [*changed, "review_due"])
-        if outlines.refresh_letters(backfill, self._spreads, self._front) or changed:
-            backfill.mark_changed()
+        return outlines.refresh_letters(backfill, self._spreads, self._front) or bool(changed)
 
 
 def _queue_digest(backfill: Backfill) -> QueueDigest:

@@ -9,7 +9,18 @@ import json
 from tests.benchmarks.generated_airflow import DEFINITION
 
 RUNS_PER_DAG = 100
-TASKS = [{"task_id": f"task_{number}", "doc": "What this task is for. " * 8} for number in range(7)]
+TASK = {"task_type": "EmptyOperator", "_task_module": "empty", "template_fields": [], "doc": "What it is for. " * 12}
+# As much of Airflow's format as its API server needs to load the DAG.
+SERIALIZED = {
+    "__version": 3,
+    "dag": {
+        **DEFINITION["dag"],
+        "dag_id": "DAG_ID",
+        "fileloc": "all.py",
+        "timezone": "UTC",
+        "tasks": [{"__type": "operator", "__var": TASK | {"task_id": f"task_{number}"}} for number in range(7)],
+    },
+}
 DAGS = """
 INSERT INTO dag_bundle (name) VALUES ('dags') ON CONFLICT DO NOTHING;
 INSERT INTO dag (dag_id, bundle_name, is_paused, is_stale, max_active_runs, max_active_tasks, timetable_summary,
@@ -22,7 +33,8 @@ INSERT INTO dag_version (id, dag_id, version_number, created_at, last_updated)
 SELECT md5(dag_id || v)::uuid, dag_id, v, at, at
 FROM dag, generate_series(1, 3) v, LATERAL (SELECT now() - (40 - v) * interval '1 day' AS at) times;
 INSERT INTO serialized_dag (id, dag_id, dag_version_id, dag_hash, data, created_at, last_updated)
-SELECT gen_random_uuid(), dag_id, id, '', %(definition)s, created_at, last_updated FROM dag_version;
+SELECT gen_random_uuid(), dag_id, id, '', replace(%(definition)s, 'DAG_ID', dag_id)::jsonb, created_at, last_updated
+FROM dag_version;
 INSERT INTO backfill (dag_id, from_date, to_date, dag_run_conf, is_paused, reprocess_behavior, max_active_runs,
     created_at, updated_at, completed_at)
 SELECT dag_id, '2020-01-01 01:00Z', '2020-01-02 06:00Z', '{}', false, 'none', 2, now() - interval '12 minutes', now(),
@@ -90,6 +102,6 @@ WHERE backfill_id IN (SELECT id FROM stranded) AND logical_date = '2020-01-02 06
 
 def widen(airflow, dags):
     """Fill an empty `GeneratedAirflow`."""
-    airflow.sql(DAGS, dags=dags, definition=json.dumps({"dag": DEFINITION["dag"] | {"tasks": TASKS}}))
+    airflow.sql(DAGS, dags=dags, definition=json.dumps(SERIALIZED))
     airflow.sql(RUNS)
     return airflow.settle()

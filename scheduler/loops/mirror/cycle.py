@@ -58,7 +58,7 @@ class MirrorCycle:
             self.policy.survey_every_seconds, min(cursor.dag_count / DAGS_SURVEYED_A_SECOND, LONGEST_SURVEY_SECONDS)
         )
         survey = survey or abs(time.time() - cursor.surveyed_at) >= survey_every
-        started = timezone.now()
+        started, began = timezone.now(), time.monotonic()
         setbacks.forget_rested(self.deployment)
         changes = self.source.read_changes(cursor, survey=survey)
         self.deployment.cursor = changes.cursor.to_stored()
@@ -95,7 +95,7 @@ class MirrorCycle:
             if changes.is_survey:
                 self._sweep_backfills()
             reads = FullRead(self.deployment, self.lease, self.source)
-            self.has_backlog |= reads.read_due(hurry=self.hurry)
+            self.has_backlog |= reads.read_due(hurry=self.hurry, spent_seconds=time.monotonic() - began)
             self.failed_ids |= reads.failed_ids
         if changes.has_all_events and not self.source.gaps.lacks_tasks:
             self.has_backlog |= tries.mirror_tries(self.deployment, self.lease, self.source, of_running_runs=examines)

@@ -52,9 +52,12 @@ class FullRead:
         self.failed_ids: set[int] = set()
         """The backfills whose read failed, other than by a refusal."""
 
-    def read_due(self, *, hurry: bool) -> bool:
-        """Read the backfills that are due. True if more is due than one cycle has time for."""
-        deadline = time.monotonic() + BUDGET_SECONDS
+    def read_due(self, *, hurry: bool, spent_seconds: float = 0) -> bool:
+        """Read the backfills that are due. True if more is due than one cycle has time for.
+
+        `spent_seconds` is how long the cycle has taken so far.
+        """
+        deadline = time.monotonic() + max(BUDGET_SECONDS, self.policy.full_read_share * spent_seconds)
         # Each gets its first page before any gets a second, so that small ones never wait for a large one.
         order = (F("completed_at").desc(nulls_first=True), "-airflow_id")
         due = self.present.filter(read_due=True).exclude(due_at__gt=timezone.now()).order_by(*order)
@@ -149,8 +152,8 @@ class FullRead:
                 backfill.save(update_fields=fields)
                 backfill.mark_changed()
         bulk.save([read.backfill for read in reads], _WRITTEN_WITH_A_PAGE)
-        for summary in summaries_of([read.backfill for read in ended if not read.page.after]):
-            summary.save(now)
+        summaries = summaries_of([read.backfill for read in ended if not read.page.after])
+        self.deployment.mark_backfills_changed([each.backfill.pk for each in summaries if each.store(now)])
 
 
 def _note_sources(airflow: AirflowSnapshot, reads: list[_Read]) -> None:

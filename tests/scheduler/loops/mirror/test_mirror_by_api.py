@@ -1,5 +1,6 @@
 import shlex
 import sys
+import time
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -12,12 +13,13 @@ from scheduler.airflow.api.client import CreateBackfill
 from scheduler.airflow.api.inference import KnownRun
 from scheduler.connecting import BadConnection, Connection, connect
 from scheduler.loops import mirror
-from scheduler.loops.mirror import api_changes, cycle, polling_policy
+from scheduler.loops.mirror import api_changes, cycle, full_read, polling_policy
 from tests.support import records
 from tests.support.fake_airflow import URL, FakeAirflow, day
 from tests.support.pages import page, words
 from tests.support.records import at, run
 from tests.support.rig import Rig, outcomes
+from tests.support.watching_by_api import ByApi
 
 
 @pytest.fixture
@@ -61,6 +63,20 @@ def test_a_jump_is_found_by_following_the_queue(by_api):
     by_api.sync()
 
     assert backfill.findings.get().summary == "4 January started ahead of 1-3 January"
+
+
+def test_a_long_cycle_spends_as_long_again_on_unread_backfills(db, monkeypatch):
+    watched = ByApi(monkeypatch)
+    for number in range(1, 21):
+        watched.create(number, number)
+        watched.run_all()
+    a_second_a_request = SimpleNamespace(time=time.time, monotonic=lambda: len(watched.airflow.requests))
+    for module in (cycle, full_read):
+        monkeypatch.setattr(module, "time", a_second_a_request)
+
+    watched.step()
+
+    assert 3 < Backfill.objects.exclude(status="reading").count() < Backfill.objects.count()
 
 
 def test_idle_with_a_thousand_dags_it_stays_under_a_request_a_second(by_api, monkeypatch):
