@@ -15,6 +15,8 @@ from scheduler.airflow.db.statements import Statements
 
 def read(ask: Statements, schema: Schema, keys: Collection[RunKey], *, every_task: bool) -> dict[RunKey, RunTasks]:
     """The tasks of these runs. Unless `every_task`, no try that is yet to begin or that succeeded first time."""
+    if not keys:
+        return {}
     versions, with_notable_tries = _overview(ask, schema, keys)
     found: dict[RunKey, dict[tuple[Any, ...], TryRecord]] = defaultdict(dict)
     for table, query in _queries(schema, every_task=every_task):
