@@ -61,6 +61,8 @@ class FullRead:
         # Each gets its first page before any gets a second, so that small ones never wait for a large one.
         order = (F("completed_at").desc(nulls_first=True), "-airflow_id")
         due = self.present.filter(read_due=True).exclude(due_at__gt=timezone.now()).order_by(*order)
+        if not due.exists():
+            return False
         fresh = [each for each in due.filter(read_upto=0) if hurry or not each.was_read_within(REST * each.read_took)]
         while fresh:
             if time.monotonic() > deadline:
