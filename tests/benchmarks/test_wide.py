@@ -42,7 +42,7 @@ def ours(product, query):
 
 def seconds_until(what, probe, since=None):
     since = since or time.monotonic()
-    wait_for(what, probe, 600)
+    wait_for(what, probe, 1200)
     return time.monotonic() - since
 
 

@@ -64,12 +64,14 @@ SELECT backfill_id, id, row_number() OVER (PARTITION BY backfill_id ORDER BY id)
 FROM dag_run WHERE backfill_id IS NOT NULL;
 INSERT INTO task_instance (id, dag_id, run_id, task_id, map_index, try_number, max_tries, state, start_date, end_date,
     pool, pool_slots, dag_version_id)
-SELECT lpad(to_hex(id * 8 + t), 32, '0')::uuid, dag_id, run_id, 'task_' || t, -1, (state <> 'queued')::int, 0,
+SELECT rpad(lpad(to_hex(id * 8 + t), 16, '0'), 32, '0')::uuid, dag_id, run_id, 'task_' || t, -1,
+    (state <> 'queued')::int, 0,
     CASE WHEN state = 'queued' THEN NULL WHEN t = 6 THEN state ELSE 'success' END, start_date, end_date,
     'default_pool', 1, md5(dag_id || 3)::uuid
 FROM dag_run, generate_series(0, 6) t;
 INSERT INTO log (dttm, event, dag_id, run_id, task_id, map_index, try_number)
 SELECT start_date, state, dag_id, run_id, task_id, -1, 1 FROM task_instance WHERE state IS NOT NULL;
+INSERT INTO log (dttm, event, dag_id, owner) SELECT created_at, 'create_backfill', dag_id, 'admin' FROM backfill;
 INSERT INTO job (job_type, state, latest_heartbeat) VALUES ('SchedulerJob', 'running', now() + interval '1 day');
 UPDATE slot_pool SET slots = 5000;
 """
@@ -89,7 +91,8 @@ WHERE run_id ^@ 'scheduled' AND state = 'success' AND dag_id IN (SELECT dag_id F
 ORDER BY id DESC LIMIT 5000;
 CREATE TEMPORARY TABLE stranded AS SELECT id FROM backfill WHERE completed_at IS NOT NULL ORDER BY id LIMIT 100;
 UPDATE dag_run SET state = 'failed' WHERE id IN (SELECT id FROM struck);
-UPDATE task_instance SET state = 'failed' WHERE id IN (SELECT lpad(to_hex(id * 8 + 6), 32, '0')::uuid FROM struck);
+UPDATE task_instance SET state = 'failed' WHERE task_id = 'task_6'
+    AND (dag_id, run_id) IN (SELECT dag_id, run_id FROM struck);
 INSERT INTO log (dttm, event, dag_id, run_id, task_id, map_index, try_number, extra)
 SELECT now() - mod(id, 60) * interval '1 second', 'state mismatch', dag_id, run_id, 'task_6', -1, 1,
     'Executor reported that it finished with state failed, but the task instance''s state attribute is running.'
