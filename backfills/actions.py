@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from django.db import IntegrityError, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Value
+from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from backfills import admission
@@ -17,6 +18,7 @@ from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
 from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import RETRYABLE
 from backfills.progress.status import Status
+from backfills.storage.bulk import Among
 
 
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:
@@ -174,3 +176,14 @@ def answer(action_id: int, *, user: str, go_on: bool, after_step: str | None = N
 def _require_writes(deployment: Deployment) -> None:
     if deployment.write_refusal:
         raise PlainError(deployment.write_refusal)
+
+
+@transaction.atomic
+def dismiss(backfill_ids: Collection[int], *, user: str, undo: bool = False) -> None:
+    """Take backfills that ended with failures off "Needs attention" until they end anew. Airflow is not touched."""
+    backfills = Backfill.objects.filter(Among("id", backfill_ids), status=Status.FAILED)
+    for deployment in Deployment.objects.filter(pk__in=backfills.values("deployment")):
+        ours = backfills.filter(deployment=deployment)
+        deployment.mark_backfills_changed(list(ours.values_list("pk", flat=True)))
+        at = Greatest(Value(deployment.airflow_now()), "ended_at")
+        ours.update(dismissed_at=None if undo else at, dismissed_by="" if undo else user)

@@ -1,6 +1,7 @@
 """The life of a finding: it opens, changes, is acknowledged and resolves. Callers hold a transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from django.db import transaction
@@ -9,10 +10,15 @@ from django.db.models import F, Q
 from backfills import detectors
 from backfills.alerts import raising
 from backfills.detectors.facts import Facts
-from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
+from backfills.detectors.fault import PAST_EVENTS, UNDONE, Fault, Kind, Severity
+from backfills.detectors.work import Habits, Work
 from backfills.models import Backfill, Dag, Deployment, Finding
+from backfills.models.action import ActionState
+from backfills.models.changes import assign
+from backfills.progress import failures, stored_tasks
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import Outcome
+from backfills.progress.task_matrix import RunState
 from backfills.records import BackfillSnapshot
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
@@ -27,11 +33,60 @@ _RECORDED = (
 def review_backfill(backfill: Backfill, whole: BackfillSnapshot, now: datetime) -> bool:
     """Bring a backfill's findings in line with a whole, consistent view of it. True if any changed."""
     judged = [kind for kind in detectors.BACKFILL_DETECTORS if kind not in whole.unjudged]
-    rows = backfill.findings.select_for_update().filter(kind__in=judged)
-    stored = {Kind(finding.kind): finding for finding in rows}
-    on_record = {kind: finding.as_fault() for kind, finding in stored.items()}
+    stored = _stored(backfill, judged if backfill.is_active else [*judged, Kind.BLOCKED])
+    faults = detectors.detect(whole, now, {kind: finding.as_fault() for kind, finding in stored.items()})
+    return _reconcile(backfill, stored, faults, now, lambda finding: _was_repaired(finding, backfill, whole))
+
+
+def review_block(backfill: Backfill, fault: Fault | None, now: datetime) -> bool:
+    """The same for its `blocked` finding, with the verdict on its wait."""
+    return _reconcile(backfill, _stored(backfill, [Kind.BLOCKED]), [fault] if fault else [], now, _has_repair)
+
+
+def review_work(backfill: Backfill, now: datetime, *, is_first_read: bool = False) -> bool:
+    """The same for the findings on its tasks, once those have all been read. It also sets the backfill's caveat."""
+    stored, matrix = _stored(backfill, detectors.WORK_DETECTORS), stored_tasks.matrix_of(backfill)
+    work = Work(
+        matrix=matrix,
+        graph=backfill.dag.definition.graph,
+        dates_of=backfill.date_names,
+        habits=Habits.from_stored(backfill.stored_habits),
+        errors=failures.hidden_errors(backfill, matrix),
+    )
+    on_record = {
+        kind: each.as_fault() for kind, each in stored.items() if each.resolved_at is None or each.is_closed_by_hand
+    }
+    faults = detectors.detect_undone(work, on_record)
+    # That a later backfill has done the work ends the finding, but does not mean that this one did it.
+    in_hindsight = replace(work, green=(RunState.GREEN, RunState.SUPERSEDED))
+    undone = faults or (detectors.detect_undone(in_hindsight) if RunState.SUPERSEDED in matrix.runs else [])
+    backfill.save(update_fields=assign(backfill, {"caveat": undone[0].kind.value if undone else ""}))
+
+    def is_mended(finding: Finding) -> bool:
+        ordinals = Facts.from_stored(finding.facts).ordinals
+        return _has_repair(finding) and all(matrix.runs[each - 1 : each] == RunState.GREEN for each in ordinals)
+
+    has_news = _reconcile(backfill, stored, faults, now, is_mended)
+    if is_first_read and faults and not backfill.is_active:
+        # Faults of different months are no storm for being found together.
+        backfill.findings.filter(kind__in=UNDONE, occurred_at=None).update(occurred_at=backfill.ended_at)
+    return has_news
+
+
+def _stored(backfill: Backfill, kinds: Collection[Kind]) -> dict[Kind, Finding]:
+    return {Kind(each.kind): each for each in backfill.findings.select_for_update().filter(kind__in=list(kinds))}
+
+
+def _reconcile(
+    backfill: Backfill,
+    stored: dict[Kind, Finding],
+    faults: Sequence[Fault],
+    now: datetime,
+    was_repaired: Callable[[Finding], bool],
+) -> bool:
+    """Record these faults, and resolve the `stored` findings that are not among them."""
     changed = False
-    for fault in detectors.detect(whole, now, on_record):
+    for fault in faults:
         finding = stored.pop(fault.kind, None)
         changed |= record(fault, finding, dag=backfill.dag, backfill=backfill, now=now)
         if finding and finding.acknowledged_at and finding.resolved_at is None and finding.cannot_end:
@@ -39,13 +94,21 @@ def review_backfill(backfill: Backfill, whole: BackfillSnapshot, now: datetime) 
             finding.save(update_fields=["resolved_at"])
             changed = True
     for finding in stored.values():
-        if finding.resolved_at is None and not finding.is_past_event:
+        if (finding.resolved_at is None and not finding.is_past_event) or (
+            finding.kind in UNDONE and finding.is_closed_by_hand
+        ):
             finding.resolved_at = now
             finding.save(update_fields=["resolved_at"])
-            if _was_repaired(finding, backfill, whole):
+            if was_repaired(finding):
                 note_repaired(finding, now)
             changed = True
     return changed
+
+
+def _has_repair(finding: Finding) -> bool:
+    """Whether a repair has been made since it last opened."""
+    since = finding.opened_at - finding.deployment.clock_offset
+    return finding.repairs.filter(created_at__gte=since).exclude(state=ActionState.FAILED).exists()
 
 
 def _was_repaired(finding: Finding, backfill: Backfill, whole: BackfillSnapshot) -> bool:
@@ -63,7 +126,7 @@ def note_repaired(finding: Finding, now: datetime) -> None:
 
 def resolve_conditions(backfill: Backfill, now: datetime) -> None:
     """For a backfill that has left Airflow: nothing of it is waiting or blocking any more."""
-    backfill.findings.unresolved().exclude(kind__in=PAST_EVENTS).update(resolved_at=now)
+    backfill.findings.unresolved().exclude(kind__in=[*PAST_EVENTS, *UNDONE]).update(resolved_at=now)
     raising.backfill_removed(backfill)
 
 
@@ -105,7 +168,8 @@ def _is_news(fault: Fault, finding: Finding) -> bool:
     came_back = finding.resolved_at is not None and not (finding.is_past_event or _stays_closed(finding))
     got_worse = fault.severity.rank > Severity(finding.severity).rank
     spread = not set(Facts.from_stored(fault.facts).ordinals) <= set(Facts.from_stored(finding.facts).ordinals)
-    return came_back or got_worse or spread
+    has_new_cause = fault.facts.get("cause") != finding.facts.get("cause")
+    return came_back or got_worse or spread or has_new_cause
 
 
 def _stays_closed(finding: Finding) -> bool:

@@ -12,6 +12,8 @@ from backfills.planning.timetable import Timetable
 
 QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
 UNFINISHED = (QUEUED, RUNNING)
+SKIPPED, UPSTREAM_FAILED, SCHEDULED = "skipped", "upstream_failed", "scheduled"
+TASK_ENDINGS = (SUCCESS, SKIPPED, FAILED, UPSTREAM_FAILED, "removed")
 RUNS_IN_HISTORY = 50
 
 RunKey = tuple[str, str]
@@ -86,10 +88,44 @@ class TryRecord(NamedTuple):
     is_current: bool
     region: str = ""
     """Tells the passes of a loop apart. It is empty outside loops, and means something only to Airflow."""
+    note: str = ""
+    """What a person wrote on it in Airflow."""
 
     @property
     def identity(self) -> tuple[str, str, int, int, str]:
         return self.run_id, self.task_id, self.map_index, self.try_number, self.region
+
+
+class TaskRecord(NamedTuple):
+    """The instances of one task, in one run, that are in one state. Only a mapped task has more than one."""
+
+    task_id: str
+    state: str
+    """Empty until the scheduler finds that its dependencies are met."""
+    instances: int = 1
+    try_number: int = 0
+    map_index: int = -1
+    """The lowest."""
+    operator: str = ""
+    pool: str = ""
+    queue: str = ""
+    bundle_version: str = ""
+    pool_slots: int = 1
+    scheduled_at: datetime | None = None
+    queued_at: datetime | None = None
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    """A clear leaves the times of the last try in place."""
+    seconds: float = 0
+    """From start to end, summed over the instances. Likewise the next two."""
+    queued_seconds: float = 0
+    scheduled_seconds: float = 0
+    awaited_dag: str = ""
+    """The DAG that it waits for, as rendered. Only the API gives it."""
+
+    @property
+    def is_sensor(self) -> bool:
+        return "Sensor" in self.operator
 
 
 class RunTasks(NamedTuple):
@@ -110,6 +146,9 @@ class EventKind(StrEnum):
     CANCELLED = "cancelled"
     DAG_PAUSED = "dag_paused"
     DAG_RESUMED = "dag_resumed"
+    TASK_EDITED = "task_edited"
+    HEARTBEAT_LOST = "heartbeat_lost"
+    STUCK_IN_QUEUE = "stuck_in_queue"
 
 
 class EventRecord(NamedTuple):
@@ -126,11 +165,18 @@ class EventRecord(NamedTuple):
     user: str = ""
     airflow_backfill_id: int | None = None
     state: str = ""
-    """The state that a run was marked with, or that a mismatched task was in."""
+    """The state that a run was marked with, or that a mismatched task was in. See also `is_pause_for_failures`."""
     executor_state: str = ""
     deferred_at: datetime | None = None
     region: str = ""
     """That of a mismatched try."""
+    executor_reason: str = ""
+    """Why the executor says that a mismatched try failed, if it does."""
+
+    @property
+    def is_pause_for_failures(self) -> bool:
+        """Whether the scheduler paused the DAG, having reached its max_consecutive_failed_dag_runs."""
+        return self.kind == EventKind.DAG_PAUSED and self.state == FAILED
 
 
 class QueueDigest(NamedTuple):

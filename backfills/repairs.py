@@ -1,24 +1,28 @@
 """What can be done about a finding: whether it can be repaired now, and which runs a repair takes on."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from backfills import admission
-from backfills.detectors.facts import MismatchFacts, OutOfOrderFacts, StrandedFacts
+from backfills.detectors.facts import BlockedFacts, Facts, MismatchFacts, OutOfOrderFacts, StrandedFacts
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
-from backfills.models import Action, Backfill, BackfillRun, Finding
+from backfills.models import Action, Backfill, BackfillRun, Dag, Finding, TaskTry
 from backfills.models.action import ActionKind
 from backfills.progress.outcomes import Outcome
+from backfills.records import FAILED
+from backfills.storage.bulk import Among
 
 MOST_CALLS_SHOWN = 200
 # A repair that stopped half way has marked some failed already.
 STILL_STRANDED = (Outcome.QUEUED, Outcome.MARKED_FAILED)
-_REPAIRABLE = (Kind.STRANDED_RUNS, Kind.STATE_MISMATCH, Kind.OUT_OF_ORDER)
+_REPAIRABLE = (Kind.STRANDED_RUNS, Kind.STATE_MISMATCH, Kind.OUT_OF_ORDER, Kind.HIDDEN_FAILURE)
 _NO_PARTITIONS = "An ordered backfill cannot re-run partitions."
 
 
@@ -39,7 +43,8 @@ class StrandedRun(NamedTuple):
 def refusal(finding: Finding) -> str:
     """Why there is no repair now, with what to do instead. Cheap enough to ask of each finding on a page."""
     backfill = finding.backfill
-    if finding.kind not in _REPAIRABLE or StrandedFacts.from_stored(finding.facts).will_start:
+    is_deadlock = finding.kind == Kind.BLOCKED and _is_between_its_own_runs(finding)
+    if not (finding.kind in _REPAIRABLE or is_deadlock) or StrandedFacts.from_stored(finding.facts).will_start:
         return f"This finding has no repair. {finding.advice}"
     if finding.repaired_at:
         return "This finding has been repaired."
@@ -49,6 +54,14 @@ def refusal(finding: Finding) -> str:
         return finding.deployment.write_refusal
     if backfill and backfill.removed_at:
         return "Its backfill is no longer in Airflow."
+    if is_deadlock:
+        return ""
+    if finding.kind == Kind.HIDDEN_FAILURE and backfill:
+        if backfill.holds_runs:
+            way_out = "Backfill those dates again." if backfill.completed_at else "Resume it first."
+            return f"The backfill is cancelled or paused, so a cleared task would not start. {way_out}"
+        if backfill.is_ordered and not backfill.completed_at:
+            return "Let the backfill finish first, so that its order and its cap hold."
     if finding.kind == Kind.STATE_MISMATCH:
         facts = MismatchFacts.from_stored(finding.facts)
         if facts.outcome != "lost":
@@ -66,12 +79,50 @@ def refusal(finding: Finding) -> str:
     return admission.refusal(finding.dag, is_ordered=False, own=backfill)
 
 
+def _is_between_its_own_runs(finding: Finding) -> bool:
+    facts = BlockedFacts.from_stored(finding.facts)
+    is_first_queued = finding.backfill and finding.backfill.runs.filter(
+        ordinal=min(facts.ordinals, default=0), outcome=Outcome.QUEUED
+    )
+    return facts.cause == "deadlock" and bool(finding.resolved_at or is_first_queued)
+
+
+def hidden_failures(finding: Finding) -> dict[int, list[Any]]:
+    """By ordinal and in order, the tasks that a repair of hidden failures would clear."""
+    assert finding.backfill is not None
+    green = finding.backfill.runs.filter(
+        Among("ordinal", Facts.from_stored(finding.facts).ordinals), outcome=Outcome.SUCCESS
+    )
+    ordinal_of, failed = dict(green.values_list("dag_run", "ordinal")), defaultdict(list)
+    tries = TaskTry.objects.filter(dag_run__in=green.values("dag_run"), is_current=True, state=FAILED)
+    for run, task_id, map_index in tries.values_list("dag_run", "task_id", "map_index"):
+        failed[ordinal_of[run]].append((task_id, map_index))
+    return {ordinal: to_clear(tasks) for ordinal, tasks in sorted(failed.items())}
+
+
+def to_clear(tasks: Iterable[tuple[str, int]]) -> list[Any]:
+    """Tasks and their map indexes, as a clear names them."""
+    return [task_id if map_index < 0 else [task_id, map_index] for task_id, map_index in sorted(set(tasks))]
+
+
+def why_it_would_not_start(dag: Dag, run_id: str) -> str:
+    """Why a cleared run would stay queued, if it would: it keeps the native backfill that it once had."""
+    holder = _holder(dag, run_id)
+    return (
+        f"Backfill {holder.number} holds {run_id}, and is cancelled or paused." if holder and holder.holds_runs else ""
+    )
+
+
 def holder_of(finding: Finding) -> Backfill | None:
     """The native backfill that a mismatched task's run belongs to now."""
-    run = finding.dag.runs.filter(run_id=MismatchFacts.from_stored(finding.facts).run_id, removed_at=None).first()
+    return _holder(finding.dag, MismatchFacts.from_stored(finding.facts).run_id)
+
+
+def _holder(dag: Dag, run_id: str) -> Backfill | None:
+    run = dag.runs.filter(run_id=run_id, removed_at=None).first()
     if run is None or run.airflow_backfill_id is None:
         return None
-    return finding.dag.backfills.filter(airflow_id=run.airflow_backfill_id, removed_at=None).first()
+    return dag.backfills.filter(airflow_id=run.airflow_backfill_id, removed_at=None).first()
 
 
 def full_refusal(finding: Finding) -> str:
@@ -82,6 +133,8 @@ def full_refusal(finding: Finding) -> str:
         return "Stranded partitions cannot be repaired here. Delete their runs, and backfill them again."
     if finding.kind == Kind.OUT_OF_ORDER and not runs_to_reorder(finding).exists():
         return _NO_PARTITIONS
+    if finding.kind == Kind.HIDDEN_FAILURE and not hidden_failures(finding):
+        return "Its runs are being run again, or have left Airflow."
     return ""
 
 

@@ -61,3 +61,8 @@ def names(items: Sequence[str], most: int = 5) -> str:
 
 def stop_rule(failure_limit: int) -> str:
     return f"stops after {count(failure_limit, 'failure')}" if failure_limit else "never stops"
+
+
+def lower_first(text: str) -> str:
+    """A sentence's opening, to go into the middle of another."""
+    return text[:1].lower() + text[1:]

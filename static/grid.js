@@ -1,4 +1,4 @@
-// The grid is one tab stop. Arrow keys move among its cells, Enter opens one and Escape closes the panel.
+// The grid is one tab stop, and so is the matrix of tasks. Arrow keys move among its cells, Enter opens one and Escape closes the panel.
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") return document.getElementById("close-panel")?.click();
   const grid = event.target.closest(".grid");

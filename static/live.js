@@ -63,7 +63,7 @@
     const pick = new URLSearchParams(location.search).get("pick");
     if (pick && link.matches(".cell, .finding a")) url.searchParams.set("pick", pick);
     history.pushState(null, "", url);
-    if (link.id === "close-panel") (document.querySelector("#grid .selected") ?? byId("grid"))?.focus();
+    if (link.id === "close-panel") (document.querySelector("#matrix .selected") ?? document.querySelector("#grid .selected") ?? byId("grid"))?.focus();
     refresh();
   });
 

@@ -10,7 +10,7 @@ from backfills.alerts import messages, outbox, raising
 from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.detectors.fault import PAST_EVENTS, Severity
-from backfills.models import Alert, Dag, Mail, Notifier, Silence, Subscription, Telling, Webhook
+from backfills.models import Alert, Backfill, Dag, ErrorSearch, Mail, Notifier, Silence, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.models.mail import Purpose
 from backfills.progress import storms
@@ -32,6 +32,8 @@ MOST_AT_ONCE = 3
 STORM_REST, STORM_GROWTH = timedelta(minutes=10), 10
 # With more open findings than this, a round goes through them only when there is cause, or once in a while.
 MANY_FINDINGS, COMPARE_AT_LEAST_EVERY = 200, timedelta(minutes=5)
+# An ending is mailed after this long even if its tasks have not been read, and says so.
+LONGEST_WAIT_FOR_TASKS = timedelta(minutes=2)
 # An alert is stamped before its transaction commits.
 LONGEST_COMMIT = timedelta(seconds=10)
 
@@ -204,6 +206,8 @@ class Dispatcher:
         if alert.launch and raising.stop_of(alert.launch) == alert.detail:
             message = messages.launch_stopped(alert.launch)
         elif alert.backfill and alert.backfill.status == alert.detail:
+            if self._is_being_read(alert.backfill) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
+                return
             message = messages.ended(alert, alert.backfill)
         else:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
@@ -215,6 +219,13 @@ class Dispatcher:
                 self._queue(message, recipient, [alert])
         alert.closed_at = self.now
         alert.save(update_fields=["closed_at"])
+
+    def _is_being_read(self, backfill: Backfill) -> bool:
+        """Whether its tasks or its error lines are about to come in, and could change what the mail says."""
+        if backfill.removed_at or self.deployment.lacks_tasks:
+            return False
+        backfill.ask_for_tasks()
+        return not backfill.are_tasks_read or ErrorSearch.objects.filter(backfill=backfill, problem="").exists()
 
     def _tell(
         self,

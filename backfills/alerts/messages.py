@@ -13,8 +13,9 @@ from backfills import wording
 from backfills.detectors.fault import Severity
 from backfills.models import Action, Alert, Backfill, Deployment, Finding
 from backfills.models.action import ActionKind, ActionState
-from backfills.progress import storms
-from backfills.progress.outcomes import FAILURES, Outcome
+from backfills.progress import report_text, storms
+from backfills.progress.outcomes import FAILURES
+from backfills.progress.report import report_of
 from backfills.progress.status import Status
 from backfills.progress.storms import Storm
 
@@ -88,20 +89,24 @@ def _resolved(entry: _Entry) -> Item:
 
 
 def ended(alert: Alert, backfill: Backfill) -> Message:
-    counts = ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := backfill.counts.get(outcome)))
+    report = report_of(backfill)
+    counts = report_text.counts(report)
     evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
     if backfill.ended_at:
         took = wording.duration(backfill.ended_at - backfill.created_at)
         evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it was requested.")
     if failed := list(backfill.runs.filter(outcome__in=FAILURES).values_list("ordinal", flat=True)):
         evidence.append(f"Failed: {backfill.dates_of(failed)}.")
+    evidence += report_text.summary(report)
     if waiting := backfill.findings.needing_attention().count():
         evidence.append(f"Not yet acknowledged: {wording.count(waiting, 'finding')}.")
     advice = "Look at the failed runs on the backfill's page, then retry them." if failed else ""
-    tone = "success" if backfill.status == Status.SUCCESS else alert.severity.value
+    if backfill.has_undone_work:
+        advice = "Its runs are green, but their work was not all done. Its finding says what to do."
+    tone = "success" if backfill.status == Status.SUCCESS and not backfill.caveat else alert.severity.value
     item = Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
     subject = f"{_name(alert)} ended: {backfill.status_label} ({counts})"
-    return _about(alert, subject, "The backfill has ended.", [item])
+    return _about(alert, subject, "The backfill has ended. Its page has the full report.", [item])
 
 
 def launch_stopped(action: Action) -> Message:

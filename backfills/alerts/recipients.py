@@ -18,7 +18,7 @@ from backfills.progress.status import Status
 from backfills.storage.batches import batched
 
 # A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
-DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS)
+DEAD_ENDS = (Kind.ORDERED_STOPPED, Kind.STRANDED_RUNS, Kind.BLOCKED)
 _SALT = "backfillwatch.unsubscribe"
 
 

@@ -32,6 +32,8 @@ class MismatchFacts(Facts):
     """None where a deferral is only inferred."""
     outcome: str = ""
     """What became of the task, such as `lost` or `recovered`."""
+    executor_reason: str = ""
+    """Stored only where it is known why the executor failed the try."""
 
 
 class CapFacts(Facts):
@@ -44,3 +46,14 @@ class CapFacts(Facts):
 class MissingRunsFacts(Facts):
     expected: int = 0
     missing: int = 0
+
+
+class BlockedFacts(Facts):
+    cause: str = ""
+    """The code of the backfill's wait."""
+
+
+class UndoneFacts(Facts):
+    """Those of `hidden_failure` and `nothing_ran`."""
+
+    task_ids: list[str] = []

@@ -13,6 +13,9 @@ class Kind(StrEnum):
     CONF_DRIFT = "conf_drift"
     MISSING_RUNS = "missing_runs"
     ORDERED_STOPPED = "ordered_stopped"
+    BLOCKED = "blocked"
+    HIDDEN_FAILURE = "hidden_failure"
+    NOTHING_RAN = "nothing_ran"
 
     @property
     def label(self) -> str:
@@ -31,6 +34,8 @@ class Severity(StrEnum):
 
 # These happened; they do not stop being true when Airflow overwrites the evidence.
 PAST_EVENTS = (Kind.OUT_OF_ORDER, Kind.STATE_MISMATCH, Kind.CAP_EXCEEDED)
+# Green runs that did not do their work. Worst first, each with what its backfill is called instead of "Succeeded".
+UNDONE = {Kind.HIDDEN_FAILURE: "Hidden failures", Kind.NOTHING_RAN: "Work skipped"}
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from typing import TypeVar
 from backfills import wording
 from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Fault, Kind, Severity
-from backfills.records import FAILED, QUEUED, SUCCESS, EventRecord, TryRecord
+from backfills.records import FAILED, QUEUED, SUCCESS, EventKind, EventRecord, TryRecord
 
 Owner = TypeVar("Owner")
+LONGEST_REASON_IN_A_SUMMARY = 80
 
 # Outcome: severity, the end of the summary, advice.
 _OUTCOMES = {
@@ -38,6 +39,13 @@ _OUTCOMES = {
 def is_fault(event: EventRecord) -> bool:
     """Whether a logged mismatch is a fault. Clearing a running task logs one too, with the task `restarting`."""
     return event.state != "restarting"
+
+
+def with_lost_heartbeat(event: EventRecord, others: Iterable[EventRecord]) -> EventRecord:
+    """A mismatch with its true reason, if it only follows from Airflow's ending a try that had gone silent."""
+    try_of = attrgetter("dag_id", "run_id", "task_id", "map_index", "try_number")
+    is_silent = any(each.kind == EventKind.HEARTBEAT_LOST and try_of(each) == try_of(event) for each in others)
+    return event._replace(executor_reason="it stopped sending heartbeats") if is_silent else event
 
 
 def key_of(event: EventRecord) -> str:
@@ -74,12 +82,17 @@ def detect(
     evidence = [_report_line(event, name), deferral_line]
     if current:
         evidence.append(f"The task is now {current.state or 'waiting'} on try {current.try_number}.")
-    if after_deferral is not False:
+    summary = f"A state mismatch failed task {name}{deferral_phrase}; {ending}"
+    if event.executor_reason:
+        summary = f"Task {name} died outside Airflow ({event.executor_reason[:LONGEST_REASON_IN_A_SUMMARY]}); {ending}"
+        evidence[1] = f"The reason given: {event.executor_reason}"
+        advice = f"Airflow's records are not at fault: look at the worker or the pod. {advice}"
+    elif after_deferral is not False:
         advice += " A late report from a deferred task's worker causes this; one more retry absorbs it."
     return Fault(
         kind=Kind.STATE_MISMATCH,
         severity=severity,
-        summary=f"A state mismatch failed task {name}{deferral_phrase}; {ending}",
+        summary=summary,
         evidence=evidence,
         advice=advice,
         facts=MismatchFacts(
@@ -91,6 +104,7 @@ def detect(
             outcome=outcome,
             ordinals=[] if ordinal is None else [ordinal],
             **{"region": event.region} if event.region else {},
+            **{"executor_reason": event.executor_reason} if event.executor_reason else {},
         ).to_stored(),
         key=key_of(event),
     )

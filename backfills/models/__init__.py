@@ -8,12 +8,14 @@ from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
 from backfills.models.error_search import ErrorSearch
 from backfills.models.finding import Finding
+from backfills.models.inquiry import Inquiry
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
 from backfills.models.outline import Outline
 from backfills.models.plan import Plan
 from backfills.models.pruning import Pruning
 from backfills.models.task_try import TaskTry
+from backfills.models.tasks import TaskBlock, TaskColumn
 
 __all__ = [
     "Action",
@@ -27,6 +29,7 @@ __all__ = [
     "ErrorSearch",
     "Finding",
     "Heartbeat",
+    "Inquiry",
     "LogEvent",
     "Mail",
     "Notifier",
@@ -36,6 +39,8 @@ __all__ = [
     "Pruning",
     "Silence",
     "Subscription",
+    "TaskBlock",
+    "TaskColumn",
     "TaskTry",
     "Telling",
     "Webhook",

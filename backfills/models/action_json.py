@@ -78,6 +78,11 @@ class ActionMemory(StoredJson):
     previous: int | None = None
     """Airflow's id of the backfill that re-runs the stretch before."""
 
+    first_cleared: int | None = None
+    """The lowest ordinal that it has cleared, which may need a place freed."""
+    room_note: str | None = None
+    """What to add to its last message, once it has freed one."""
+
     # Repairing the order.
     ordered: int | None = None
     """Our id of the ordered backfill that re-runs the dates."""

@@ -57,7 +57,8 @@ class Alert(models.Model):
             return Severity(self.finding.severity)
         if self.kind == UNREADABLE:
             return Severity.CRITICAL
-        return Severity.WARNING if self.launch_id or self.detail in (Status.FAILED, Status.REMOVED) else Severity.INFO
+        is_unwell = self.detail in (Status.FAILED, Status.REMOVED) or (self.backfill and self.backfill.has_undone_work)
+        return Severity.WARNING if self.launch_id or is_unwell else Severity.INFO
 
     @property
     def place(self) -> tuple[int | None, int | None]:

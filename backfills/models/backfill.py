@@ -2,20 +2,24 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Self
 
+from django.apps import apps
 from django.db import models
 from django.utils import timezone
 
 from backfills.date_names import DateNames
+from backfills.detectors.fault import UNDONE, Kind
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.planning.definition import timetable_from_json
 from backfills.progress.forecast import Forecast
-from backfills.progress.outcomes import UNSETTLED, Outcome
+from backfills.progress.outcomes import FAILURES, UNSETTLED, Outcome
+from backfills.progress.reasons import Wait
 from backfills.progress.status import ACTIVE, Status
-from backfills.progress.waiting import Wait
 from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
 from backfills.storage.bulk import Among
+
+ENDED_WITH_TASKS_DUE = models.Q(tasks_due=True, dag_run__isnull=False, end_date__isnull=False)
 
 
 class BackfillQuerySet(models.QuerySet["Backfill"]):
@@ -24,6 +28,18 @@ class BackfillQuerySet(models.QuerySet["Backfill"]):
 
     def holding_runs(self) -> Self:
         return self.in_airflow().filter(models.Q(is_paused=True) | models.Q(max_active_runs__lt=1))
+
+    def with_failures_left(self) -> Self:
+        """Those that ended with failed runs, which nobody has run again or dismissed."""
+        has_failed = models.Q(counts__has_any_keys=[outcome.value for outcome in FAILURES], status=Status.FAILED)
+        return self.filter(has_failed, models.Q(dismissed_at=None) | models.Q(dismissed_at__lt=models.F("ended_at")))
+
+    def for_a_list(self) -> Self:
+        """With what `are_tasks_read` would otherwise ask of each."""
+        runs = apps.get_model("backfills", "BackfillRun").objects
+        return self.annotate(
+            has_tasks_due=models.Exists(runs.filter(ENDED_WITH_TASKS_DUE, backfill=models.OuterRef("pk")))
+        )
 
     def ask_for_read(self) -> None:
         """Have the mirror read every ordinal of these again.
@@ -80,6 +96,15 @@ class Backfill(Leased):
     stored_expectation = models.JSONField(null=True, help_text="Empty until looked for; {} if not known.")
     unlisted_queue = models.JSONField(default=list, help_text="The digest of its queued runs that have no ordinal.")
 
+    # Its tasks. See `scheduler.loops.mirror.tasks`.
+    wants_tasks = models.BooleanField(null=True, help_text="Whether they are to be read. Empty until decided.")
+    tasks_read_upto = models.PositiveIntegerField(null=True, default=0, help_text="Empty once all have been read.")
+    stored_habits = models.JSONField(null=True, help_text="What its DAG's scheduled runs do, once a task was skipped.")
+    caveat = models.CharField(max_length=40, blank=True, default="", help_text="How green runs left work undone.")
+
+    dismissed_at = models.DateTimeField(null=True, help_text="When a person took its failures off the overview.")
+    dismissed_by = models.CharField(max_length=150, blank=True, default="")
+
     # While a whole read is due the runs may be partial, and nothing is concluded from them.
     read_due = models.BooleanField(default=True)
     read_upto = models.PositiveIntegerField(default=0, help_text="The last ordinal stored by the read under way.")
@@ -117,6 +142,12 @@ class Backfill(Leased):
         return self.launched_by or self.created_by
 
     @property
+    def launch_note(self) -> str:
+        """Why it was asked for, if it was launched here with a note."""
+        typed = self.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
+        return str(typed.get("note", "")) if typed else ""
+
+    @property
     def failure_limit(self) -> int:
         """How many failures stop it. 0 means no limit."""
         return int(self.max_active_runs == 1) if self.stop_after_failures is None else self.stop_after_failures
@@ -140,7 +171,30 @@ class Backfill(Leased):
 
     @property
     def status_label(self) -> str:
-        return Status(self.status).label
+        return UNDONE[Kind(self.caveat)] if self.has_undone_work else Status(self.status).label
+
+    @property
+    def has_undone_work(self) -> bool:
+        """Whether it has succeeded only by Airflow's colours."""
+        return self.status == Status.SUCCESS and self.caveat in UNDONE
+
+    @property
+    def are_tasks_read(self) -> bool:
+        """Whether the tasks of all its ended runs have been read and judged."""
+        if self.tasks_read_upto is not None:
+            return False
+        is_due = getattr(self, "has_tasks_due", None)
+        return not (self.runs.filter(ENDED_WITH_TASKS_DUE).exists() if is_due is None else is_due)
+
+    def ask_for_tasks(self) -> None:
+        """Have the mirror read its tasks, if it has passed them over as too many or too old."""
+        if not self.wants_tasks and self.tasks_read_upto is not None:
+            Backfill.objects.filter(pk=self.pk).update(wants_tasks=True)
+            self.wants_tasks = True
+
+    @property
+    def is_dismissed(self) -> bool:
+        return bool(self.dismissed_at and self.ended_at and self.dismissed_at >= self.ended_at)
 
     @property
     def is_active(self) -> bool:

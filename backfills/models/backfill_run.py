@@ -24,7 +24,7 @@ class BackfillRun(models.Model):
         SENDING = "sending"
         IN_DOUBT = "in_doubt"
 
-    OBSERVED_FIELDS = ("outcome", "kept_outcome", *TIME_FIELDS, "history")
+    OBSERVED_FIELDS = ("outcome", "kept_outcome", *TIME_FIELDS, "history", "tasks_due")
     DELETED_UNFINISHED = models.Q(outcome=Outcome.DELETED) & ~models.Q(kept_outcome__endswith="success")
     RELEASE_FIELDS = ("run_id", "stage", "is_rerun", "sent_at", "queued_before", "is_excused", "skip_reason")
 
@@ -43,6 +43,7 @@ class BackfillRun(models.Model):
     start_date = models.DateTimeField(null=True)
     end_date = models.DateTimeField(null=True)
     history = models.JSONField(default=list, help_text="Each change seen, oldest first.")
+    tasks_due = models.BooleanField(default=False, help_text="It has changed since its tasks were read.")
 
     # Only for ordered backfills.
     run_id = models.CharField(max_length=250, blank=True)
@@ -58,6 +59,7 @@ class BackfillRun(models.Model):
         indexes = [
             models.Index(fields=["backfill", "outcome", "ordinal"], name="runs_by_outcome"),
             models.Index(fields=["backfill"], condition=models.Q(recheck_due=True), name="runs_to_recheck"),
+            models.Index(fields=["backfill"], condition=models.Q(tasks_due=True), name="runs_with_tasks_due"),
             models.Index(fields=["run_id"], condition=models.Q(run_id__gt="", dag_run=None), name="runs_to_link"),
         ]
         constraints = [models.UniqueConstraint(fields=["backfill", "ordinal"], name="one_run_per_ordinal")]
@@ -88,6 +90,7 @@ class BackfillRun(models.Model):
         elif self.outcome not in (*LOST, *UNSETTLED):
             self.kept_outcome = self.outcome
         self.outcome = outcome.value
+        self.tasks_due |= bool(self.start_date or seen[1])
         self.queued_at, self.start_date, self.end_date = seen
         self.history = [*earlier, history_entry(outcome, now)]
         return True

@@ -6,10 +6,11 @@ from django.db import models
 from backfills.models.deployment import Deployment
 from backfills.planning.definition import Definition
 from backfills.progress.status import Status
-from backfills.records import RUNS_IN_HISTORY, SUCCESS, DagRecord
+from backfills.records import FAILED, RUNS_IN_HISTORY, SUCCESS, UNFINISHED, DagRecord
 
 if TYPE_CHECKING:
     from backfills.models.backfill import Backfill
+    from backfills.models.dag_run import DagRun
 
 
 class Dag(models.Model):
@@ -64,6 +65,15 @@ class Dag(models.Model):
 
     def run_seconds(self) -> list[float]:
         """How long its latest successful runs took."""
-        runs = self.runs.filter(state=SUCCESS, start_date__isnull=False).order_by("-start_date")
-        spans = runs.values_list("start_date", "end_date")[:RUNS_IN_HISTORY]
-        return [(end - start).total_seconds() for start, end in spans if start and end]
+        return _seconds(self.runs.filter(state=SUCCESS, start_date__isnull=False).order_by("-start_date"))
+
+    def scheduled_run_seconds(self) -> list[float]:
+        """The same for the runs that its schedule made."""
+        others = self.runs.filter(airflow_backfill_id=None, run_type="scheduled", clear_number=0)
+        # Said so that SQLite takes the index of runs outside backfills, and not that of states.
+        return _seconds(others.exclude(state__in=[*UNFINISHED, FAILED]).order_by("-airflow_id"))
+
+
+def _seconds(runs: "models.QuerySet[DagRun]") -> list[float]:
+    spans = runs.values_list("start_date", "end_date")[:RUNS_IN_HISTORY]
+    return [(end - start).total_seconds() for start, end in spans if start and end]

@@ -84,6 +84,11 @@ class Deployment(Leased):
         return bool(self.api_url) and not self.database_label
 
     @property
+    def has_usable_api(self) -> bool:
+        """Whether there is an API to ask, and not only an address for links."""
+        return bool(self.api_url) and self.api_state != ApiState.LINKS_ONLY
+
+    @property
     def is_being_removed(self) -> bool:
         # The note spares every other deployment the query.
         return bool(self.starting_note) and hasattr(self, "removal")

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from django.db import models
 
 from backfills.models.backfill import Backfill
@@ -7,8 +9,10 @@ from backfills.models.leased import Leased
 class ErrorSearch(Leased):
     """The errors loop's work.
 
-    Someone wants to see why a backfill's tasks failed. The row goes when their logs have been read.
+    A backfill has failed tasks whose logs are unread, or other inquiries. The row goes when all are answered.
     """
+
+    AFTER_FAILURE = timedelta(minutes=1)
 
     backfill = models.OneToOneField(Backfill, models.CASCADE, related_name="+")
     problem = models.TextField(blank=True)

@@ -4,8 +4,8 @@ from typing import Any, Self
 from django.db import models
 from django.db.models.functions import Coalesce
 
-from backfills.detectors.facts import StrandedFacts
-from backfills.detectors.fault import PAST_EVENTS, Fault, Kind, Severity
+from backfills.detectors.facts import MismatchFacts, StrandedFacts
+from backfills.detectors.fault import PAST_EVENTS, UNDONE, Fault, Kind, Severity
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
@@ -64,6 +64,8 @@ class Finding(models.Model):
 
     @property
     def kind_label(self) -> str:
+        if self.kind == Kind.STATE_MISMATCH and MismatchFacts.from_stored(self.facts).executor_reason:
+            return "Failed by its executor"
         return Kind(self.kind).label
 
     @property
@@ -72,10 +74,10 @@ class Finding(models.Model):
 
     @property
     def cannot_end(self) -> bool:
-        """Whether nothing that anyone does in Airflow would resolve it, so that acknowledging must."""
+        """Whether acknowledging resolves it: nothing done in Airflow would, or it may be just what was meant."""
         if self.kind == Kind.ORPHAN_BACKFILL:
             return self.backfill is not None and self.backfill.completed_at is not None
-        return self.is_past_event or self.kind == Kind.MISSING_RUNS
+        return self.is_past_event or self.kind in (Kind.MISSING_RUNS, *UNDONE)
 
     @property
     def is_closed_by_hand(self) -> bool:

@@ -22,6 +22,7 @@ class LogEvent(models.Model):
     executor_state = models.CharField(max_length=50, blank=True)
     deferred_at = models.DateTimeField(null=True)
     region = models.CharField(max_length=50, blank=True, default="")
+    executor_reason = models.TextField(blank=True, default="")
     review_due = models.BooleanField(default=False)
 
     class Meta:

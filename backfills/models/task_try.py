@@ -16,7 +16,11 @@ class TaskTry(models.Model):
     start_date = models.DateTimeField(null=True)
     end_date = models.DateTimeField(null=True)
     is_current = models.BooleanField()
-    error = models.TextField(blank=True, help_text="From its log, once someone has asked.")
+    error = models.TextField(blank=True, help_text="From its log.")
+    note = models.TextField(blank=True, default="", help_text="What a person wrote on it in Airflow.")
+    is_kept = models.BooleanField(
+        default=False, help_text="Airflow no longer shows it so, but it has an error or a note."
+    )
 
     class Meta:
         verbose_name_plural = "task tries"

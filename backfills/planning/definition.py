@@ -2,8 +2,10 @@
 
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime, tzinfo
+from functools import cached_property
 from typing import Any
 
+from backfills.planning.task_graph import TaskGraph, TaskShape
 from backfills.planning.timetable import Timetable, zone_of
 
 
@@ -19,6 +21,16 @@ class Definition:
     past_dependent_tasks: list[str] = field(default_factory=list)
     param_defaults: dict[str, Any] = field(default_factory=dict)
     zone_name: str | int | None = None
+    tasks: list[dict[str, Any]] = field(default_factory=list)
+    """Each `TaskShape` as JSON. Most readers of a definition need none of them; the others use `graph`."""
+    run_timeout_seconds: float | None = None
+    max_active_tasks: int | None = None
+    most_failed_runs: int = 0
+    """Airflow pauses the DAG after so many failed runs in a row. 0 means never."""
+
+    @cached_property
+    def graph(self) -> TaskGraph:
+        return TaskGraph(map(TaskShape.from_json, self.tasks))
 
     @property
     def zone(self) -> tzinfo | None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from backfills.planning.task_graph import DEFAULT_POOL, TaskShape, groups_by_prefix
 from backfills.planning.timetable import Timetable
 
 
@@ -22,6 +23,21 @@ class TaskFacts(NamedTuple):
     depends_on_past: bool = False
     is_latest_only: bool = False
     is_teardown: bool = False
+    downstream: Sequence[str] = ()
+    waits_for_downstream: bool = False
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+
+    @property
+    def shape(self) -> TaskShape:
+        return TaskShape(
+            task_id=self.task_id,
+            downstream=self.downstream,
+            groups=groups_by_prefix(self.task_id),
+            is_latest_only=self.is_latest_only,
+            is_teardown=self.is_teardown,
+            waits_for_downstream=self.waits_for_downstream,
+        )
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,9 @@ class DagFacts:
     """If so, `zone` only fits the dates of one request."""
     is_draining: bool = False
     """Airflow will pause it as soon as none of its runs is unfinished."""
+    run_timeout_seconds: float | None = None
+    max_active_tasks: int | None = None
+    most_failed_runs: int = 0
 
     def allows(self, run_type: str) -> bool:
         return self.allowed_run_types is None or run_type in self.allowed_run_types

@@ -1,6 +1,6 @@
 """What cannot be judged of a backfill, and why. Through the database of a release that we know, that is nothing."""
 
-from backfills.detectors.fault import Kind
+from backfills.detectors.fault import UNDONE, Kind
 from backfills.detectors.needs import without_the_log
 from backfills.models import Backfill
 from backfills.records import OrderSource
@@ -8,9 +8,9 @@ from backfills.records import OrderSource
 
 def blind_spots(backfill: Backfill) -> dict[Kind, str]:
     deployment = backfill.deployment
-    found = {}
+    found: dict[Kind, str] = {}
     if deployment.lacks_tasks:
-        found[Kind.STATE_MISMATCH] = "backfillwatch cannot read tasks"
+        found = dict.fromkeys((Kind.STATE_MISMATCH, *UNDONE), "backfillwatch cannot read tasks")
     if deployment.is_log_forbidden:
         may_strand = not (backfill.is_ordered or backfill.is_paused)
         found |= without_the_log(by_api=deployment.is_api_only, may_strand=may_strand)

@@ -33,4 +33,6 @@ def stored_evidence_of(
         quiet_since=backfill.moved_at,
         dates=dates or (backfill.date_names(running) if running else DateNames()),
         is_behind=True,
+        dag_id=dag.name,
+        dag_limit=dag.max_active_runs,
     )

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from itertools import chain
 
 from backfills import wording
+from backfills.progress import past_waits, task_waits
 from backfills.progress.halt import Halt
+from backfills.progress.reasons import PATIENCE, Reason, later
+from backfills.progress.reasons import Wait as Wait
 from backfills.progress.status import MOVING, Status
-from backfills.progress.wait_evidence import RunAtWork, WaitEvidence
-from backfills.records import FAILED, QUEUED, RUNNING
+from backfills.progress.wait_evidence import WaitEvidence
 
 # Airflow's own default for calling a scheduler or triggerer unhealthy.
 HEARTBEAT_ALLOWANCE = timedelta(seconds=30)
@@ -18,155 +20,143 @@ HANDOVER_ALLOWANCE = timedelta(seconds=20)
 SCHEDULER_BATCH = 20
 
 
-class Wait(NamedTuple):
-    """What a backfill is waiting for: a code, a sentence and the remedy."""
-
-    cause: str
-    sentence: str
-    remedy: str = ""
-    is_blocked: bool = True
-    """False where it goes on by itself, so that an end time still means something."""
-
-
 def why(standing: WaitEvidence, now: datetime) -> Wait:
     """Returns the first cause that explains what a backfill is waiting for."""
+    return reason_of(standing, now).wait
+
+
+def reason_of(evidence: WaitEvidence, now: datetime) -> Reason:
+    """The same, with whether it needs a person."""
+    if reason := next(chain(_own_state(evidence, now), _dag_and_scheduler(evidence, now)), None):
+        return reason
+    reason = next(_runs(evidence, now), None)
     # Runs of which we have old news may have moved on, so they are not called blocked.
-    of_runs = (wait for wait in _runs(standing, now) if not (wait.is_blocked and standing.is_behind))
-    causes = (*_own_state(standing), *_dag_and_scheduler(standing, now), *of_runs)
-    return causes[0] if causes else _no_cause(standing, now)
+    return reason if reason and not (reason.is_blocked and evidence.is_behind) else _no_cause(evidence, now)
 
 
-def _own_state(evidence: WaitEvidence) -> Iterator[Wait]:
+def is_passed_over(evidence: WaitEvidence, now: datetime) -> bool:
+    """Whether no scheduler gets to any of its running runs."""
+    return bool(evidence.running) and all(now - run.examined_at > HANDOVER_ALLOWANCE for run in evidence.running)
+
+
+def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
     if evidence.status == Status.READING:
-        yield Wait("reading", "Its runs are still being read from Airflow.", is_blocked=False)
+        yield Reason("reading", "Its runs are still being read from Airflow.", is_blocked=False)
     if evidence.status == Status.CREATING:
-        yield Wait("creating", "Airflow is still creating its runs.", "Do not cancel it yet.", is_blocked=False)
+        yield Reason("creating", "Airflow is still creating its runs.", "Do not cancel it yet.", is_blocked=False)
     if evidence.status == Status.STRANDED:
         how = "while paused" if evidence.is_paused else f"with a cap of {evidence.cap}"
         sentence = f"It was closed {how}, so Airflow will never start its queued runs."
-        yield Wait("stranded", sentence, "Use the repair on its finding.")
+        yield Reason("stranded", sentence, "Use the repair on its finding.")
     if evidence.halt_reason:
-        yield Wait("stopped", f"{Halt.from_stored(evidence.halt_reason).summary}.", "Retry, skip or cancel.")
+        yield Reason("stopped", f"{Halt.from_stored(evidence.halt_reason).summary}.", "Retry, skip or cancel.")
     if evidence.release_error and evidence.status == Status.CANCELLING:
         sentence = f"It is cancelled, but its last runs cannot be followed to their end. {evidence.release_error}"
-        yield Wait("cannot_release", sentence, "Check the connection.")
+        yield Reason("cannot_release", sentence, "Check the connection.")
     if evidence.release_error:
-        yield Wait("cannot_release", f"Its runs cannot be released. {evidence.release_error}", "Check the connection.")
+        yield Reason(
+            "cannot_release", f"Its runs cannot be released. {evidence.release_error}", "Check the connection."
+        )
     if evidence.is_paused and evidence.not_started:
-        yield Wait("backfill_paused", "The backfill is paused.", "Resume it.")
+        yield Reason("backfill_paused", "The backfill is paused.", "Resume it.")
     if evidence.cap < 1 and evidence.not_started:
         sentence = f"Its max active runs is {evidence.cap}, so no run can start."
-        yield Wait("cap_of_zero", sentence, "Cancel it, then retry its runs.")
-
-
-def _dag_and_scheduler(evidence: WaitEvidence, now: datetime) -> Iterator[Wait]:
-    if evidence.import_error is not None:
-        sentence = f"The DAG's file fails to import{f': {evidence.import_error}' if evidence.import_error else ''}."
-        yield Wait("import_error", sentence, "Fix the file. The backfill goes on once Airflow has parsed it.")
-    if evidence.dag_is_stale:
-        sentence = "The DAG is stale: Airflow no longer finds it in any file."
-        yield Wait("dag_stale", sentence, "Restore the DAG's file, or cancel the backfill.")
-    if evidence.dag_is_paused:
-        yield Wait("dag_paused", "The DAG is paused.", "Unpause it in Airflow.")
-    if silence := _silence(evidence, "scheduler", now):
-        yield Wait("no_scheduler", f"No scheduler {silence}.", "Start or restart Airflow's scheduler.")
-
-
-def _silence(evidence: WaitEvidence, component: str, now: datetime) -> str:
-    heartbeats = evidence.machinery.heartbeats
-    if heartbeats is None:
-        return ""
-    if component not in heartbeats:
-        return "is running"
-    last = heartbeats[component]
-    return f"has sent a heartbeat since {wording.moment(last)}" if now - last > HEARTBEAT_ALLOWANCE else ""
-
-
-def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Wait]:
-    running, health = evidence.running, evidence.machinery
-    waits = [_run_wait(run, evidence, now) for run in running]
-    yield from sorted((wait for wait in waits if wait and wait.is_blocked), key=lambda wait: wait.cause != "deadlock")
-
-    ordinary = "Airflow serves ordinary runs first"
-    remedy = "Wait for them, or raise the scheduler's max_dagruns_per_loop_to_schedule."
-    is_ignored = bool(running) and all(now - run.examined_at > HANDOVER_ALLOWANCE for run in running)
-    has_room = evidence.not_started and len(running) < evidence.cap
-    if not evidence.is_ordered and is_ignored and health.ordinary_being_served >= SCHEDULER_BATCH / 2:
-        sentence = f"{ordinary}, and {health.ordinary_being_served:,} are running: it does not get to this backfill."
-        yield Wait("behind_ordinary_runs", sentence, remedy)
-    if not evidence.is_ordered and has_room and (health.ordinary_queued or 0) >= SCHEDULER_BATCH:
-        yield Wait("behind_ordinary_runs", f"{ordinary}, and {health.ordinary_queued:,} are queued.", remedy)
-    if has_room and evidence.dag_limit_held_by:
-        others = wording.count(evidence.dag_limit_held_by, "other run")
-        yield Wait(
-            "dag_limit", f"The DAG's own max_active_runs is taken up by {others}.", "Wait for them to end.", False
+        yield Reason(
+            "cap_of_zero", sentence, "Cancel it, then retry its runs.", alarm_at=later(evidence.quiet_since or now)
         )
 
-    if waits and all(waits):
-        yield from filter(None, waits)
+
+def _dag_and_scheduler(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
+    # A deployment of DAG files often breaks one for a moment, and a person's pause is no finding.
+    alarm_at = None if evidence.dag_is_paused else later(evidence.quiet_since or now, by=PATIENCE)
+    if evidence.import_error is not None:
+        sentence = f"The DAG's file fails to import{f': {evidence.import_error}' if evidence.import_error else ''}."
+        remedy = "Fix the file. The backfill goes on once Airflow has parsed it."
+        yield Reason("import_error", sentence, remedy, alarm_at=alarm_at)
+    if evidence.dag_is_stale:
+        sentence = "The DAG is stale: Airflow no longer finds it in any file."
+        yield Reason("dag_stale", sentence, "Restore the DAG's file, or cancel the backfill.", alarm_at=alarm_at)
+    if evidence.dag_is_paused:
+        yield _paused_dag(evidence)
+    yield from _silence(evidence, "scheduler", "No scheduler", now)
+
+
+def _paused_dag(evidence: WaitEvidence) -> Reason:
+    limit = evidence.definition.most_failed_runs
+    failures = f"{wording.count(limit, 'failed run') if limit else 'too many failed runs'} in a row"
+    if paused_at := evidence.paused_for_failures_at:
+        sentence = (
+            f"Airflow, not a person, paused the DAG after {failures}. That is its max_consecutive_failed_dag_runs, "
+            f"and since {wording.moment(paused_at)} its schedule is paused too."
+        )
+        remedy = "Fix the failing task first, or Airflow will pause it again. Then unpause the DAG in Airflow."
+        return Reason("paused_by_airflow", sentence, remedy, alarm_at=paused_at)
+    doubt = f" Without the event log, it is not known whether Airflow paused it after {failures}."
+    return Reason(
+        "dag_paused", "The DAG is paused.", f"Unpause it in Airflow.{doubt * bool(limit and evidence.lacks_log)}"
+    )
+
+
+def _silence(evidence: WaitEvidence, component: str, opening: str, now: datetime) -> Iterator[Reason]:
+    heartbeats = evidence.machinery.heartbeats
+    last = heartbeats.get(component) if heartbeats else None
+    if heartbeats is None or (last and now - last <= HEARTBEAT_ALLOWANCE):
+        return
+    sentence = f"{opening} {f'has sent a heartbeat since {wording.moment(last)}' if last else 'is running'}."
+    alarm_at = later(last or evidence.quiet_since or now, by=PATIENCE)
+    yield Reason(f"no_{component}", sentence, f"Start or restart Airflow's {component}.", alarm_at=alarm_at)
+
+
+def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
+    running = evidence.running
+    for run in running:
+        for task in (each for each in run.tasks if each.state == "deferred"):
+            opening = f"{evidence.subject(task.task_id, run)} is deferred, and no triggerer"
+            yield from _silence(evidence, "triggerer", opening, now)
+    of_runs = [task_waits.reason_of(run, evidence, now) for run in running]
+    reasons = sorted(filter(None, of_runs), key=lambda each: (each.cause != "deadlock", not each.is_blocked))
+    yield from (each for each in reasons if each.alarm_at or each.cause == past_waits.MAKING_ROOM)
+    has_room = bool(evidence.not_started) and len(running) < evidence.cap
+    yield from _behind_others(evidence, now, has_room=has_room)
+    # With room under the cap, a run that waits beside one at work does not explain why no other starts.
+    yield from (each for each in reasons if each.is_blocked or all(of_runs) or not has_room)
+
     names = evidence.dates.briefly(run.ordinal for run in running)
     verb = "is" if len(running) == 1 else "are"
+    doubt = "Their tasks cannot be read, so they may be held up. " * evidence.lacks_tasks
     if running and not evidence.not_started:
-        yield Wait("finishing", f"Nothing is left to start; {names} {verb} running.", is_blocked=False)
+        yield Reason("finishing", f"Nothing is left to start; {names} {verb} running.", doubt.strip(), False)
     elif running and not has_room:
-        remedy = "To go faster, raise the cap." if evidence.is_ordered else ""
-        yield Wait("at_cap", f"It is at its cap of {evidence.cap}: {names} {verb} running.", remedy, False)
+        remedy = f"{doubt}{'To go faster, raise the cap.' * evidence.is_ordered}".strip()
+        yield Reason("at_cap", f"It is at its cap of {evidence.cap}: {names} {verb} running.", remedy, False)
 
 
-def _run_wait(run: RunAtWork, evidence: WaitEvidence, now: datetime) -> Wait | None:
-    """What holds one running run up, if it is not simply at work."""
-    pools, date = evidence.machinery.pools or {}, evidence.dates.briefly([run.ordinal])
-    for task in run.tasks:
-        if task.state == "deferred" and (silence := _silence(evidence, "triggerer", now)):
-            sentence = f"Task {task.task_id} of {date} is deferred, and no triggerer {silence}."
-            return Wait("no_triggerer", sentence, "Start or restart Airflow's triggerer.")
-        pool = pools.get(task.pool)
-        if task.state == "scheduled" and pool and 0 <= pool.slots < pool.taken + task.pool_slots:
-            sentence = (
-                f"Pool {task.pool} is full ({pool.taken} of {wording.count(pool.slots, 'slot')} taken), "
-                f"and task {task.task_id} of {date} waits for it."
-            )
-            return Wait("pool_full", sentence, f"Give pool {task.pool} more slots.", is_blocked=pool.taken == 0)
-    if any(task.state in (RUNNING, QUEUED, "scheduled") and not task.is_sensor for task in run.tasks):
-        return None
-    for task in run.tasks:
-        subject = f"Task {task.task_id} of {date}"
-        if task.state == "up_for_retry":
-            sentence = f"{subject} failed on try {task.try_number}, and waits for its retry."
-            return Wait("retry", sentence, "Its log says why it failed.", is_blocked=False)
-        if task.state == "up_for_reschedule" or (task.is_sensor and task.state == RUNNING):
-            return Wait("sensor", f"{subject} is a sensor, and is still waiting.", "Check what it waits for.", False)
-        if task.state == "deferred":
-            return Wait(
-                "deferred", f"{subject} is deferred, and waits for its trigger.", "Check what it waits for.", False
-            )
-    return _behind_predecessor(run, evidence)
+def _behind_others(evidence: WaitEvidence, now: datetime, *, has_room: bool) -> Iterator[Reason]:
+    health, ordinary = evidence.machinery, "Airflow serves ordinary runs first"
+    remedy = "Wait for them, or raise the scheduler's max_dagruns_per_loop_to_schedule."
+    if not evidence.is_ordered and is_passed_over(evidence, now):
+        yield from filter(None, [past_waits.behind_crowds(evidence, SCHEDULER_BATCH)])
+        if (served := health.ordinary_being_served) >= SCHEDULER_BATCH / 2:
+            sentence = f"{ordinary}, and {served:,} are running: it does not get to this backfill."
+            yield Reason("behind_ordinary_runs", sentence, remedy)
+        if (served := health.backfills_being_served) >= SCHEDULER_BATCH / 2:
+            sentence = f"Airflow serves the lowest ordinals first, and {served:,} runs of other backfills come before."
+            yield Reason("behind_other_backfills", sentence, remedy)
+    if not evidence.is_ordered and has_room and (health.ordinary_queued or 0) >= SCHEDULER_BATCH:
+        yield Reason("behind_ordinary_runs", f"{ordinary}, and {health.ordinary_queued:,} are queued.", remedy)
+    if has_room and evidence.dag_limit_held_by:
+        sentence = (
+            f"The DAG's own max_active_runs is taken up by {wording.count(evidence.dag_limit_held_by, 'other run')}."
+        )
+        yield Reason("dag_limit", sentence, "Wait for them to end.", is_blocked=False)
 
 
-def _behind_predecessor(run: RunAtWork, evidence: WaitEvidence) -> Wait | None:
-    before = run.predecessor
-    if before is None:
-        return None
-    date = evidence.dates.briefly([run.ordinal])
-    name = f"run {before.run_id}" if before.ordinal is None else evidence.dates.briefly([before.ordinal])
-    waits = f"Task {before.task_id} of {date} has depends_on_past, and waits for {name}"
-    is_full = len(evidence.running) >= evidence.cap and all(each.predecessor for each in evidence.running)
-    if before.run_state == QUEUED and before.ordinal is not None and is_full:
-        room = "the only place" if evidence.cap == 1 else "a place"
-        sentence = f"Deadlock: {waits[0].lower()}{waits[1:]}, which cannot start while {date} holds {room}."
-        return Wait("deadlock", sentence, f"In Airflow, mark the run of {date} queued.")
-    if before.run_state in (QUEUED, RUNNING) and before.task_state not in (FAILED, "upstream_failed"):
-        return Wait("depends_on_past", f"{waits}, which is {before.run_state}.", is_blocked=False)
-    state = before.task_state.replace("_", " ") or "never ran"
-    return Wait("depends_on_past", f"{waits}, where it {state}.", f"Retry {name}, or mark that task successful.")
-
-
-def _no_cause(evidence: WaitEvidence, now: datetime) -> Wait:
+def _no_cause(evidence: WaitEvidence, now: datetime) -> Reason:
     """Names only what can keep a run from starting. With room under the cap, no task of another run can."""
     if evidence.status in MOVING and evidence.quiet_since and now - evidence.quiet_since < HANDOVER_ALLOWANCE:
-        return Wait("moving", "It is starting its next run.", is_blocked=False)
+        return Reason("moving", "It is starting its next run.", is_blocked=False)
     if evidence.status not in MOVING or evidence.is_behind:
-        return Wait("reading", "It has just changed, and is being read again.", is_blocked=False)
+        return Reason("reading", "It has just changed, and is being read again.", is_blocked=False)
     health, unchecked = evidence.machinery, []
     checked = ["the backfill and its DAG are not paused", "the DAG imports", "it is below its cap"]
     if health.heartbeats is None:
@@ -182,4 +172,4 @@ def _no_cause(evidence: WaitEvidence, now: datetime) -> Wait:
     remedy = f"Checked: {'; '.join(checked)}. Look in the scheduler's log."
     if unchecked:
         remedy += f" Not checked: {'; '.join(unchecked)}."
-    return Wait("unknown", "No cause is known for its next run not starting.", remedy)
+    return Reason("unknown", "No cause is known for its next run not starting.", remedy)

@@ -43,6 +43,8 @@ class BackfillOut(Schema):
     airflow_id: int | None = Field(description="Null for an ordered backfill.")
     is_ordered: bool
     status: Status = Field(description="Derived from its runs.")
+    caveat: str = Field("", description="`hidden_failure` or `nothing_ran` if green runs left work undone, else empty.")
+    are_tasks_read: bool = Field(False, description="Until it is true, an empty `caveat` says nothing.")
     airflow_disagrees: str = Field(description="What Airflow says instead, or empty.")
     is_active: bool
     is_paused: bool
@@ -108,7 +110,7 @@ class StopRule(Body):
 
 
 def _backfills() -> QuerySet[Backfill]:
-    return Backfill.objects.select_related("dag", "deployment").order_by("-created_at", "-pk")
+    return Backfill.objects.for_a_list().select_related("dag", "deployment").order_by("-created_at", "-pk")
 
 
 @router.get("/backfills", response=reads(list[BackfillOut]), summary="List backfills, newest first")

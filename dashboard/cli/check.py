@@ -67,6 +67,9 @@ def _stored(name: str) -> list[dict[str, Any]]:
         raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
     has_findings = deployment.findings.unresolved().exists()
     _say_what_is_unchecked(name, deployment.airflow_version, deployment.unread_note, has_findings=has_findings)
+    if unread := deployment.backfills.filter(removed_at=None, tasks_read_upto__isnull=False).count():
+        backfills = wording.count(unread, "backfill")
+        print(f"Note: the tasks of {backfills} have not been read. See BACKFILLWATCH_TASK_RUNS.", file=sys.stderr)
     if deployment.is_stale:
         print(f"Note: {name} was last read at {wording.moment(deployment.mirrored_at)}.", file=sys.stderr)
     return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]

@@ -9,7 +9,21 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from backfills.errors import PlainError
-from dashboard.cli import backup, check, connect, create, move, prepare, prune, repair, reseal, subscribe, sync, up
+from dashboard.cli import (
+    backup,
+    check,
+    connect,
+    create,
+    move,
+    prepare,
+    prune,
+    repair,
+    report,
+    reseal,
+    subscribe,
+    sync,
+    up,
+)
 from dashboard.cli.startup import choose_settings
 from dashboard.runtime import disk
 
@@ -22,6 +36,7 @@ COMMANDS = {
     "check": check,
     "create": create,
     "repair": repair,
+    "report": report,
     "subscribe": subscribe,
     "prepare": prepare,
     "prune": prune,

@@ -16,7 +16,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     start_django()
     from backfills.models import Deployment
-    from scheduler.loops import mirror
+    from scheduler.loops import errors, mirror
 
     deployments = [deployment_named(arguments.name)] if arguments.name else list(Deployment.objects.all())
     if not deployments:
@@ -25,6 +25,8 @@ def run(arguments: argparse.Namespace) -> int:
     for deployment in deployments:
         try:
             mirror.sync(deployment, full=arguments.full, tell=_tell if sys.stderr.isatty() else None)
+            if errors.catch_up(deployment):
+                mirror.sync(deployment, full=False)  # Findings rest on what was asked.
         except PlainError as error:
             print(f"backfillwatch: {deployment.name}: {error}", file=sys.stderr)
             status = 2

@@ -45,6 +45,10 @@ def audit_days() -> int:
     return _whole_number("BACKFILLWATCH_AUDIT_DAYS", default=730, least=1, most=36_500)
 
 
+def task_runs() -> int:
+    return _whole_number("BACKFILLWATCH_TASK_RUNS", default=20_000, least=0, most=100_000_000)
+
+
 def api_budget() -> int:
     return _whole_number("BACKFILLWATCH_API_BUDGET", default=10, least=1, most=1000)
 

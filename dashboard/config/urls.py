@@ -22,6 +22,7 @@ from dashboard.views import (
     plans,
     preferences,
     repairs,
+    report,
 )
 
 handler500 = health.server_error
@@ -29,6 +30,10 @@ handler500 = health.server_error
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("backfills/<int:pk>/", backfill.backfill_page, name="backfill"),
+    path("backfills/<int:pk>/report/", report.report_page, name="report"),
+    path("backfills/<int:pk>/report.<slug:extension>", report.report_file, name="report_file"),
+    path("backfills/dismiss/", overview.dismiss, name="dismiss"),
+    path("backfills/undismiss/", overview.dismiss, {"undo": True}, name="undismiss"),
     path("backfills/<int:pk>/<slug:kind>/", controls.control, name="control"),
     path("backfills/<int:pk>/runs.<slug:extension>", export.export, name="export"),
     path("backfills/new/", plans.new_backfill, name="new_backfill"),

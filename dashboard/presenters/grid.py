@@ -97,10 +97,10 @@ def grid_of(
     return Grid(cells, first, last)
 
 
-def group_size(ordinals: int) -> int:
-    """The smallest round number of ordinals per cell that keeps the grid within MOST_CELLS."""
+def group_size(ordinals: int, most_cells: int | None = None) -> int:
+    """The smallest round number of ordinals per cell that keeps within so many cells, by default the grid's."""
     sizes = (step * 10**power for power in range(10) for step in (1, 2, 5))
-    return int(next(size for size in sizes if ordinals <= size * MOST_CELLS))
+    return int(next(size for size in sizes if ordinals <= size * (most_cells or MOST_CELLS)))
 
 
 def window_around(ordinal: int, size: int = DRILL_DOWN_ORDINALS) -> tuple[int, int]:

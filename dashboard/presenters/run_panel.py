@@ -29,6 +29,11 @@ _SKIP_REASONS = {
     "passed over": "It was not known whether its clear had landed, and someone chose to skip it.",
 }
 _REQUESTS = {EventKind.CLEARED: "clear", EventKind.MARKED: "mark as", EventKind.DELETED: "delete"}
+_OF_TASKS = {
+    EventKind.TASK_EDITED: "{user} asked Airflow to mark {task}, or to note something on it",
+    EventKind.HEARTBEAT_LOST: "Try {number} of {task} stopped sending heartbeats",
+    EventKind.STUCK_IN_QUEUE: "Airflow gave up on {task}, which was stuck in queued",
+}
 
 
 class Moment(NamedTuple):
@@ -138,5 +143,7 @@ def _logged(backfill: Backfill, run: BackfillRun) -> list[LogEvent]:
 def _event_text(event: LogEvent) -> str:
     if event.kind == EventKind.MISMATCH:
         return f"State mismatch logged for {event.task_id}, try {event.try_number}"
+    if told := _OF_TASKS.get(EventKind(event.kind)):
+        return told.format(user=event.user or "Someone", task=event.task_id or "a task", number=event.try_number)
     request = f"{_REQUESTS.get(EventKind(event.kind), event.kind)} {event.state}".strip()
     return f"{event.user or 'Someone'} asked Airflow to {request}"

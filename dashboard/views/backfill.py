@@ -1,4 +1,5 @@
 from datetime import timedelta
+from itertools import accumulate
 from typing import Any
 
 from django.db.models import Q
@@ -9,16 +10,19 @@ from django.views.decorators.http import require_safe
 
 from backfills import actions
 from backfills.detectors.fault import Kind
-from backfills.models import Backfill, Outline
+from backfills.models import Backfill, ErrorSearch, Outline
 from backfills.models.action import ActionState
-from backfills.progress import failures, outlines
+from backfills.progress import failures, outlines, stored_tasks
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import Outcome
+from backfills.progress.task_matrix import TaskMatrix
+from backfills.progress.time_spent import timing_of
 from backfills.storage.bulk import Among
-from dashboard.presenters import grid
+from dashboard.presenters import grid, matrix
 from dashboard.presenters.chart import chart_of
 from dashboard.presenters.progress import Progress
 from dashboard.presenters.run_panel import panel_of
+from dashboard.presenters.task_panel import task_panel_of
 from dashboard.views import controls
 from dashboard.views.live import live_page
 from dashboard.views.requests import ordinals_in, pick_text, whole_number
@@ -59,9 +63,11 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     picked &= can_retry
     outline = outlines.outline_of(backfill)
     lately = Q(finished_at=None) | Q(finished_at__gt=timezone.now() - FAILURE_SHOWN_FOR, state=ActionState.FAILED)
-    launch = backfill.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
+    backfill.ask_for_tasks()
+    tasks = stored_tasks.matrix_of(backfill)
     return {
-        **_failures(backfill),
+        **_failures(backfill, tasks),
+        **_tasks(request, backfill, tasks, matrix.Choice(first, last, selected, *_task_choice(request))),
         "blind_spots": blind_spots(backfill).items(),
         "versions": _versions(backfill, outline),
         "retries": failures.Retries(*outline.retries),
@@ -72,7 +78,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "can_pick": selected in can_retry,
         "pick_toggled": pick_text(picked ^ {selected or 0}) or None,
         "actions": backfill.actions.filter(lately).select_related("dag").order_by("pk"),
-        "note": launch.get("note", "") if launch else "",
+        "note": backfill.launch_note,
         "backfill": backfill,
         "progress": Progress.of(backfill),
         "findings": on_record[:MOST_FINDINGS],
@@ -83,6 +89,8 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         ),
         "draw_chart": lambda: chart_of(outline, first, last, jumpers),
         "drawing": (backfill.pk, backfill.created_at, backfill.revision, first, last, selected, sorted(picked)),
+        "is_remedy_below": backfill.wait and any(f.advice == backfill.wait.remedy for f in on_record[:MOST_FINDINGS]),
+        "is_out_of_order": bool(jumpers),
         "has_flags": bool(flags),
         "is_zoomed": (first, last) != (1, backfill.total),
         "panel": panel_of(backfill, selected) if selected else None,
@@ -90,14 +98,38 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
     }
 
 
-def _failures(backfill: Backfill) -> dict[str, Any]:
-    groups = failures.groups(backfill) if backfill.counts.get(Outcome.FAILED) else []
+def _task_choice(request: HttpRequest) -> tuple[str, frozenset[str]]:
+    return request.GET.get("task", ""), frozenset(request.GET.getlist("open"))
+
+
+def _tasks(request: HttpRequest, backfill: Backfill, tasks: TaskMatrix, choice: matrix.Choice) -> dict[str, Any]:
+    timing = timing_of(tasks, backfill.dag.scheduled_run_seconds() if tasks.rows else ())
+    lefts = accumulate((share.percent for share in timing.shares), initial=0.0)
+    unusual = (("longer", timing.longer), ("shorter", timing.shorter))
+    panel = None
+    if choice.ordinal and choice.task_id in tasks.rows:
+        panel = task_panel_of(backfill, choice.ordinal, choice.task_id, whole_number(request, "try"))
+    return {
+        "matrix": timezone.override(backfill.dag.zone)(matrix.matrix_of)(backfill, tasks, choice),
+        "timing": timing,
+        "time_bar": [
+            (each, f"{left:.2f}%", f"{each.percent:.2f}%") for each, left in zip(timing.shares, lefts, strict=False)
+        ],
+        "unusual": [(word, found[0], backfill.dates_of(found)) for word, found in unusual if found],
+        "task_panel": panel,
+        "log_problem": panel
+        and ErrorSearch.objects.filter(backfill=backfill).values_list("problem", flat=True).first(),
+    }
+
+
+def _failures(backfill: Backfill, tasks: TaskMatrix) -> dict[str, Any]:
+    groups = failures.groups(backfill, tasks) if backfill.counts.get(Outcome.FAILED) else []
     return {
         "failure_groups": [
             (each, pick_text(each.ordinals), backfill.dates_of(each.ordinals)) for each in groups[:MOST_GROUPS]
         ],
         "more_groups": max(len(groups) - MOST_GROUPS, 0),
-        "error_search": failures.ask_for_errors(backfill) if groups else None,
+        "error_search": failures.ask_for_errors(backfill) if groups or backfill.caveat else None,
     }
 
 

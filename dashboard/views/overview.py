@@ -2,20 +2,23 @@ from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Q
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest
 from django.urls import reverse
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
+from backfills import actions
 from backfills.models import Action, Backfill, Deployment, Finding
 from backfills.models.action import ActionState
+from backfills.progress.outcomes import FAILURES
 from backfills.progress.status import ACTIVE, Status
 from dashboard.presenters import attention
 from dashboard.presenters.progress import Progress
 from dashboard.views.findings import undo_offer
 from dashboard.views.live import live_page
-from dashboard.views.requests import go_to
+from dashboard.views.requests import go_back, go_to
 
 MOST_FINDINGS = 6
+MOST_FAILED = 4
 PAGE_SIZE = 25
 
 
@@ -25,6 +28,16 @@ def overview(request: HttpRequest) -> HttpResponse:
     if not deployments:
         return go_to(request, reverse("connect"))
     return live_page(request, "overview.html", deployments, lambda: _context(request))
+
+
+@require_POST
+def dismiss(request: HttpRequest, undo: bool = False) -> HttpResponse:
+    """Take backfills that ended with failures off "Needs attention", or put them back."""
+    texts = request.POST.get("backfills", "").split(",")
+    if not all(text.isdecimal() and len(text) < 16 for text in texts):
+        return HttpResponseBadRequest("Name the backfills by their ids, such as 3,7.", content_type="text/plain")
+    actions.dismiss({int(text) for text in texts}, user=request.user.get_username(), undo=undo)
+    return go_back(request)
 
 
 def _context(request: HttpRequest) -> dict[str, Any]:
@@ -39,7 +52,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
 
     active = Paginator(backfills.filter(status__in=ACTIVE).order_by("-created_at", "-pk"), PAGE_SIZE)
-    finished = Paginator(backfills.exclude(status__in=ACTIVE).order_by("-ended_at", "-pk"), PAGE_SIZE)
+    finished = Paginator(backfills.for_a_list().exclude(status__in=ACTIVE).order_by("-ended_at", "-pk"), PAGE_SIZE)
     pages = active.get_page(request.GET.get("active_page")), finished.get_page(request.GET.get("page"))
     shown = Finding.objects.unresolved().filter(backfill__in=[backfill for page in pages for backfill in page])
     flags = dict(shown.values_list("backfill").annotate(tally=Count("*")))
@@ -47,7 +60,12 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
     )
     entries = attention.entries_of(findings.needing_attention())
+    failed = backfills.with_failures_left().order_by("-ended_at", "-pk")
+    failed_ids = list(failed.values_list("pk", flat=True))
     return {
+        "failed": [(each, sum(each.counts.get(outcome, 0) for outcome in FAILURES)) for each in failed[:MOST_FAILED]],
+        "failed_count": len(failed_ids),
+        "every_failed": ",".join(map(str, failed_ids)),
         "findings": attention.rows_of(entries[:MOST_FINDINGS], {"q": search, "status": status or ""}),
         "has_more_findings": len(entries) > MOST_FINDINGS,
         **findings.aggregate(

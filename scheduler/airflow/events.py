@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from backfills.records import EventKind, EventRecord
+from backfills.records import FAILED, EventKind, EventRecord
 
 MISMATCH = "state mismatch"
 BULK = "bulk_dag_runs"
 BULK_OF_DAGS = "bulk_dags"
+PAUSED_BY_AIRFLOW = "paused"
 CREATIONS = ("create_backfill", "cli_create_backfill")
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
@@ -28,7 +29,15 @@ KINDS = {
     "pause_backfill": EventKind.PAUSED,
     "unpause_backfill": EventKind.RESUMED,
     "cancel_backfill": EventKind.CANCELLED,
+    PAUSED_BY_AIRFLOW: EventKind.DAG_PAUSED,
+    "patch_task_instance": EventKind.TASK_EDITED,
+    "patch_task_group_instances": EventKind.TASK_EDITED,
+    "bulk_task_instances": EventKind.TASK_EDITED,
+    "heartbeat timeout": EventKind.HEARTBEAT_LOST,
+    "stuck in queued tries exceeded": EventKind.STUCK_IN_QUEUE,
 }
+
+LONGEST_REASON = 300
 
 _BOTH_STATES = re.compile(r"with state (\w{1,50}), but .*? attribute is (\w{1,50})\.", re.DOTALL)
 _AIRFLOW_ID = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,250}")
@@ -97,7 +106,11 @@ def _single(row: Any) -> EventRecord | None:
     )
     if event.kind == EventKind.MISMATCH:
         states = _BOTH_STATES.search(row.extra or "")
-        return event._replace(executor_state=states[1], state=states[2]) if states else event
+        event = event._replace(executor_state=states[1], state=states[2]) if states else event
+        reason = " ".join((row.extra or "").partition(" Extra info: ")[2].split())[:LONGEST_REASON]
+        return event._replace(executor_reason=reason) if event.executor_state == FAILED else event
+    if row.event == PAUSED_BY_AIRFLOW:
+        return event._replace(state=FAILED) if row.owner == "scheduler" else event
 
     # The request's own body, logged before Airflow checks it: it may hold anything.
     request = _json_object(row.extra)

@@ -6,8 +6,17 @@ from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from backfills.planning.definition import Definition
-from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Predecessor
-from backfills.records import BackfillRecord, Expectation, OrderSource, OrdinalRecord, QueueDigest, RunKey, RunTasks
+from backfills.progress.wait_evidence import AirflowHealth, BusyTasks, OpenTask, Predecessor, Upstream
+from backfills.records import (
+    BackfillRecord,
+    Expectation,
+    OrderSource,
+    OrdinalRecord,
+    QueueDigest,
+    RunKey,
+    RunTasks,
+    TaskRecord,
+)
 
 
 class OrdinalPage(NamedTuple):
@@ -55,7 +64,16 @@ class WaitEvidenceReader(Protocol):
     def predecessor(
         self, dag_id: str, date: datetime, task_ids: Collection[str], *, catchup: bool
     ) -> Predecessor | None:
-        """The run before `date`, if one of these tasks has not succeeded in it."""
+        """The run before `date`, if one of these tasks has not succeeded in it, or it lacks the first of them."""
+
+    def busy_tasks(self) -> Sequence[BusyTasks]:
+        """The tasks of all DAGs that are queued or running."""
+
+    def ordinary_runs(self) -> Mapping[str, Sequence[datetime]]:
+        """By DAG, the logical dates of the running runs of no backfill, oldest first."""
+
+    def upstream(self, dag_id: str, first: datetime, last: datetime) -> Upstream:
+        """A DAG that a sensor waits for, with some of its runs from `first` to `last`. Unfinished ones come first."""
 
 
 class AirflowSnapshot(Protocol):
@@ -89,7 +107,13 @@ class AirflowSnapshot(Protocol):
         """Each DAG's current definition, or None if it cannot be read."""
 
     def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
-        """The tasks of each run. Unless `every_task`, no try that is yet to begin or that succeeded first time."""
+        """The tasks of each run. Unless `every_task`, only the tries that had trouble, came later or have a note."""
+
+    def task_states(self, keys: Collection[RunKey]) -> Mapping[RunKey, Sequence[TaskRecord]]:
+        """How every task of each run stands. A run that Airflow does not have has no tasks."""
+
+    def scheduled_successes(self, dag_id: str, most: int) -> list[str]:
+        """The ids of a DAG's latest scheduled runs that succeeded."""
 
     def wait_evidence(self) -> WaitEvidenceReader:
         """The reader of the evidence for why a backfill waits."""

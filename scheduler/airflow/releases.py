@@ -4,6 +4,9 @@ What differs in reading them is in `db/schema.py` and `api/release.py`, and what
 """
 
 import re
+from dataclasses import replace
+
+from backfills.progress.wait_evidence import AirflowHealth
 
 NEWEST = "3.4"
 # What a database is called that is newer than that. It does not hold its release's number.
@@ -18,6 +21,13 @@ def numbers(version: str) -> tuple[int, ...]:
 def examines_ordinary_runs_first(release: str) -> bool:
     """Whether its scheduler puts running runs outside backfills first. Queued ones come first in every release."""
     return numbers(release) < (3, 4)
+
+
+def as_it_schedules(health: AirflowHealth, release: str) -> AirflowHealth:
+    """Leaves out the runs being served, where the scheduler serves all in turn and they crowd nothing out."""
+    if examines_ordinary_runs_first(release):
+        return health
+    return replace(health, ordinary_being_served=0, backfills_being_served=0)
 
 
 def notice(release: str) -> str:

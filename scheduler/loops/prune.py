@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from backfills.alerts import outbox
 from backfills.errors import PlainError
-from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, LogEvent, Notifier, Pruning, TaskColumn
 from backfills.storage import removal
 from backfills.storage.retention import Retention
 from scheduler import leases, polling
@@ -155,7 +155,8 @@ class Deleter:
                 ordinals = BackfillRun.objects.filter(Exists(this), backfill=pk).order_by("ordinal")
                 after = -1
                 while batch := list(ordinals.filter(ordinal__gt=after).values_list("ordinal", flat=True)[:BATCH]):
-                    self._delete(deployment_id, ordinals.filter(ordinal__range=(batch[0], batch[-1])))
+                    for rows in (TaskColumn.objects.filter(Exists(this), backfill=pk), ordinals):
+                        self._delete(deployment_id, rows.filter(ordinal__range=(batch[0], batch[-1])))
                     after = batch[-1]
                 self._delete(deployment_id, this)
 

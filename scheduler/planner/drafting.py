@@ -3,7 +3,8 @@
 import math
 import re
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.models import Backfill, DagRun, Deployment
-from backfills.planning import checks, mode_checks, offers, steps
+from backfills.planning import checks, mode_checks, offers, steps, task_checks
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, PlanIssue, Step
@@ -19,6 +20,7 @@ from backfills.planning.request import Blocked, Mode, Request
 from backfills.progress import purged
 from backfills.progress.forecast import HANDOVER_SECONDS
 from backfills.progress.status import Status
+from backfills.progress.wait_evidence import Pool
 from scheduler.access import database_of
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
@@ -171,6 +173,7 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     result.blockers = [with_retry(issue, deployment, proposal) for issue in mode_checks.blockers(proposal)]
     result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
     if request.mode != Mode.MARK_SUCCESS:
+        result.warnings += task_checks.warnings(proposal, _pools(deployment, client))
         result.seconds = _estimate(deployment, proposal)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
             created = [run.period for run in proposal.runs if run.step == Step.CREATE]
@@ -178,6 +181,14 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"
+
+
+def _pools(deployment: Deployment, client: Client) -> Mapping[str, Pool] | None:
+    """Airflow's pools. Some roles may not read them through the API."""
+    if (pools := client.pools()) is None and not deployment.is_api_only:
+        with suppress(DatabaseUnreadable), database_of(deployment) as database, database.snapshot() as airflow:
+            return airflow.wait_evidence().health(airflow.now()).pools
+    return pools
 
 
 def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[str]:

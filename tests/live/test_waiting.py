@@ -66,13 +66,13 @@ def test_a_cap_of_zero(airflow, loops, says):
     airflow.client.control_backfill(made.airflow_id, "cancel")
 
 
-def test_a_retry_a_sensor_and_a_full_pool(airflow, loops, says, closed_pool):
+def test_a_retry_a_sensor_and_a_closed_pool(airflow, loops, says, closed_pool):
     airflow.failure_switch("retrying", "2025-01-01").touch()
     retrying, sensing, pooled = (start(airflow, loops, dag) for dag in ("retrying", "sensing", "pooled"))
 
     says(retrying, "Task load of 1 January failed on try 1, and waits for its retry.")
     says(sensing, "Task load of 1 January is a sensor, and is still waiting.")
-    says(pooled, r"Pool closed is full \(0 of 0 slots taken\), and task load of 1 January waits for it.")
+    says(pooled, "Task load of 1 January needs 1 slot of pool closed, which has 0 in all.")
 
 
 def test_a_deferred_task_a_dead_triggerer_and_a_dead_scheduler(airflow, loops, says, impatient):

@@ -21,6 +21,11 @@ OPTIONAL_ANSWERS = {
 }
 
 
+def rounded(task):
+    """Kinds of database subtract times to different precisions."""
+    return task._replace(**{name: round(getattr(task, name)) for name in task._fields if name.endswith("seconds")})
+
+
 def every_answer(url, now):
     """By the name of the method. Lists that have no promised order are sorted."""
     with open_database(DatabaseAddress(url)) as database, database.snapshot() as airflow:
@@ -52,6 +57,11 @@ def every_answer(url, now):
             "expectations": airflow.expectations(backfills),
             "runs_of": sorted(airflow.runs_of(keys)),
             "tasks_of": {key: (sorted(tries), text) for key, (tries, text) in airflow.tasks_of(keys).items()},
+            "task_states": {key: sorted(map(rounded, tasks)) for key, tasks in airflow.task_states(keys).items()},
+            "scheduled_successes": by_dag(lambda dag, _: airflow.scheduled_successes(dag, 2)),
+            "busy_tasks": sorted(around.busy_tasks()),
+            "ordinary_runs": around.ordinary_runs(),
+            "upstream": by_dag(lambda dag, _: sorted(each.run_id for each in around.upstream(dag, LONG_AGO, now).runs)),
             "run_id_after": airflow.run_id_after(3, 5),
             "last_ordinal": [airflow.last_ordinal(number) for number in ids],
             "order_source": [airflow.order_source(number) for number in ids],

@@ -30,6 +30,9 @@ class Contract:
         assert (dag.is_paused, dag.is_periodic, dag.schedule, dag.airflow_version[0]) == (True, True, "0 0 * * *", 3)
         assert [task.task_id for task in client.tasks(dag_id)] == ["load"]
 
+    def test_the_default_pool_is_always_listed(self, client):
+        assert client.pools()["default_pool"].slots == 128
+
     def test_a_run_id_or_a_date_is_taken_once(self, client, dag_id):
         run = client.trigger(dag_id, "ours+1", Period(day(1)), {"a": 1})
 

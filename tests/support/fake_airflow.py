@@ -45,6 +45,7 @@ class FakeAirflow:
             "next_dagrun_logical_date": None,
         }
         self.tasks, self.assets = [{"task_id": "load"}], []
+        self.pools, self.serialized = [{"name": "default_pool", "slots": 128, "occupied_slots": 0}], {}
         self.runs, self.backfills, self.links = {}, [], []
         self.writes, self.started = [], []
         self.faults, self.idle_dags, self.requests = [], [], []
@@ -119,7 +120,7 @@ class FakeAirflow:
         dag = {
             name: self.dag[name] for name in ("dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary")
         }
-        definition = {"dag": {"timetable": TIMETABLE, "catchup": self.dag["catchup"]}}
+        definition = {"dag": {"timetable": TIMETABLE, "catchup": self.dag["catchup"], **self.serialized}}
         tables = {
             "dag": [dag | {"next_dagrun": self.dag["next_dagrun_logical_date"]}],
             "serialized_dag": [
@@ -185,7 +186,7 @@ class FakeAirflow:
             "GET /dags": lambda: self._page("dags", [self.dag] * (not self.is_deleted) + self.idle_dags, query),
             "GET /eventLogs": lambda: self._page("event_logs", logged, query),
             "GET /monitor/health": lambda: {"scheduler": {"latest_scheduler_heartbeat": datetime.now(UTC)}},
-            "GET /pools": lambda: self._page("pools", [], query),
+            "GET /pools": lambda: self._page("pools", self.pools, query),
             "POST /dags/~/dagRuns/~/taskInstances/list": lambda: self._page("task_instances", [], query),
             r"GET /dags/idle_\d+/dagRuns": lambda: self._page("dag_runs", [], query),
             r"GET /dags/idle_\d+/tasks": lambda: {"tasks": self.tasks},

@@ -15,6 +15,8 @@ from backfills.models import (
     Finding,
     LogEvent,
     Subscription,
+    TaskBlock,
+    TaskColumn,
     TaskTry,
 )
 from scheduler.connecting import Connection, connect
@@ -97,6 +99,7 @@ class SharedMirrors:
 
     def _dump(self):
         mirrored = (Deployment, Dag, Backfill, DagRun, BackfillRun, TaskTry, LogEvent, Finding, Alert)
+        mirrored += (TaskColumn, TaskBlock)
         return {model: list(model.objects.values_list()) for model in mirrored}
 
     def _restore(self, tables):

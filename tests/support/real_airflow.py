@@ -86,7 +86,7 @@ def real_airflow(home, postgres):
         threading.Thread(target=supervisor.watch, daemon=True).start()
         with airflow.api() as api:
             airflow.client = Client(api)
-            airflow.wait_for("the DAGs", lambda: airflow.client.dag("contract") and airflow.client.dag("changing"))
+            airflow.wait_for("the DAGs", lambda: all(map(airflow.client.dag, ("contract", "changing", "hiding"))))
             yield airflow
 
 

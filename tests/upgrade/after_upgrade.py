@@ -174,7 +174,9 @@ class TestTheWorkIsFinished:
         received = finished.mail_server.received
         news = [message for message in received if message["Message-ID"] not in IDS["waiting_mails"]]
         assert {message["To"] for message in news} - {"vera@example.com"} == {"otto@example.com", "team@example.com"}
-        assert [message["Subject"] for message in news if "[history]" in message["Subject"]] == []
+        # That Airflow's scheduler has been silent since it was captured, which is news.
+        of_history = [message["Subject"] for message in news if "[history]" in message["Subject"]]
+        assert [subject for subject in of_history if "No scheduler has sent a heartbeat" not in subject] == []
 
     def test_the_findings_stay_as_they_were(self, finished):
         def standing(answer):

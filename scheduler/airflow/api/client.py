@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
+from pydantic import TypeAdapter
+
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
+from backfills.planning.task_graph import DEFAULT_POOL
+from backfills.progress.wait_evidence import Pool
 from scheduler.airflow import releases
 from scheduler.airflow.api import logs
 from scheduler.airflow.api.release import region_query
@@ -15,6 +19,7 @@ from scheduler.airflow.api.rest import Api, ApiError
 # Airflow lists and creates runs one by one, within the request.
 DRY_RUN_TIMEOUT_SECONDS = 900
 CREATE_TIMEOUT_SECONDS = 3 * 3600
+_DURATION = TypeAdapter(timedelta)
 _NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned Asset")
 
 
@@ -84,7 +89,7 @@ class Client:
             if details is None:
                 return None
         version = self.api.call("GET", "/version")["version"]
-        schedule = details.get("timetable_summary")
+        schedule, timeout = details.get("timetable_summary"), details.get("dag_run_timeout")
         return DagFacts(
             dag_id=dag_id,
             airflow_version=releases.numbers(version),
@@ -102,6 +107,9 @@ class Client:
             next_interval_end=optional_time(details.get("next_dagrun_data_interval_end")),
             allowed_run_types=details.get("allowed_run_types"),
             params={name: _param(param) for name, param in (details.get("params") or {}).items()},
+            run_timeout_seconds=_DURATION.validate_python(timeout).total_seconds() if timeout else None,
+            max_active_tasks=details.get("max_active_tasks"),
+            most_failed_runs=details.get("max_consecutive_failed_dag_runs") or 0,
         )
 
     def has_dags(self) -> bool:
@@ -120,9 +128,25 @@ class Client:
                 depends_on_past=bool(task.get("depends_on_past")),
                 is_latest_only="LatestOnly" in str(task.get("class_ref")),
                 is_teardown=task.get("trigger_rule") == "all_done_setup_success",
+                downstream=sorted(task.get("downstream_task_ids") or ()),
+                waits_for_downstream=bool(task.get("wait_for_downstream")),
+                pool=task.get("pool") or DEFAULT_POOL,
+                pool_slots=int(task.get("pool_slots") or 1),
             )
             for task in self.api.call("GET", f"{dag_path(dag_id)}/tasks")["tasks"]
         ]
+
+    def pools(self) -> dict[str, Pool] | None:
+        """Every pool by name. None if this user may not read them all."""
+        try:
+            rows = list(self.api.pages("/pools", "pools"))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+        pools = {row["name"]: Pool(slots=row["slots"], taken=row["occupied_slots"]) for row in rows}
+        # Airflow always has that one, so a list without it shows only the pools that this user may see.
+        return pools if DEFAULT_POOL in pools else None
 
     def downstream_dags(self, dag_id: str) -> list[str]:
         """The DAGs scheduled on assets that this one produces."""
@@ -211,16 +235,33 @@ class Client:
         try_id = self.api.call("GET", instance_path(dag_id, run_id, task_id, map_index, region))["id"] if region else ""
         self._send(clear_task_call(dag_id, run_id, task_id, map_index, try_id))
 
+    def clear_tasks(self, dag_id: str, run_id: str, task_ids: Sequence[Any]) -> None:
+        """Clears tasks in one run, with all that is downstream. Each is an id, or an id and a map index."""
+        self._send(clear_tasks_call(dag_id, run_id, {"task_ids": list(task_ids)}))
+
     def error_line(
         self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, region: str = ""
     ) -> str:
+        lines = self.log(dag_id, run_id, task_id, map_index, try_number, region)
+        return logs.GONE if lines is None else logs.error_line(lines)
+
+    def log(
+        self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, region: str = ""
+    ) -> list[str] | None:
+        """The last lines of a try's log, each as JSON. None if Airflow has no such log."""
         path = f"{task_path(dag_id, run_id, task_id)}/logs/{try_number}"
         try:
-            return logs.error_line(self.api.lines(path, map_index=map_index, **region_query(region)))
+            return self.api.lines(path, map_index=map_index, **region_query(region))
         except ApiError as error:
             if error.status != 404:
                 raise
-            return "Its log is gone"
+            return None
+
+    def unmet_dependencies(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> list[str]:
+        """Airflow's own reasons for not starting a task, less the one that only repeats its state."""
+        answer = self.find(instance_path(dag_id, run_id, task_id, map_index, "", "/dependencies")) or {}
+        reasons = (each["reason"] for each in answer.get("dependencies", ()) if each["name"] != "Task Instance State")
+        return [reason[: logs.LONGEST_LINE].replace("\0", "") for reason in reasons]
 
     def find(self, path: str) -> Any:
         """Gets a path. None if Airflow has nothing there."""
@@ -255,7 +296,10 @@ def mark_call(dag_id: str, run_id: str, state: str) -> Call:
 def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int, try_id: str = "") -> Call:
     """The call that clears a task. One pass of a loop can be named only by `try_id`."""
     task = task_id if map_index < 0 else [task_id, map_index]
-    chosen = {"task_instance_ids": [try_id]} if try_id else {"task_ids": [task]}
+    return clear_tasks_call(dag_id, run_id, {"task_instance_ids": [try_id]} if try_id else {"task_ids": [task]})
+
+
+def clear_tasks_call(dag_id: str, run_id: str, chosen: dict[str, Any]) -> Call:
     body = {"dag_run_id": run_id, **chosen, "include_downstream": True}
     defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
     return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)

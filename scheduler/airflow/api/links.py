@@ -9,3 +9,7 @@ def backfills_page(base_url: str, dag_id: str) -> str:
 
 def run_page(base_url: str, dag_id: str, run_id: str) -> str:
     return f"{base_url}/dags/{quote(dag_id, safe='')}/runs/{quote(run_id, safe='')}"
+
+
+def task_page(base_url: str, dag_id: str, run_id: str, task_id: str) -> str:
+    return f"{run_page(base_url, dag_id, run_id)}/tasks/{quote(task_id, safe='')}"

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 from backfills.planning.definition import Definition
 from backfills.records import (
     RUNNING,
+    SUCCESS,
     BackfillRecord,
     DagRecord,
     EventKind,
@@ -48,7 +49,7 @@ class ApiReader:
         self._client, self._api, self._memory = client, client.api, memory
         self._tasks = Tasks(client)
         self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
-        self.tasks_of = self._tasks.tasks_of
+        self.tasks_of, self.task_states = self._tasks.tasks_of, self._tasks.task_states
         self._listed: dict[str, list[BackfillRecord]] = {}
         self._new_events: list[EventRecord] = []
         self._layouts: dict[int, Layout] = {}
@@ -103,12 +104,17 @@ class ApiReader:
         dag = self._client.dag(dag_id)
         if dag is None or dag.is_stale:
             return None
+        tasks = self._client.tasks(dag_id)
         return Definition(
             catchup=dag.catchup,
             start_date=dag.start_date,
             end_date=dag.end_date,
-            past_dependent_tasks=[task.task_id for task in self._client.tasks(dag_id) if task.depends_on_past],
+            past_dependent_tasks=[task.task_id for task in tasks if task.depends_on_past],
             param_defaults={name: param.default for name, param in dag.params.items() if param.default is not None},
+            tasks=[task.shape.to_json() for task in tasks],
+            run_timeout_seconds=dag.run_timeout_seconds,
+            max_active_tasks=dag.max_active_tasks,
+            most_failed_runs=dag.most_failed_runs,
         )
 
     def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:
@@ -196,6 +202,11 @@ class ApiReader:
     def latest_runs(self, dag_id: str) -> list[RunRecord]:
         page = self._client.find(f"{dag_path(dag_id)}/dagRuns?order_by=-id&limit=100") or {"dag_runs": []}
         return [rows.run(row, self._cut) for row in page["dag_runs"]]
+
+    def scheduled_successes(self, dag_id: str, most: int) -> list[str]:
+        query = urlencode({"run_type": "scheduled", "state": SUCCESS, "order_by": "-logical_date", "limit": most})
+        page = self._client.find(f"{dag_path(dag_id)}/dagRuns?{query}") or {"dag_runs": []}
+        return [row["dag_run_id"] for row in page["dag_runs"]]
 
     def first_start(self, dag_id: str) -> datetime | None:
         """When the earliest of a DAG's surviving runs started."""

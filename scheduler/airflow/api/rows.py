@@ -13,11 +13,12 @@ from backfills.records import (
     EventRecord,
     OrdinalRecord,
     RunRecord,
+    TaskRecord,
     TryRecord,
 )
 from scheduler.airflow import events
 from scheduler.airflow.api.client import optional_time, required_time
-from scheduler.airflow.api.release import region_of
+from scheduler.airflow.api.release import last_try_begun, region_of
 
 
 def dag(row: Any) -> DagRecord:
@@ -109,4 +110,34 @@ def task_try(row: Any, *, is_current: bool) -> TryRecord:
         end_date=optional_time(row["end_date"]),
         is_current=is_current,
         region=region_of(row),
+        note=row.get("note") or "",
     )
+
+
+def task(row: Any) -> TaskRecord:
+    names = ("scheduled_when", "queued_when", "start_date", "end_date")
+    scheduled, queued, start, end = (optional_time(row.get(name)) for name in names)
+    awaited = (row.get("rendered_fields") or {}).get("external_dag_id")
+    return TaskRecord(
+        task_id=row["task_id"],
+        state=row["state"] or "",
+        try_number=last_try_begun(row),
+        map_index=row["map_index"],
+        operator=row.get("operator") or "",
+        pool=row["pool"],
+        queue=row.get("queue") or "",
+        bundle_version=(row.get("dag_version") or {}).get("bundle_version") or "",
+        pool_slots=row["pool_slots"],
+        scheduled_at=scheduled,
+        queued_at=queued,
+        start_date=start,
+        end_date=end,
+        seconds=_seconds(start, end),
+        queued_seconds=_seconds(queued, start),
+        scheduled_seconds=_seconds(scheduled, queued),
+        awaited_dag=awaited if isinstance(awaited, str) else "",
+    )
+
+
+def _seconds(start: datetime | None, end: datetime | None) -> float:
+    return max((end - start).total_seconds(), 0) if start and end else 0

@@ -1,22 +1,45 @@
 """Task instances and the evidence for waits, through the API. Answers are kept for one cycle."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import islice
+from math import inf
 from typing import Any
 
 from backfills import wording
-from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
-from backfills.records import RUNNING, SUCCESS, EventRecord, RunKey, RunTasks, TryRecord
+from backfills.progress.wait_evidence import (
+    MOST_UPSTREAM_RUNS,
+    AirflowHealth,
+    BusyTasks,
+    OpenTask,
+    Predecessor,
+    Upstream,
+    UpstreamRun,
+    open_tasks_of,
+)
+from backfills.records import (
+    QUEUED,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UNFINISHED,
+    EventRecord,
+    RunKey,
+    RunTasks,
+    TaskRecord,
+    TryRecord,
+)
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
 from scheduler.airflow.api.client import Client, dag_path, instance_path, optional_time, required_time
-from scheduler.airflow.api.release import last_try_begun, region_of
-from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.api.release import region_of
 from scheduler.airflow.db.wait_evidence import RECENTLY
 
-_DONE = (SUCCESS, "skipped")
-_ENDED = (*_DONE, "failed", "upstream_failed", "removed")
+# This route, unlike the others, is not held to 100 rows.
+TASKS_PER_PAGE = 500
+MOST_BUSY_TASKS = 2000
 
 
 class Tasks:
@@ -27,22 +50,31 @@ class Tasks:
         self._instances: dict[tuple[str, str], list[Any]] = {}
         self.running_rows: list[Any] = []
         self.dag_rows: dict[str, Any] = {}
+        self._busy: list[BusyTasks] | None = None
 
     def _of(self, dag_id: str, run_ids: Collection[str]) -> list[Any]:
         for batch in batched([each for each in run_ids if (dag_id, each) not in self._instances], 50):
-            self._instances |= {(dag_id, run_id): [] for run_id in batch}
-            body, offset, total = {"dag_ids": [dag_id], "dag_run_ids": batch, "page_limit": 100, "order_by": "id"}, 0, 1
-            while offset < total:
-                page = self._api.call(
-                    "POST", "/dags/~/dagRuns/~/taskInstances/list", json=body | {"page_offset": offset}, is_read=True
-                )
-                for row in page["task_instances"]:
-                    self._instances[dag_id, row["dag_run_id"]].append(row)
-                offset, total = (
-                    offset + len(page["task_instances"]),
-                    page["total_entries"] if page["task_instances"] else 0,
-                )
+            found: dict[RunKey, list[Any]] = {(dag_id, run_id): [] for run_id in batch}
+            for row in self._listed({"dag_ids": [dag_id], "dag_run_ids": batch}):
+                found[dag_id, row["dag_run_id"]].append(row)
+            self._instances |= found
         return [row for run_id in run_ids for row in self._instances[dag_id, run_id]]
+
+    def _listed(self, filters: dict[str, Any]) -> Iterator[Any]:
+        offset, total = 0, 1
+        while offset < total:
+            body = filters | {"page_limit": TASKS_PER_PAGE, "page_offset": offset, "order_by": "id"}
+            page = self._api.call("POST", "/dags/~/dagRuns/~/taskInstances/list", json=body, is_read=True)
+            yield from page["task_instances"]
+            offset += len(page["task_instances"])
+            total = page["total_entries"] if page["task_instances"] else 0
+
+    def task_states(self, keys: Collection[RunKey]) -> dict[RunKey, list[TaskRecord]]:
+        found = defaultdict(list)
+        for dag_id in {dag_id for dag_id, _ in keys}:
+            for row in self._of(dag_id, [run_id for its_dag, run_id in keys if its_dag == dag_id]):
+                found[dag_id, row["dag_run_id"]].append(rows.task(row))
+        return found
 
     def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
         by_dag, found = defaultdict(list), {}
@@ -62,7 +94,7 @@ class Tasks:
             if current.try_number > 1:
                 earlier = (rows.task_try(each, is_current=False) for each in self._all_tries(dag_id, row))
                 found |= {each.identity: each for each in earlier}
-            if every_task or current.try_number > 1 or current.state not in ("", *_DONE):
+            if every_task or current.try_number > 1 or current.note or current.state not in ("", SUCCESS, SKIPPED):
                 found[current.identity] = current
         return list(found.values())
 
@@ -95,22 +127,17 @@ class Tasks:
         for name in ("scheduler", "triggerer"):
             if last := optional_time((health.get(name) or {}).get(f"latest_{name}_heartbeat")):
                 heartbeats[name] = last
-        try:
-            pools = {
-                row["name"]: Pool(slots=row["slots"], taken=row["occupied_slots"])
-                for row in self._api.pages("/pools", "pools")
-            }
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            pools = None
-        ordinary = (row for row in self.running_rows if row["run_type"] != "backfill")
-        examined = filter(None, (optional_time(row["last_scheduling_decision"]) for row in ordinary))
+        served = Counter(
+            row["run_type"] == "backfill"
+            for row in self.running_rows
+            if (at := optional_time(row["last_scheduling_decision"])) and now - at < RECENTLY
+        )
         return AirflowHealth(
             heartbeats=heartbeats,
-            pools=pools,
+            pools=self._client.pools(),
             ordinary_queued=None,
-            ordinary_being_served=sum(1 for at in examined if now - at < RECENTLY),
+            ordinary_being_served=served[False],
+            backfills_being_served=served[True],
         )
 
     machinery = health  # Its released name.
@@ -128,19 +155,8 @@ class Tasks:
         }
 
     def open_tasks(self, dag_id: str, run_ids: Collection[str]) -> dict[str, list[OpenTask]]:
-        found = defaultdict(list)
-        for row in self._of(dag_id, run_ids):
-            if row["state"] not in _ENDED:
-                task = OpenTask(
-                    task_id=row["task_id"],
-                    state=row["state"] or "",
-                    pool=row["pool"],
-                    pool_slots=row["pool_slots"],
-                    is_sensor="Sensor" in (row["operator"] or ""),
-                    try_number=last_try_begun(row),
-                )
-                found[row["dag_run_id"]].append(task)
-        return found
+        found = self.task_states([(dag_id, run_id) for run_id in run_ids])
+        return {run_id: each for (_, run_id), tasks in found.items() if (each := open_tasks_of(tasks))}
 
     def predecessor(
         self, dag_id: str, date: datetime, task_ids: Collection[str], *, catchup: bool
@@ -148,13 +164,54 @@ class Tasks:
         query = {"logical_date_lte": date.isoformat(), "order_by": "-logical_date", "limit": 2}
         types = {"run_type": ["scheduled", "backfill"]} if catchup else {}
         listed = self._api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query | types)["dag_runs"]
-        previous = next((row for row in listed if required_time(row["logical_date"]) < date), None)
-        for row in self._of(dag_id, [previous["dag_run_id"]]) if previous else ():
-            if previous and row["task_id"] in task_ids and row["state"] not in _DONE:
-                return Predecessor(
-                    task_id=row["task_id"],
-                    run_id=row["dag_run_id"],
-                    run_state=previous["state"] or RUNNING,
-                    task_state=row["state"] or "",
-                )
-        return None
+        row = next((row for row in listed if row["logical_date"] and required_time(row["logical_date"]) < date), None)
+        if row is None:
+            return None
+        before = Predecessor(
+            task_id="",
+            run_id=row["dag_run_id"],
+            run_state=row["state"] or RUNNING,
+            task_state="",
+            date=required_time(row["logical_date"]),
+            since=optional_time(row["end_date"] or row["queued_at"]),
+            is_of_backfill=row["run_type"] == "backfill",
+        )
+        return before.unless_met(list(task_ids), map(rows.task, self._of(dag_id, [before.run_id])))
+
+    def busy_tasks(self) -> list[BusyTasks]:
+        if self._busy is None:
+            found = islice(self._listed({"state": [QUEUED, RUNNING]}), MOST_BUSY_TASKS)
+            counts = Counter((row["dag_id"], row["task_id"], row["state"], row["queue"] or "") for row in found)
+            self._busy = [BusyTasks(*key, instances) for key, instances in counts.items()]
+        return self._busy
+
+    def ordinary_runs(self) -> dict[str, list[datetime]]:
+        found: dict[str, list[datetime]] = defaultdict(list)
+        for row in self.running_rows:
+            is_paused = self.dag_rows.get(row["dag_id"], {}).get("is_paused")
+            if row["run_type"] != "backfill" and row["logical_date"] and not is_paused:
+                insort(found[row["dag_id"]], required_time(row["logical_date"]))
+        return found
+
+    def upstream(self, dag_id: str, first: datetime, last: datetime) -> Upstream:
+        if dag_id not in self.dag_rows and (row := self._client.find(dag_path(dag_id))):
+            self.dag_rows[dag_id] = row
+        if dag_id not in self.dag_rows:
+            return Upstream(dag_id, exists=False)
+        dag = rows.dag(self.dag_rows[dag_id])
+        query = {"logical_date_gte": first.isoformat(), "logical_date_lte": last.isoformat()}
+        query |= {"order_by": "-end_date", "limit": str(MOST_UPSTREAM_RUNS)}
+        page = self._api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=query)
+        listed = page["dag_runs"]
+        if page["total_entries"] > len(listed):  # Some kinds of database put the unfinished ones last.
+            unfinished = query | {"state": UNFINISHED}
+            listed = [*self._api.call("GET", f"{dag_path(dag_id)}/dagRuns", params=unfinished)["dag_runs"], *listed]
+        runs = {
+            UpstreamRun(
+                row["dag_run_id"], required_time(row["logical_date"]), row["state"], optional_time(row["end_date"])
+            )
+            for row in listed
+            if row["logical_date"]
+        }
+        in_order = sorted(runs, key=lambda run: -run.end_date.timestamp() if run.end_date else -inf)
+        return Upstream(dag_id, not dag.is_stale, dag.is_paused, dag.next_date, in_order[:MOST_UPSTREAM_RUNS])

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from croniter import croniter
 
 from backfills.planning.definition import Definition
+from backfills.planning.task_graph import TaskShape
 from backfills.planning.timetable import Timetable, zone_of
 
 _PACKAGES = ("airflow.timetables.", "airflow.sdk.definitions.timetables.")
@@ -40,6 +42,7 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
         tasks = [defaults | task.get("partial_kwargs", {}) | task for task in tasks]
         params = {name: _plain(param.get("default")) for name, param in dict(dag.get("params") or {}).items()}
         timetable, zone_name = _timetable(dag["timetable"]), _zone_name(dag)
+        groups = dict(_grouped(dag.get("task_group") or {}))
         if timetable and not timetable.cron and zone_name is not None:
             timetable = replace(timetable, zone_name=zone_name)
         return Definition(
@@ -51,9 +54,34 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
             past_dependent_tasks=[task["task_id"] for task in tasks if task.get("depends_on_past")],
             param_defaults={name: value for name, value in params.items() if value is not None},
             zone_name=zone_name,
+            tasks=[_shape(task, groups.get(task["task_id"], ())).to_json() for task in tasks],
+            run_timeout_seconds=_plain(dag.get("dagrun_timeout")),
+            max_active_tasks=dag.get("max_active_tasks"),
+            most_failed_runs=dag.get("max_consecutive_failed_dag_runs") or 0,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
         return None
+
+
+def _shape(task: dict[str, Any], groups: Sequence[str]) -> TaskShape:
+    awaited = task.get("external_dag_id") if "Sensor" in task.get("task_type", "") else ""
+    return TaskShape(
+        task_id=task["task_id"],
+        downstream=sorted(task.get("downstream_task_ids", ())),
+        groups=groups,
+        is_latest_only="LatestOnly" in task.get("task_type", ""),
+        is_teardown=bool(task.get("is_teardown")),
+        waits_for_downstream=bool(task.get("wait_for_downstream")),
+        most_per_dag=task.get("max_active_tis_per_dag"),
+        most_per_run=task.get("max_active_tis_per_dagrun"),
+        awaited_dag=awaited if isinstance(awaited, str) and "{" not in awaited else "",
+    )
+
+
+def _grouped(group: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each task in a group, with the ids of the groups that hold it."""
+    for name, (kind, child) in group.get("children", {}).items():
+        yield from [(name, path)] if kind == "operator" else _grouped(child, (*path, name))
 
 
 def _timetable(stored: dict[str, Any]) -> Timetable | None:

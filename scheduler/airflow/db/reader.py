@@ -46,9 +46,10 @@ from backfills.records import (
     RunKey,
     RunRecord,
     RunTasks,
+    TaskRecord,
     TryRecord,
 )
-from scheduler.airflow.db import event_log, schema, serialized_dags, tries
+from scheduler.airflow.db import event_log, schema, serialized_dags, tasks, tries
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
@@ -183,7 +184,7 @@ class Snapshot:
 
     def dag_versions(self, dag_id: str, run_ids: Collection[str]) -> dict[str, str]:
         found = self.tasks_of([(dag_id, run_id) for run_id in run_ids if self._schema.has_tasks])
-        return {run_id: tasks.versions for (_, run_id), tasks in found.items() if tasks.versions}
+        return {run_id: each.versions for (_, run_id), each in found.items() if each.versions}
 
     def backfills(self, ids: Collection[int] | None = None) -> list[BackfillRecord]:
         query = select(
@@ -302,6 +303,14 @@ class Snapshot:
 
     def tasks_of(self, keys: Collection[RunKey], *, every_task: bool = False) -> dict[RunKey, RunTasks]:
         return tries.read(self._ask, self._schema, keys, every_task=every_task)
+
+    def task_states(self, keys: Collection[RunKey]) -> dict[RunKey, list[TaskRecord]]:
+        return tasks.read(self._ask, self._schema, keys)
+
+    def scheduled_successes(self, dag_id: str, most: int) -> list[str]:
+        run = dag_run.c
+        query = select(run.run_id).where(run.dag_id == dag_id, run.run_type == "scheduled", run.state == SUCCESS)
+        return list(self._connection.scalars(query.order_by(run.logical_date.desc()).limit(most)))
 
     def tries(self, dag_id: str, run_ids: Collection[str], *, every_task: bool = False) -> list[TryRecord]:
         found = self.tasks_of([(dag_id, run_id) for run_id in run_ids], every_task=every_task)

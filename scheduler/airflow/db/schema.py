@@ -80,25 +80,31 @@ dag_run = _table(
 )
 task_instance = _table(
     "task_instance",
-    f"{_TRY_COLUMNS} pool pool_slots operator dag_version_id id region_id region_index",
-    "start_date end_date",
+    f"{_TRY_COLUMNS} pool pool_slots queue operator dag_version_id id region_id region_index",
+    "scheduled_dttm queued_dttm start_date end_date",
     "working_set",
 )
 task_history = _table("task_instance_history", _TRY_COLUMNS, "start_date end_date")
+task_note = _table("task_instance_note", "ti_id content")
 log = _table("log", "id event dag_id run_id task_id map_index try_number owner extra task_instance_id", "dttm")
 serialized_dag = _table("serialized_dag", "dag_id data data_compressed dag_version_id", "created_at last_updated")
 job = _table("job", "job_type state", "latest_heartbeat")
 slot_pool = _table("slot_pool", "pool slots", flags="include_deferred")
 import_error = _table("import_error", "filename bundle_name stacktrace")
-dag_version = _table("dag_version", "id dag_id version_number", "last_updated")
+dag_version = _table("dag_version", "id dag_id version_number bundle_version", "last_updated")
 dynamic_region = _table("dynamic_region", "id node_id parent_region_id")
 alembic_version = _table("alembic_version", "version_num")
 
 TABLES = (backfill, link, dag, dag_run, task_instance, task_history, log)
 # Without a grant on these, a feature is missing but the mirror works.
-OPTIONAL_TABLES = (serialized_dag, job, slot_pool, import_error, dag_version, dynamic_region, alembic_version)
+OPTIONAL_TABLES = (
+    *(serialized_dag, job, slot_pool, import_error),
+    *(dag_version, dynamic_region, alembic_version, task_note),
+)
 # They were added after 3.0, or only refine a sentence.
 _OPTIONAL = {"triggering_user_name", "partition_key", "task_instance_id", "operator"}
+# These may also be forbidden: a grant on chosen columns may be older than our need of them.
+_DETAILS = {"queue", "scheduled_dttm", "queued_dttm", "bundle_version"}
 # From 3.4 on, each try is a row of task_instance, and these tell them apart. They replace map_index and the history.
 _OF_TRY_ROWS = {"id", "region_id", "region_index", "working_set"}
 # A release that we do not know may lack these, and all of task_instance or log, and still be mirrored.
@@ -188,7 +194,7 @@ class Schema:
         )
 
     def can_read(self, source: TableClause) -> bool:
-        return set(source.c.keys()) <= self.columns.get(source.name, set())
+        return set(source.c.keys()) - _DETAILS <= self.columns.get(source.name, set())
 
     def optional(self, source: TableClause, name: str) -> ColumnElement[Any]:
         """The column, or NULL in a release that lacks it."""
@@ -210,7 +216,7 @@ def _has_row_per_try(columns: Mapping[str, set[str]]) -> bool:
 
 def _required(columns: Mapping[str, set[str]]) -> dict[TableClause, set[str]]:
     """The columns that the mirror needs of each table, in a database that has these."""
-    required = {source: set(source.c.keys()) - _OPTIONAL for source in TABLES}
+    required = {source: set(source.c.keys()) - _OPTIONAL - _DETAILS for source in TABLES}
     if _has_row_per_try(columns):
         required[task_instance].remove("map_index")
         del required[task_history]
@@ -269,7 +275,7 @@ def inspect(connection: Connection) -> Schema:
                 f"This Airflow is newer than {releases.NEWEST}, and has no {lack}. "
                 "Upgrade backfillwatch, or connect it by its API alone."
             )
-    if denied := [source.name for source in required if forbidden[source.name] & set(source.c.keys())]:
+    if denied := [source.name for source in required if forbidden[source.name] & set(source.c.keys()) - _DETAILS]:
         raise DatabaseUnreadable(f"Missing grant: this user needs SELECT on {', '.join(denied)}.")
     return Schema(readable, is_newer=is_newer, lacking={source.name: lack for source, lack in lacking.items()})
 

@@ -27,14 +27,14 @@ class Statements:
     """The queries of one connection to Airflow's database. One about no values is not sent."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self.dialect = connection, connection.dialect.name
 
     def rows(self, query: Executable) -> Sequence[Any]:
         return self._connection.execute(query).all()
 
     def rows_in(self, query: Select[*tuple[Any, ...]], key: ColumnElement[Any], values: Collection[Any]) -> list[Any]:
         """The rows whose `key` is one of these values."""
-        if values and self._connection.dialect.name == "postgresql":
+        if values and self.dialect == "postgresql":
             return list(self.rows(query.where(key == any_(_array(values)))))
         return [row for batch in batched(values) for row in self.rows(query.where(key.in_(batch)))]
 
@@ -43,7 +43,7 @@ class Statements:
         dag_id, run_id = query.selected_columns["dag_id", "run_id"]
         if not keys:
             return []
-        if self._connection.dialect.name == "postgresql":
+        if self.dialect == "postgresql":
             arrays = (cast(_array(each), ARRAY(Text)) for each in zip(*keys, strict=True))
             pairs = func.unnest(*arrays).table_valued("dag_id", "run_id").render_derived()
             return list(self.rows(query.where(tuple_(dag_id, run_id).in_(select(pairs)))))

@@ -9,22 +9,22 @@ from sqlalchemy import ColumnElement, FromClause, Select, and_, case, false, fun
 
 from backfills import wording
 from backfills.records import SUCCESS, RunKey, RunTasks, TryRecord
-from scheduler.airflow.db.schema import Schema, dag_version, dynamic_region, task_history, task_instance
+from scheduler.airflow.db.schema import Schema, dag_version, dynamic_region, task_history, task_instance, task_note
 from scheduler.airflow.db.statements import Statements
 
 
 def read(ask: Statements, schema: Schema, keys: Collection[RunKey], *, every_task: bool) -> dict[RunKey, RunTasks]:
-    """The tasks of these runs. Unless `every_task`, no try that is yet to begin or that succeeded first time."""
+    """The tasks of these runs. Unless `every_task`, only the tries that had trouble, came later or have a note."""
     if not keys:
         return {}
     versions, with_notable_tries = _overview(ask, schema, keys)
     found: dict[RunKey, dict[tuple[Any, ...], TryRecord]] = defaultdict(dict)
     for table, query in _queries(schema, every_task=every_task):
         is_narrow = table is task_instance and not every_task
-        for dag_id, *fields, is_current, region_id, index in ask.rows_of_runs(
+        for dag_id, *fields, is_current, region_id, index, note in ask.rows_of_runs(
             query, with_notable_tries if is_narrow else keys
         ):
-            each = TryRecord._make((*fields, bool(is_current), region(region_id, index)))
+            each = TryRecord._make((*fields, bool(is_current), region(region_id, index), note or ""))
             found[dag_id, each.run_id][each.identity] = each
     return {
         key: RunTasks(tries=[*found[key].values()] if key in found else [], versions=versions.get(key, ""))
@@ -55,27 +55,35 @@ def _overview(ask: Statements, schema: Schema, keys: Collection[RunKey]) -> tupl
 def _is_notable(schema: Schema) -> ColumnElement[bool]:
     task = task_instance.c
     is_earlier = task.working_set.is_(None) if schema.has_row_per_try else false()
-    return or_(is_earlier, task.try_number > 1, task.state.not_in((SUCCESS, "skipped")))
+    has_note = task.id.in_(select(task_note.c.ti_id)) if _has_notes(schema) else false()
+    return or_(is_earlier, task.try_number > 1, task.state.not_in((SUCCESS, "skipped")), has_note)
+
+
+def _has_notes(schema: Schema) -> bool:
+    return schema.can_read(task_note) and "id" in schema.columns[task_instance.name]
 
 
 def _queries(schema: Schema, *, every_task: bool) -> Iterator[tuple[FromClause, Select[Any]]]:
     """A later row replaces an earlier one of the same try."""
     task = task_instance.c
     is_wanted = true() if every_task else _is_notable(schema)
+    note: ColumnElement[Any] = null()
+    if _has_notes(schema):
+        note = select(task_note.c.content).where(task_note.c.ti_id == task.id).scalar_subquery()
     if schema.has_row_per_try:
         is_live = case((schema.is_live_task, 1), else_=0)
-        source, map_index, region_id = _coordinates(schema)
-        query = _select(task_instance, map_index, is_live, region_id, task.region_index)
+        source, map_index, region_id = coordinates(schema)
+        query = _select(task_instance, map_index, is_live, region_id, task.region_index, note)
         yield task_instance, query.select_from(source).where(is_wanted).order_by(task.working_set.is_not(None))
     else:
         # A cleared task is in both tables until its next try begins.
-        yield task_history, _select(task_history, task_history.c.map_index, false(), null(), null())
-        yield task_instance, _select(task_instance, task.map_index, true(), null(), null()).where(is_wanted)
+        yield task_history, _select(task_history, task_history.c.map_index, false(), null(), null(), null())
+        yield task_instance, _select(task_instance, task.map_index, true(), null(), null(), note).where(is_wanted)
 
 
 def regions(schema: Schema) -> Select[Any]:
     """A query for the id of each try, and what `region` needs of it."""
-    source, _, region_id = _coordinates(schema)
+    source, _, region_id = coordinates(schema)
     return select(task_instance.c.id, region_id, task_instance.c.region_index).select_from(source)
 
 
@@ -86,7 +94,7 @@ def region(region_id: UUID | bytes | str | None, index: int | None) -> str:
     return f"{region_id.hex() if isinstance(region_id, bytes) else UUID(str(region_id)).hex}/{index}"
 
 
-def _coordinates(schema: Schema) -> tuple[FromClause, ColumnElement[Any], ColumnElement[Any]]:
+def coordinates(schema: Schema) -> tuple[FromClause, ColumnElement[Any], ColumnElement[Any]]:
     """What to select from, a try's map index, and its region's id if it is in a loop.
 
     `region_index` counts a loop's passes as well as a mapped task's indexes. Only the region tells which.

@@ -1,18 +1,28 @@
 """Reads the evidence for why a backfill waits. Each query keeps to what is unfinished."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, and_, case, func, literal, null, or_, select
 
-from backfills.progress.wait_evidence import AirflowHealth, OpenTask, Pool, Predecessor
-from backfills.records import QUEUED, RUNNING, RunKey
+from backfills.progress.wait_evidence import (
+    MOST_UPSTREAM_RUNS,
+    AirflowHealth,
+    BusyTasks,
+    OpenTask,
+    Pool,
+    Predecessor,
+    Upstream,
+    UpstreamRun,
+    open_tasks_of,
+)
+from backfills.records import QUEUED, RUNNING, RunKey, TaskRecord
+from scheduler.airflow.db import tasks
 from scheduler.airflow.db.schema import Schema, dag, dag_run, import_error, in_state, job, slot_pool, task_instance
 from scheduler.airflow.db.statements import Statements
 
 _COMPONENTS = {"SchedulerJob": "scheduler", "TriggererJob": "triggerer"}
-_SETTLED = ("success", "skipped")
-_OPEN = ("scheduled", QUEUED, RUNNING, "deferred", "up_for_retry", "up_for_reschedule")
 RECENTLY = timedelta(seconds=20)
 
 
@@ -23,18 +33,17 @@ class DatabaseWaitEvidence:
         self._connection, self._schema, self._ask = connection, schema, Statements(connection)
         self._import_errors: dict[str, str | None] = {}
         self._examined: dict[str, dict[str, datetime]] = {}
-        self._open_tasks: dict[RunKey, list[OpenTask]] = {}
+        self._tasks: dict[RunKey, list[TaskRecord]] = {}
+        self._busy: list[BusyTasks] | None = None
+        self._ordinary: dict[str, list[datetime]] | None = None
 
     def expect(self, dag_ids: Collection[str], runs: Collection[RunKey]) -> None:
         self._read_import_errors(dag_ids)
         self._read_examined(dag_ids)
-        self._read_open_tasks(runs)
+        self._read_tasks(runs)
 
     def health(self, now: datetime) -> AirflowHealth:
-        startable, served = self._ordinary_runs(now)
-        return AirflowHealth(
-            heartbeats=self._heartbeats(), pools=self._pools(), ordinary_queued=startable, ordinary_being_served=served
-        )
+        return AirflowHealth(self._heartbeats(), self._pools(), *self._competing_runs(now))
 
     machinery = health  # Its released name.
 
@@ -61,15 +70,16 @@ class DatabaseWaitEvidence:
             name: Pool(slots=slots or 0, taken=int(taken)) for name, slots, taken in self._connection.execute(query)
         }
 
-    def _ordinary_runs(self, now: datetime) -> tuple[int, int]:
-        """How many could start, and so fill the scheduler's batch first, and how many it is serving."""
+    def _competing_runs(self, now: datetime) -> list[int]:
+        """How many ordinary runs could start, how many the scheduler is serving, and how many runs of backfills."""
         run, is_running = dag_run.c, dag_run.c.state == RUNNING
+        is_recent = run.last_scheduling_decision > now - RECENTLY
         by_dag = (
             select(
                 func.max(case((~dag.c.is_paused & ~dag.c.is_stale, dag.c.max_active_runs))).label("room"),
                 func.count(case((is_running, 1))).label("running"),
                 func.count(case((~is_running & (run.run_after <= now), 1))).label("due"),
-                func.count(case((is_running & (run.last_scheduling_decision > now - RECENTLY), 1))).label("served"),
+                func.count(case((is_running & is_recent, 1))).label("served"),
             )
             .select_from(dag_run.outerjoin(dag, dag.c.dag_id == run.dag_id))
             .where(or_(in_state(QUEUED), in_state(RUNNING)), run.backfill_id.is_(None))
@@ -77,8 +87,8 @@ class DatabaseWaitEvidence:
             .subquery()
         ).c
         sums = select(func.sum(case((by_dag.running < by_dag.room, by_dag.due))), func.sum(by_dag.served))
-        ((startable, served),) = self._ask.rows(sums)
-        return int(startable or 0), int(served or 0)
+        of_backfills = select(func.count()).where(in_state(RUNNING), run.backfill_id.is_not(None), is_recent)
+        return [int(each or 0) for each in self._ask.rows(sums.add_columns(of_backfills.scalar_subquery()))[0]]
 
     def import_error(self, dag_id: str) -> str | None:
         """The last line of a DAG's import error. It is empty if we may not read it, and None if the DAG imports."""
@@ -114,49 +124,68 @@ class DatabaseWaitEvidence:
             self._examined[dag_id][run_id] = max(filter(None, times))
 
     def open_tasks(self, dag_id: str, run_ids: Collection[str]) -> dict[str, list[OpenTask]]:
-        self._read_open_tasks([(dag_id, run_id) for run_id in run_ids])
-        return {run_id: tasks for run_id in run_ids if (tasks := self._open_tasks.get((dag_id, run_id)))}
+        self._read_tasks([(dag_id, run_id) for run_id in run_ids])
+        found = {run_id: open_tasks_of(self._tasks.get((dag_id, run_id), ())) for run_id in run_ids}
+        return {run_id: each for run_id, each in found.items() if each}
 
-    def _read_open_tasks(self, keys: Collection[RunKey]) -> None:
-        if not (self._schema.has_tasks and (wanted := set(keys) - self._open_tasks.keys())):
+    def _read_tasks(self, keys: Collection[RunKey]) -> None:
+        if not (self._schema.has_tasks and (wanted := set(keys) - self._tasks.keys())):
             return
-        self._open_tasks |= {key: [] for key in wanted}
-        task = task_instance.c
-        query = select(*task["dag_id", "run_id", "task_id", "state", "pool", "pool_slots", "try_number"])
-        query = query.add_columns(self._schema.optional(task_instance, "operator").label("operator"))
-        query = query.where(or_(task.state.is_(None), task.state.in_(_OPEN)), self._schema.is_live_task)
-        for row in self._ask.rows_of_runs(query.distinct().order_by(task.task_id), wanted):
-            self._open_tasks[row.dag_id, row.run_id].append(
-                OpenTask(
-                    task_id=row.task_id,
-                    state=row.state or "",
-                    pool=row.pool,
-                    pool_slots=row.pool_slots,
-                    is_sensor="Sensor" in (row.operator or ""),
-                    try_number=row.try_number - (row.state == "up_for_retry" and self._schema.has_row_per_try),
-                )
-            )
+        found = tasks.read(self._ask, self._schema, wanted)
+        self._tasks |= {key: found.get(key, []) for key in wanted}
 
     def predecessor(
         self, dag_id: str, date: datetime, task_ids: Collection[str], *, catchup: bool
     ) -> Predecessor | None:
-        """The run before `date`, if one of these tasks has not succeeded in it."""
-        query = select(dag_run.c.run_id, dag_run.c.state).where(
-            dag_run.c.dag_id == dag_id, dag_run.c.logical_date < date
-        )
+        run = dag_run.c
+        query = select(*run["run_id", "state", "logical_date", "end_date", "queued_at", "backfill_id"])
+        query = query.where(run.dag_id == dag_id, run.logical_date < date)
         if catchup:
-            query = query.where(dag_run.c.run_type != "manual")
-        previous = self._connection.execute(query.order_by(dag_run.c.logical_date.desc()).limit(1)).first()
-        if previous is None:
+            query = query.where(run.run_type != "manual")
+        row = self._connection.execute(query.order_by(run.logical_date.desc()).limit(1)).first()
+        if row is None:
             return None
-        task = task_instance.c
-        unsettled = and_(or_(task.state.is_(None), task.state.not_in(_SETTLED)), self._schema.is_live_task)
-        query = select(task.task_id, task.state).where(task.dag_id == dag_id, task.run_id == previous.run_id, unsettled)
-        row = self._connection.execute(query.where(task.task_id.in_(task_ids)).order_by(task.task_id).limit(1)).first()
-        return (
-            Predecessor(
-                task_id=row.task_id, run_id=previous.run_id, run_state=previous.state, task_state=row.state or ""
-            )
-            if row
-            else None
+        self._read_tasks([(dag_id, row.run_id)])
+        before = Predecessor(
+            task_id="",
+            run_id=row.run_id,
+            run_state=row.state,
+            task_state="",
+            date=row.logical_date,
+            since=row.end_date or row.queued_at,
+            is_of_backfill=row.backfill_id is not None,
+        )
+        return before.unless_met(list(task_ids), self._tasks.get((dag_id, row.run_id), ()))
+
+    def busy_tasks(self) -> list[BusyTasks]:
+        if self._busy is None:
+            task, queue = task_instance.c, self._schema.optional(task_instance, "queue")
+            query = select(*task["dag_id", "task_id", "state"], func.coalesce(func.max(queue), ""), func.count())
+            query = query.where(task.state.in_((QUEUED, RUNNING)), self._schema.is_live_task)
+            self._busy = list(map(BusyTasks._make, self._ask.rows(query.group_by(*task["dag_id", "task_id", "state"]))))
+        return self._busy
+
+    def ordinary_runs(self) -> dict[str, list[datetime]]:
+        if self._ordinary is None:
+            run, self._ordinary = dag_run.c, defaultdict(list)
+            query = select(run.dag_id, run.logical_date).join_from(dag_run, dag, dag.c.dag_id == run.dag_id)
+            query = query.where(in_state(RUNNING), run.backfill_id.is_(None), run.logical_date.is_not(None))
+            for dag_id, date in self._ask.rows(query.where(~dag.c.is_paused).order_by(run.logical_date)):
+                self._ordinary[dag_id].append(date)
+        return self._ordinary
+
+    def upstream(self, dag_id: str, first: datetime, last: datetime) -> Upstream:
+        query = select(dag.c.is_paused, dag.c.is_stale, self._schema.optional(dag, "next_dagrun"))
+        row = self._connection.execute(query.where(dag.c.dag_id == dag_id)).first()
+        run = dag_run.c
+        runs = select(*run["run_id", "logical_date", "state", "end_date"])
+        runs = runs.where(run.dag_id == dag_id, run.logical_date.between(first, last))
+        runs = runs.order_by(run.end_date.is_not(None), run.end_date.desc()).limit(MOST_UPSTREAM_RUNS)
+        is_paused, is_stale, next_date = row or (False, True, None)
+        return Upstream(
+            dag_id=dag_id,
+            exists=not is_stale,
+            is_paused=bool(is_paused),
+            next_date=next_date,
+            runs=list(map(UpstreamRun._make, self._ask.rows(runs))),
         )

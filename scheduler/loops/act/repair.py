@@ -5,7 +5,7 @@ from functools import partial
 from django.utils import timezone
 
 from backfills import findings, repairs, wording
-from backfills.detectors.facts import MismatchFacts, OutOfOrderFacts, StrandedFacts
+from backfills.detectors.facts import BlockedFacts, MismatchFacts, OutOfOrderFacts, StrandedFacts
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
@@ -16,14 +16,20 @@ from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, SUCCESS
 from scheduler import planner
-from scheduler.loops.act import controls, launch, once, retry
+from scheduler.loops.act import controls, hidden_failures, launch, once, retry, room
 from scheduler.loops.act.job import Job, RetryLater
 
 
 def repair(job: Job) -> str:
     finding = job.action.finding
     assert finding is not None
-    handlers = {Kind.STRANDED_RUNS: _stranded, Kind.STATE_MISMATCH: _lost_task, Kind.OUT_OF_ORDER: _out_of_order}
+    handlers = {
+        Kind.STRANDED_RUNS: _stranded,
+        Kind.STATE_MISMATCH: _lost_task,
+        Kind.OUT_OF_ORDER: _out_of_order,
+        Kind.HIDDEN_FAILURE: hidden_failures.repair,
+        Kind.BLOCKED: _deadlock,
+    }
     return handlers[Kind(finding.kind)](job, finding)
 
 
@@ -53,7 +59,7 @@ def _lost_task(job: Job, finding: Finding) -> str:
     facts = MismatchFacts.from_stored(job.action.arguments)
     task = (job.dag_id, facts.run_id, facts.task_id, facts.map_index, facts.region)
     state, marker = job.client.task_state(*task)
-    if not once.clear_has_landed(job, marker):
+    if job.typed_memory.first_cleared is None and not once.clear_has_landed(job, marker):
         if state not in (FAILED, "upstream_failed"):
             raise PlainError(f"The task is now {state or 'waiting or gone'}, so it was not cleared.")
         holder = repairs.holder_of(finding)
@@ -61,7 +67,18 @@ def _lost_task(job: Job, finding: Finding) -> str:
             raise PlainError(f"Backfill {holder.number} is now cancelled or paused, so the task was not cleared.")
         once.clear(job, f"task {facts.task_id}", marker, partial(job.client.clear_task, *task))
     cleared = f"Cleared task {facts.task_id} and its downstream."
+    if finding.backfill and facts.ordinals:
+        job.typed_memory.first_cleared = facts.ordinals[0]
+        job.save()
+        cleared += room.make_room(job, finding.backfill, facts.ordinals[0])
     return f"{cleared} The finding resolves when it has succeeded.{job.idle_note()}"
+
+
+def _deadlock(job: Job, finding: Finding) -> str:
+    first = min(BlockedFacts.from_stored(job.action.arguments).ordinals)
+    if not (made_room := room.make_room(job, job.backfill, first)):
+        raise PlainError("The runs no longer wait for each other, so nothing was changed.")
+    return f"{job.backfill.dates_of([first])} can start now.{made_room}"
 
 
 def _out_of_order(job: Job, finding: Finding) -> str:

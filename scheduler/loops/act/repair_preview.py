@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 from backfills import admission, repairs, wording
-from backfills.detectors.facts import MismatchFacts
+from backfills.detectors.facts import BlockedFacts, MismatchFacts, UndoneFacts
 from backfills.detectors.fault import Kind
 from backfills.models import Finding
-from backfills.records import FAILED
+from backfills.records import FAILED, QUEUED
 from backfills.repairs import MOST_CALLS_SHOWN, Repair
+from backfills.storage.bulk import Among
 from scheduler.airflow.api import client
 from scheduler.loops.act import retry
+
+MOST_TASKS_NAMED = 20
 
 
 def preview(finding: Finding) -> Repair:
@@ -68,4 +71,34 @@ def _out_of_order(finding: Finding) -> Repair:
     return Repair(calls=calls, notes=notes)
 
 
-_PREVIEWS = {Kind.STRANDED_RUNS: _stranded, Kind.STATE_MISMATCH: _lost_task, Kind.OUT_OF_ORDER: _out_of_order}
+def _hidden_failure(finding: Finding) -> Repair:
+    backfill, failed = finding.backfill, repairs.hidden_failures(finding)
+    assert backfill is not None
+    run_ids = dict(backfill.runs.filter(Among("ordinal", failed)).values_list("ordinal", "dag_run__run_id"))
+    calls = [client.clear_tasks_call(finding.dag.name, run_ids[n], {"task_ids": tasks}) for n, tasks in failed.items()]
+    graph, task_ids = finding.dag.definition.graph, UndoneFacts.from_stored(finding.facts).task_ids
+    notes = [f"On {backfill.dates_of(failed)}, the failed tasks and all that is downstream of them run again."]
+    if later := graph.in_order(graph.descendants(task_ids) - set(task_ids)):
+        notes.append(f"Downstream of {wording.names(task_ids)}: {wording.names(later, MOST_TASKS_NAMED)}.")
+    notes.append(
+        "Upstream tasks do not run again. If a later task has removed what they made, backfill the dates instead."
+    )
+    return Repair(calls=[str(call) for call in calls], notes=notes)
+
+
+def _deadlock(finding: Finding) -> Repair:
+    backfill, ordinals = finding.backfill, BlockedFacts.from_stored(finding.facts).ordinals
+    assert backfill is not None
+    first, holder = (backfill.dates_of([ordinal]) for ordinal in (min(ordinals), max(ordinals)))
+    run_id = backfill.runs.values_list("dag_run__run_id", flat=True).get(ordinal=max(ordinals))
+    note = f"{holder} goes back into the queue, so that {first} takes its place. None of its tasks is changed."
+    return Repair(calls=[str(client.mark_call(finding.dag.name, run_id, QUEUED))], notes=[note])
+
+
+_PREVIEWS = {
+    Kind.STRANDED_RUNS: _stranded,
+    Kind.STATE_MISMATCH: _lost_task,
+    Kind.OUT_OF_ORDER: _out_of_order,
+    Kind.HIDDEN_FAILURE: _hidden_failure,
+    Kind.BLOCKED: _deadlock,
+}

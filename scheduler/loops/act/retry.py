@@ -11,7 +11,7 @@ from backfills.models import Backfill, BackfillRun
 from backfills.models.action_json import stretch_creation
 from backfills.records import FAILED, QUEUED
 from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
-from scheduler.loops.act import controls, once
+from scheduler.loops.act import controls, once, room
 from scheduler.loops.act.job import Job, RetryLater
 from scheduler.planner.drafting import find_open_backfill
 
@@ -43,10 +43,11 @@ def rerun_what_is_left(job: Job) -> str:
             _rerun_next_stretch(job)
         else:
             raise RetryLater("The backfill is paused. Its runs are cleared once it is resumed.")
-    done = job.typed_memory.rerun
+    done, first = job.typed_memory.rerun, job.typed_memory.first_cleared
+    made_room = room.make_room(job, job.backfill, first) if first else ""
     passed = asked - done
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
-    return f"Sent {wording.count(done, 'run')} to run again.{ending}{job.idle_note() if done else ''}"
+    return f"Sent {wording.count(done, 'run')} to run again.{ending}{made_room}{job.idle_note() if done else ''}"
 
 
 def _left(job: Job) -> list[int]:
@@ -74,6 +75,8 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
         return
     job.typed_memory.left = _left(job)[1:]
     job.typed_memory.rerun += was_cleared
+    if was_cleared and job.typed_memory.first_cleared is None:
+        job.typed_memory.first_cleared = backfill_run.ordinal
     job.save(f"Cleared {date}." if was_cleared else f"Left {date} alone.")
 
 

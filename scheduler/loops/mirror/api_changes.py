@@ -32,6 +32,7 @@ AWAITING_RUNS_FOR = timedelta(minutes=15)
 # Longer than an idle cycle.
 JUST_ACTED = timedelta(seconds=15)
 PAUSED_POLLED_PER_CYCLE = 2
+DEFINITIONS_FOR_TASKS_PER_CYCLE = 3
 
 
 class ApiChanges:
@@ -241,7 +242,11 @@ class ApiChanges:
                 if setbacks.succeeds(self._deployment, Part.DETAILS, name, partial(self._read_dag, name))
             }
         undefined = self._deployment.dags.filter(name__in=at_work, defined_at=None).values_list("name", flat=True)
-        airflow.definitions_wanted = swept | set(undefined)
+        owing = self._deployment.backfills.filter(removed_at=None, tasks_read_upto__isnull=False, dag__defined_at=None)
+        owing = owing.exclude(wants_tasks=False).exclude(dag__name__in=setbacks.resting(self._deployment, Part.DETAILS))
+        with_tasks = list(owing.values_list("dag__name", flat=True).distinct()[: DEFINITIONS_FOR_TASKS_PER_CYCLE + 1])
+        self.has_backlog |= len(with_tasks) > DEFINITIONS_FOR_TASKS_PER_CYCLE
+        airflow.definitions_wanted = {*swept, *undefined, *with_tasks}
 
     def _read_dag(self, dag_id: str) -> None:
         self.dags += self._airflow.dags([dag_id])

@@ -10,7 +10,7 @@ from backfills import wording
 from backfills.detectors.fault import Kind
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.detectors.stalled import SHORTEST_STALL
-from backfills.models import Backfill, DagRun, Deployment
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.changes import assign
 from backfills.progress.status import ACTIVE, Status
 from backfills.progress.summary import LARGE, Summary, summaries_of
@@ -24,6 +24,7 @@ from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.full_read import FullRead
 from scheduler.loops.mirror.polling_policy import polling_policy_for
 from scheduler.loops.mirror.source import Changes, Source
+from scheduler.loops.mirror.tasks import TaskMirror
 
 SUM_BUDGET_SECONDS = 1.5
 SUMMED_TOGETHER = 50
@@ -105,6 +106,10 @@ class MirrorCycle:
                 self.deployment, self.lease, self.source, cursor, self.now
             )
             self.lease.update(cursor=cursor.to_stored())
+        if changes.has_all_events and not self.source.gaps.lacks_tasks:
+            # Runs come first: finished backfills get their tasks once nothing else is left over.
+            tasks = TaskMirror(self.deployment, self.lease, self.source, self.now)
+            self.has_backlog |= tasks.run(of_running_runs=examines, in_background=not self.has_backlog)
         can_move = waits.explain_waits(self.deployment, self.lease, self.source) if examines else True
         awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
@@ -137,13 +142,17 @@ class MirrorCycle:
         store.store_backfills(deployment, changes.stored, changes.backfills, self.now)
         if changes.starts_afresh:
             self.present.ask_for_read()
+            deployment.backfills.filter(wants_tasks=False).update(wants_tasks=None)
         touched = ordinals.retire_runs(deployment, changes.replaced_runs, self.now)
         runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
         events = store.store_events(deployment, changes.events)
 
         named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}
-        if named:
-            DagRun.objects.filter(Among("id", named)).update(tries_due=True)
+        # An edit of a task changes no run, and is logged before it acts, so it counts each time that it is read.
+        edits = ((event.dag_id, event.run_id) for event in changes.events if event.kind == EventKind.TASK_EDITED)
+        stirred_runs = named | {runs.ids[key] for key in edits if key in runs.ids}
+        DagRun.objects.filter(Among("id", stirred_runs)).update(tries_due=True)
+        BackfillRun.objects.filter(Among("dag_run", stirred_runs)).exclude(start_date=None).update(tasks_due=True)
         self._reread_after_blanket_actions(events)
         linked = ordinals.link_ordered_runs(deployment, runs.ids)
         if runs.new_ids or runs.changed_ids:

@@ -36,6 +36,9 @@ def mirror_definitions(deployment: Deployment, lease: Lease, source: Reader, cur
     if read:
         rows = [(each.to_json() if each else {}, times[name], changed[name]) for name, each in read.items()]
         with lease.transaction():
+            # Tasks that were judged without the DAG's graph are judged again.
+            first = Among("dag", [pk for *_, pk in rows])
+            deployment.backfills.filter(first, dag__defined_at=None, tasks_read_upto=None).update(tasks_read_upto=0)
             bulk.update(Dag, ("stored_definition", "defined_at"), rows)
             deployment.mark_changed()
     cursor.are_definitions_owed, cursor.defined_until = len(changed) > DEFINITIONS_PER_CYCLE, now

@@ -10,7 +10,7 @@ from backfills.detectors import state_mismatch
 from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import BackfillRun, DagRun, Deployment, Finding, LogEvent
-from backfills.records import EventRecord
+from backfills.records import EventKind, EventRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
 from scheduler.leases import Lease
@@ -101,10 +101,16 @@ def _judge(
     tries = stored_tries({holder.run_pk for _, holder in cases if holder.run_pk and not holder.is_removed})
     # Of two rows about one try, the older comes last, and is the one that is told.
     verdicts = {}
+    runs = {(event.dag_id, event.run_id) for event, _ in cases}
+    silent = deployment.events.filter(AmongPairs(("dag_id", "run_id"), runs), kind=EventKind.HEARTBEAT_LOST)
+    silences = defaultdict(list)
+    for each in map(EventRecord._make, bulk.select(silent, *EventRecord._fields)):
+        silences[each.run_id].append(each)
     for event, holder in cases:
         identity = (dags[event.dag_id], holder.backfill_pk, state_mismatch.key_of(event))
         finding = stored.get(identity)
         on_record = finding.as_fault() if finding else None
+        event = state_mismatch.with_lost_heartbeat(event, silences.get(event.run_id, ()))
         if fault := state_mismatch.detect(event, tries.get(holder.run_pk or 0, ()), holder.ordinal, on_record):
             new = Finding(
                 deployment=deployment, dag_id=identity[0], backfill_id=holder.backfill_pk, occurred_at=event.at

@@ -10,7 +10,9 @@ from django.db.models import QuerySet
 
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
+from backfills.progress import stored_tasks
 from backfills.progress.outcomes import LOST, Outcome, latest_marks, outcome_of
+from backfills.progress.status import Status
 from backfills.progress.stored_rows import events_by_backfill
 from backfills.records import OrdinalRecord, RunRecord
 from backfills.storage import bulk
@@ -96,7 +98,10 @@ def store_pages(
             run_pk = runs.ids[run.dag_id, run.run_id] if run else None
             outcome = outcome_in(backfill, run, record.skip_reason)
             if (was := stored.get((pk, record.ordinal))) is None:
-                new.append((pk, *record[:4], run_pk, outcome.value, *times_seen(outcome, run), histories[outcome]))
+                # Those of a first read are swept later.
+                tasks_due = backfill.status != Status.READING and bool(run and run.start_date)
+                observed = (outcome.value, *times_seen(outcome, run), histories[outcome], tasks_due)
+                new.append((pk, *record[:4], run_pk, *observed))
                 continue
             if run is None and was[0]:
                 unlinked_ids.append(was[0])
@@ -104,7 +109,9 @@ def store_pages(
                 differing[pk, record.ordinal] = (run_pk or was[0], outcome, run)
 
     bulk.insert(
-        BackfillRun, ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history"), new
+        BackfillRun,
+        ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history", "tasks_due"),
+        new,
     )
     changed = list(BackfillRun.objects.filter(AmongPairs(("backfill", "ordinal"), differing)))
     for backfill_run in changed:
@@ -136,6 +143,7 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
     # Updated in place, two would share an ordinal on the way.
     backfill.runs.all().delete()
     BackfillRun.objects.bulk_create({backfill_run.ordinal: backfill_run for backfill_run in kept}.values())
+    stored_tasks.forget(backfill)
     backfill.mark_changed()
 
 

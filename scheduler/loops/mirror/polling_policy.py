@@ -31,6 +31,7 @@ class PollingPolicy(NamedTuple):
     """After a cycle that found nothing, the next waits this many times as long as it took."""
     full_read_share: int = 0
     """In a long cycle, full reads may take this many times as long as reading the changes did."""
+    runs_with_tasks_per_cycle: int = 500
 
     def parts(self, items: Iterable[Item], dag_of: Callable[[Item], str]) -> list[tuple[str, list[Item]]]:
         """Split what is to be read into the parts that are asked for together, each with its DAG if it has one."""
@@ -61,6 +62,7 @@ BY_API = PollingPolicy(
     reads_in_sets=False,
     quiet_rest=0,  # A cycle's time is spent waiting, and the budget of requests already limits it.
     full_read_share=1,  # With dozens of live backfills, the others would otherwise wait for half an hour.
+    runs_with_tasks_per_cycle=100,
 )
 
 

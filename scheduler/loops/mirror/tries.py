@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment, TaskTry
 from backfills.progress import outlines
-from backfills.records import RUNNING, EventKind, RunKey, RunRecord, RunTasks, TryRecord
+from backfills.records import FAILED, RUNNING, EventKind, RunKey, RunRecord, RunTasks, TryRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
 from scheduler.airflow.reading import AirflowSnapshot, Reader
@@ -76,13 +76,16 @@ def mirror_tries(deployment: Deployment, lease: Lease, database: Reader, *, of_r
     unread = set(wanted) - read.keys()
     done = [run.pk for run in runs if run.is_due and run not in unread]
     ours = stored_tries([run.pk for run in read])
+    read = {run: found._replace(tries=_with_notes(found.tries, ours[run.pk])) for run, found in read.items()}
     changed = [run for run, theirs in read.items() if set(theirs.tries) != ours[run.pk]]
     versioned = [(text, run.pk) for run, (_, text) in read.items() if text and text != run.versions]
     if done or changed or versioned:
         with lease.transaction():
             bulk.update(DagRun, ["dag_versions"], versioned)
-            TaskTry.objects.filter(Among("dag_run", [run.pk for run in changed])).delete()
-            _insert({run.pk: read[run].tries for run in changed})
+            _replace({run.pk: read[run].tries for run in changed})
+            BackfillRun.objects.filter(Among("dag_run", [run.pk for run in changed])).exclude(start_date=None).update(
+                tasks_due=True
+            )
             store.review_mismatches_of(deployment, [run.key for run in changed if run.has_mismatch])
             _tell_backfills(deployment, {*(run.pk for run in changed), *(pk for _, pk in versioned)})
             DagRun.objects.filter(Among("id", done)).update(tries_due=False)
@@ -114,10 +117,33 @@ def stored_tries(run_pks: Collection[int]) -> dict[int, set[TryRecord]]:
     """The tries that we hold of each of these runs."""
     found = defaultdict(set)
     if run_pks:
-        rows = TaskTry.objects.filter(Among("dag_run", run_pks))
+        rows = TaskTry.objects.filter(Among("dag_run", run_pks), is_kept=False)
         for pk, *fields in bulk.select(rows, "dag_run", "dag_run__run_id", *_TRY_FIELDS):
             found[pk].add(TryRecord._make(fields))
     return found
+
+
+def _with_notes(tries: list[TryRecord], stored: Collection[TryRecord]) -> list[TryRecord]:
+    """Airflow keeps no note with an earlier try, so those keep what they had."""
+    notes = {each.identity: each.note for each in stored if each.note}
+    return [each if each.is_current else each._replace(note=notes.get(each.identity, each.note)) for each in tries]
+
+
+def _replace(tries: Mapping[int, list[TryRecord]]) -> None:
+    """Store these runs' tries in place of ours. A row keeps its error line, even if Airflow has overwritten the try."""
+    theirs = {(pk, *each.identity[1:]): each for pk, found in tries.items() for each in found}
+    rows = TaskTry.objects.filter(Among("dag_run", tries))
+    names = ("dag_run", "task_id", "map_index", "try_number", "region", "pk", "error", "note", "state")
+    changed, kept, gone = [], list[int](), list[int]()
+    for *key, pk, error, note, state in rows.values_list(*names):
+        if each := theirs.pop(tuple(key), None):
+            changed.append((*each._replace(note=each.note or note * (not each.is_current))[1:], False, pk))
+        else:
+            (kept if error or note or state == FAILED else gone).append(pk)
+    bulk.update(TaskTry, (*_TRY_FIELDS, "is_kept"), changed)
+    TaskTry.objects.filter(Among("id", kept)).update(is_kept=True, is_current=False)
+    TaskTry.objects.filter(Among("id", gone)).delete()
+    bulk.insert(TaskTry, ("dag_run", *_TRY_FIELDS), [(key[0], *each[1:]) for key, each in theirs.items()])
 
 
 def _insert(tries: Mapping[int, list[TryRecord]]) -> None:

@@ -1,91 +1,119 @@
-"""Works out, in each cycle, what every unfinished backfill is waiting for."""
+"""Works out, in each cycle, what every unfinished backfill is waiting for, and whether that needs a person."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
 
 from django.db.models import F
 
+from backfills import findings
 from backfills.date_names import DateNames
-from backfills.models import Backfill, BackfillRun, DagRun, Deployment
+from backfills.detectors import blocked
+from backfills.detectors.facts import BlockedFacts
+from backfills.detectors.fault import Fault, Kind
+from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Finding
+from backfills.planning.definition import Definition
 from backfills.progress import waiting
-from backfills.progress.outcomes import Outcome
+from backfills.progress.outcomes import LOST, Outcome
 from backfills.progress.status import ACTIVE, MOVING
 from backfills.progress.stored_evidence import stored_evidence_of
-from backfills.progress.wait_evidence import AirflowHealth, Predecessor, RunAtWork, WaitEvidence
+from backfills.progress.wait_evidence import AirflowHealth, Predecessor, WaitEvidence, pauses_for_failures
+from backfills.records import EventKind, EventRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
 from scheduler.airflow import releases
-from scheduler.airflow.reading import Reader, WaitEvidenceReader
+from scheduler.airflow.gathering import MOST_RUNS_EXAMINED, Gatherer, Running
+from scheduler.airflow.reading import Reader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
-
-MOST_RUNS_EXAMINED = 50
-
-
-class _Running(NamedTuple):
-    ordinal: int
-    date: datetime | None
-    run_id: str
+from scheduler.loops.mirror.wait_inquiries import WaitInquiries
 
 
 def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> bool:
     """Store what each unfinished backfill is waiting for. True if any of them can move by itself."""
-    active = list(deployment.backfills.filter(status__in=ACTIVE, read_error="").select_related("dag"))
+    active = list(deployment.backfills.filter(status__in=ACTIVE, read_error="").select_related("dag", "deployment"))
     if not active:
         return False
-    running = _running_ordinals(active)
+    running, inquiries = _running_ordinals(active), WaitInquiries(deployment, active)
+    on_record = {each.backfill_id: each for each in deployment.findings.unresolved().filter(kind=Kind.BLOCKED)}
+    paused_at = _pauses_for_failures(deployment, {each.dag.name for each in active if each.dag.is_paused})
     evidence: dict[Backfill, WaitEvidence] = {}
     with database.snapshot() as airflow:
         now, reader = airflow.now(), airflow.wait_evidence()
         health = reader.health(now) if any(each.status in MOVING for each in active) else AirflowHealth()
-        if not releases.examines_ordinary_runs_first(deployment.airflow_version):
-            health = replace(health, ordinary_being_served=0)
-        runs = {(each.dag.name, run_id) for each in active for run_id in _examined(each, running[each.pk])}
+        health = releases.as_it_schedules(health, deployment.airflow_version)
+        moving = [each for each in active if each.status in MOVING]
+        runs = {(each.dag.name, run.run_id) for each in moving for run in running[each.pk][:MOST_RUNS_EXAMINED]}
         reader.expect({each.dag.name for each in active}, runs)
         dates = _date_names([each for each in active if running[each.pk]], running)
         strangers: dict[Backfill, set[str]] = {}
 
         def examine(backfill: Backfill) -> None:
-            ours = running[backfill.pk]
-            stored = stored_evidence_of(backfill, [each.ordinal for each in ours], now, dates.get(backfill.pk))
+            ours, finding = running[backfill.pk], on_record.get(backfill.pk)
+            known = replace(
+                stored_evidence_of(backfill, [each.ordinal for each in ours], now, dates.get(backfill.pk)),
+                machinery=health,
+                definition=backfill.dag.definition,
+                dag_limit_held_by=_others_at_the_dags_limit(backfill, len(ours)),
+                paused_for_failures_at=paused_at.get(backfill.dag.name),
+                blocked_by=BlockedFacts.from_stored(finding.facts).cause if finding else "",
+                lacks_tasks=deployment.lacks_tasks,
+                lacks_log=deployment.is_log_forbidden,
+            )
             strangers[backfill] = reader.examined_at(backfill.dag.name).keys() - {each.run_id for each in ours}
-            evidence[backfill] = _with_airflows(replace(stored, machinery=health), backfill, ours, reader, now)
+            lookups = partial(_place, backfill), partial(_definition, deployment)
+            gatherer = Gatherer(reader, now, *lookups, *inquiries.answers(backfill))
+            evidence[backfill] = _named(backfill, gatherer.gather(known, ours, with_tasks=backfill.status in MOVING))
 
         for each in active:
             setbacks.succeeds(deployment, setbacks.Part.TASKS, each.dag.name, partial(examine, each))
     behind = _behind(strangers)
     evidence = {each: replace(found, is_behind=each.pk in behind) for each, found in evidence.items()}
-    waits = {each: waiting.why(found, now)._asdict() for each, found in evidence.items()}
+    reasons = {each: waiting.reason_of(found, now) for each, found in evidence.items()}
     # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
-    in_step = (each for each in waits if len(evidence[each].running) == each.counts.get(Outcome.RUNNING, 0))
-    if changed := [backfill for backfill in in_step if waits[backfill] != backfill.stored_wait]:
+    in_step = [each for each in reasons if len(evidence[each].running) == each.counts.get(Outcome.RUNNING, 0)]
+    reworded = [each for each in in_step if reasons[each].wait._asdict() != each.stored_wait]
+    faults = {
+        each: blocked.detect(reasons[each], now, evidence[each].blocked_by)
+        for each in in_step
+        if not evidence[each].is_behind and not (deployment.lacks_tasks and each.pk in on_record)
+    }
+    news = {each: fault for each, fault in faults.items() if fault != _fault_of(on_record.get(each.pk))}
+    questions = inquiries.questions({each: (evidence[each], running[each.pk]) for each in in_step}, now)
+    if reworded or news or questions:
         with lease.transaction():
-            for backfill in changed:
+            for backfill in reworded:
                 as_seen = Backfill.objects.filter(pk=backfill.pk, status=backfill.status, moved_at=backfill.moved_at)
-                as_seen.update(stored_wait=waits[backfill], revision=F("revision") + 1)
+                as_seen.update(stored_wait=reasons[backfill].wait._asdict(), revision=F("revision") + 1)
+            changed = [each.pk for each, fault in news.items() if findings.review_block(each, fault, now)]
+            inquiries.ask(questions)
+            deployment.mark_backfills_changed(changed)
             deployment.mark_changed()
-    return any(each.status in MOVING and not wait["is_blocked"] for each, wait in waits.items())
+    return any(each.status in MOVING and not reason.is_blocked for each, reason in reasons.items())
 
 
-def _running_ordinals(backfills: list[Backfill]) -> dict[int, list[_Running]]:
+def _fault_of(finding: Finding | None) -> Fault | None:
+    return finding.as_fault() if finding else None
+
+
+def _running_ordinals(backfills: list[Backfill]) -> dict[int, list[Running]]:
     rows = BackfillRun.objects.filter(Among("backfill", [each.pk for each in backfills]), outcome=Outcome.RUNNING)
     found = defaultdict(list)
-    for pk, ordinal, date, own_id, mirrored_id in sorted(
-        bulk.select(rows, "backfill", "ordinal", "logical_date", "run_id", "dag_run__run_id")
+    for pk, ordinal, date, own_id, mirrored_id, started_at in sorted(
+        bulk.select(rows, "backfill", "ordinal", "logical_date", "run_id", "dag_run__run_id", "start_date")
     ):
-        found[pk].append(_Running(ordinal=ordinal, date=date, run_id=own_id or mirrored_id or ""))
+        found[pk].append(Running(ordinal, date, own_id or mirrored_id or "", started_at))
     return found
 
 
-def _examined(backfill: Backfill, running: list[_Running]) -> list[str]:
-    """The ids of the runs whose tasks are looked at."""
-    return [each.run_id for each in running[:MOST_RUNS_EXAMINED] if backfill.status in MOVING]
+def _pauses_for_failures(deployment: Deployment, dag_ids: Collection[str]) -> dict[str, datetime]:
+    toggles = deployment.events.filter(Among("dag_id", dag_ids), kind__in=[EventKind.DAG_PAUSED, EventKind.DAG_RESUMED])
+    return pauses_for_failures(map(EventRecord._make, bulk.select(toggles.filter(run_id=""), *EventRecord._fields)))
 
 
-def _date_names(backfills: list[Backfill], running: dict[int, list[_Running]]) -> dict[int, DateNames]:
+def _date_names(backfills: list[Backfill], running: dict[int, list[Running]]) -> dict[int, DateNames]:
     wanted = {
         (each.pk, ordinal)
         for each in backfills
@@ -98,48 +126,33 @@ def _date_names(backfills: list[Backfill], running: dict[int, list[_Running]]) -
     return {each.pk: DateNames(dates[each.pk], each.dag.zone) for each in backfills}
 
 
-def _with_airflows(
-    stored: WaitEvidence, backfill: Backfill, running: list[_Running], reader: WaitEvidenceReader, now: datetime
-) -> WaitEvidence:
-    """Add Airflow's evidence to our own."""
-    dag, at_work = backfill.dag, []
-    examined, tasks = reader.examined_at(dag.name), reader.open_tasks(dag.name, _examined(backfill, running))
-    for run in running:
-        its_tasks = tasks.get(run.run_id, ())
-        at_work.append(
-            RunAtWork(
-                ordinal=run.ordinal,
-                examined_at=examined.get(run.run_id, now),
-                tasks=its_tasks,
-                predecessor=_predecessor(backfill, run, [each.task_id for each in its_tasks if not each.state], reader),
-            )
-        )
-    others = 0
-    if backfill.is_ordered:
-        sharing = dag.runs.filter(state="running", airflow_backfill_id=None, removed_at=None)
-        others = sharing.exclude(places__backfill=backfill).count()
-    earlier = [run.predecessor.ordinal for run in at_work if run.predecessor and run.predecessor.ordinal]
-    return replace(
-        stored,
-        running=at_work,
-        import_error=reader.import_error(dag.name),
-        dag_limit_held_by=others if others + len(running) >= (dag.max_active_runs or 1) else 0,
-        dates=backfill.date_names([*(run.ordinal for run in running), *earlier]) if earlier else stored.dates,
-    )
+def _others_at_the_dags_limit(backfill: Backfill, running: int) -> int:
+    if not backfill.is_ordered:
+        return 0
+    sharing = backfill.dag.runs.filter(state="running", airflow_backfill_id=None, removed_at=None)
+    others = sharing.exclude(places__backfill=backfill).count()
+    return others if others + running >= (backfill.dag.max_active_runs or 1) else 0
 
 
-def _predecessor(
-    backfill: Backfill, run: _Running, unstarted: list[str], reader: WaitEvidenceReader
-) -> Predecessor | None:
-    # Airflow waives depends_on_past for a native backfill's first ordinal.
-    if not (unstarted and run.date and (backfill.is_ordered or run.ordinal > 1)):
-        return None
-    dag, definition = backfill.dag, backfill.dag.definition
-    held = [task_id for task_id in unstarted if task_id in definition.past_dependent_tasks]
-    if not (held and (before := reader.predecessor(dag.name, run.date, held, catchup=definition.catchup))):
-        return None
-    backfill_run = backfill.runs.filter(dag_run__dag=dag, dag_run__run_id=before.run_id).first()
-    return before._replace(ordinal=backfill_run.ordinal if backfill_run else None)
+def _place(backfill: Backfill, before: Predecessor) -> Predecessor:
+    ours = backfill.runs.exclude(outcome__in=[Outcome.SKIPPED, *LOST])
+    found = ours.filter(dag_run__dag=backfill.dag, dag_run__run_id=before.run_id, dag_run__removed_at=None).first()
+    if found is None:
+        return before
+    # Airflow does not know of an ordered retry until it is released.
+    return before._replace(ordinal=found.ordinal, is_unreleased=found.outcome == Outcome.WAITING)
+
+
+def _definition(deployment: Deployment, dag_id: str) -> Definition:
+    dag = deployment.dags.filter(name=dag_id).first()
+    return dag.definition if dag else Definition()
+
+
+def _named(backfill: Backfill, evidence: WaitEvidence) -> WaitEvidence:
+    """Adds the dates of the earlier runs that are waited for."""
+    holders = [*(run.predecessor for run in evidence.running), *(crowd.predecessor for crowd in evidence.crowds)]
+    earlier = {each.ordinal for each in holders if each and each.ordinal} - evidence.dates.dates.keys()
+    return replace(evidence, dates=backfill.date_names([*evidence.dates.dates, *earlier])) if earlier else evidence
 
 
 def _behind(strangers: dict[Backfill, set[str]]) -> set[int]:

@@ -11,14 +11,16 @@ from django.utils import timezone
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun
+from backfills.models.action import ActionKind
 from backfills.planning.facts import ExistingRun, Period, Step
 from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
 from backfills.progress.halt import Halt
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
+from backfills.progress.past_waits import MAKING_ROOM
 from backfills.progress.summary import events_of
 from backfills.progress.tally import summary_or_tally
-from backfills.records import UNFINISHED
+from backfills.records import QUEUED, UNFINISHED
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 from scheduler.leases import Lease
@@ -80,6 +82,7 @@ class Releaser:
         self.obey()
         self._observe()
         self._stop_on_failures()
+        self._end_deadlock()
         for _ in range(MOST_RELEASES_PER_LOOK):
             backfill_run = self._next_to_release()
             if backfill_run is None:
@@ -198,9 +201,31 @@ class Releaser:
             backfill.max_active_runs, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots
         )
         # While one of ours is queued, a second scheduler could start the next one before it.
-        if Outcome.QUEUED in in_flight or len(in_flight) >= slots:
+        if Outcome.QUEUED in in_flight:
             return None
+        if len(in_flight) >= slots:
+            return self._awaited_by_later_runs() if len(in_flight) == slots else None
         return backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
+
+    def _awaited_by_later_runs(self) -> BackfillRun | None:
+        """A retried date that the runs in flight wait for. It takes the place of one, which does no work meanwhile."""
+        wait = self.backfill.wait
+        if not (wait and wait.cause == MAKING_ROOM):
+            return None
+        first = self.backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
+        return (
+            first if first and first.sent_at and self._in_flight().filter(ordinal__gt=first.ordinal).exists() else None
+        )
+
+    def _end_deadlock(self) -> None:
+        """With the DAG's own max_active_runs taken by runs that wait for it, a retried date cannot start."""
+        wait, in_flight = self.backfill.wait, self._in_flight().order_by("ordinal")
+        if not (wait and wait.cause == "deadlock" and self.backfill.actions.filter(kind=ActionKind.RETRY).exists()):
+            return
+        first, last = in_flight.first(), in_flight.last()
+        if first and last and (first.outcome, last.outcome) == (Outcome.QUEUED, Outcome.RUNNING):
+            self._take_in(last, self.client.mark(self.dag_id, last.run_id, QUEUED))
+            self.sum_up()  # That replaces the wait, which is not to be acted on twice.
 
     def _release(self, backfill_run: BackfillRun) -> None:
         if backfill_run.is_rerun:

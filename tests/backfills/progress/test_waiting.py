@@ -37,7 +37,7 @@ def running(*tasks, ordinal=2, before=None, examined=99):
         ({"status": "paused", "machinery": AirflowHealth()}, "reading"),
         ({"quiet_since": at(95)}, "moving"),
         ({"is_behind": True}, "reading"),
-        ({"is_behind": True, "running": [running(before=Predecessor("load", "r", "queued", "", 1))]}, "at_cap"),
+        ({"is_behind": True, "running": [running(before=Predecessor("load", "r", "queued", "", 1))]}, "reading"),
         ({"is_behind": True, "dag_is_paused": True}, "dag_paused"),
     ],
 )

@@ -20,11 +20,11 @@ NEEDS = {
         api:openapi-json api:openapi-view api:api-root""",
     "none": "logout preferences loops account password_change revoke_token",
     "viewer": """overview backfill findings dags dag deployments activity action plan new_token metrics
-        alerts remove_subscription test_mail mails mail export
+        alerts remove_subscription test_mail mails mail export report report_file api:tasks api:report
         api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
         api:plan api:plan_runs api:actions api:action""",
     "operator": """new_backfill dag_details launch control answer repair new_silence end_silence
-        acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names
+        acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names dismiss undismiss
         api:plans api:launch api:answer api:acknowledge api:unacknowledge api:repair
         api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",

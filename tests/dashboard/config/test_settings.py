@@ -14,7 +14,7 @@ from dashboard.config import environment, logs
 from tests.support.installing import ROOT
 
 NUMBERS = ["HISTORY_DAYS", "RETENTION_DAYS", "AUDIT_DAYS", "STATEMENT_TIMEOUT", "API_BUDGET", "PROXIES"]
-NUMBERS += ["HSTS_SECONDS", "ALERT_GRACE", "ALERT_REMINDER"]
+NUMBERS += ["HSTS_SECONDS", "ALERT_GRACE", "ALERT_REMINDER", "TASK_RUNS"]
 BAD = {
     **{f"BACKFILLWATCH_{name}": ["soon", "-1", "1.5", "9" * 5000] for name in NUMBERS},
     "BACKFILLWATCH_HOME": [__file__],

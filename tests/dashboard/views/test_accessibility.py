@@ -34,7 +34,7 @@ pytestmark = pytest.mark.servers
 
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
     revoke_token remove_subscription test_mail end_silence unacknowledge acknowledge_storm unacknowledge_storm
-    dag_names"""
+    dag_names report_file dismiss undismiss"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # This one is slow, and never serious.
 ALL_RULES = {"rules": {"region": {"enabled": False}}}
@@ -127,6 +127,7 @@ def pages(transactional_db, fake, tmp_path):
     for number in range(12):
         find(native, "A state mismatch failed task load", "state_mismatch", key=str(number))
 
+    retried = history.backfill("retry")
     jumped = Finding.objects.filter(kind="out_of_order").worst_first().first()
     stranded = Finding.objects.filter(kind="stranded_runs").worst_first().first()
     return {
@@ -134,6 +135,8 @@ def pages(transactional_db, fake, tmp_path):
         "native": f"/backfills/{native.pk}/?run=2",
         "ordered": f"/backfills/{ordered.pk}/?run=2&pick=2",
         "out-of-order": f"/backfills/{jumped.backfill_id}/",
+        "task": f"/backfills/{retried.pk}/?run=3&task={retried.dag.definition.tasks[0]['task_id']}",
+        "report": f"/backfills/{native.pk}/report/",
         "findings": "/findings/?severity=critical",
         "dags": "/dags/?q=orders",
         "calendar": f"/dags/{native.dag_id}/?year=2025",

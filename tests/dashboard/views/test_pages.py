@@ -27,7 +27,7 @@ class TestOverview:
         restore("af332_2_open")
         text = words(page(admin_client, "/"))
 
-        assert re.search(r"Needs attention 14 .*?Action Critical .* Active \d+ .* Finished \d+", text)
+        assert re.search(r"Needs attention 15 .*?Action Critical .* Ended .* Active \d+ .* Finished \d+", text)
         assert "Stranded Airflow says completed" in text
 
     def test_search_and_filters_are_in_the_address(self, admin_client, restore):
@@ -44,7 +44,7 @@ class TestOverview:
 
     def test_queries_do_not_grow_with_the_backfills(self, admin_client, restore, django_assert_max_num_queries):
         restore("af332_2_open")
-        with django_assert_max_num_queries(14):
+        with django_assert_max_num_queries(16):
             page(admin_client, "/")
 
     def test_a_failure_is_named_and_the_data_is_marked_stale(self, admin_client, restore):

@@ -209,3 +209,30 @@ def test_older_releases_may_close_a_much_smaller_backfill_early(fake, version, i
     fake.airflow.version = version
     risk = fake.plan(from_date="2023-01-01", to_date="2024-12-31").risk
     assert risk.startswith("Creating 731 runs takes a while, during which Airflow before 3.3") == bool(risk) == is_risky
+
+
+GATED = [
+    {"task_id": "gate", "class_ref": {"class_name": "LatestOnlyOperator"}, "downstream_task_ids": ["load"]},
+    {"task_id": "load"},
+]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "typed", "told"),
+    [
+        ([{"task_id": "load", "pool": "warehouse"}], {}, "Pool warehouse does not exist"),
+        ([{"task_id": "load", "pool_slots": 200.0}], {}, "needs 200 slots of pool default_pool, which has 128"),
+        (GATED, {}, "will skip load on every date but the latest"),
+        (GATED, {"mode": "ordered", "reprocess": "failed"}, "will skip load on 1 date"),
+    ],
+)
+def test_what_is_knowable_of_its_tasks_is_a_warning(fake, tasks, typed, told):
+    fake.airflow.tasks = tasks
+    fake.airflow.add_run(day(2), "failed")
+    assert any(told in each.text for each in fake.plan(**typed).warning_remarks)
+
+
+def test_pools_that_may_not_be_read_are_not_called_missing(fake):
+    fake.airflow.tasks, fake.airflow.refused = [{"task_id": "load", "pool": "warehouse"}], {"/pools": 403}
+    fake.database.sql("DROP TABLE slot_pool")
+    assert fake.plan().warnings == []

@@ -137,7 +137,11 @@ def test_without_its_tasks_the_rest_of_a_newer_release_is_read(airflow, db):
 
     others = [each for each in expected_findings(SNAPSHOT) if each["kind"] != "state_mismatch"]
     assert comparable(watched.findings()) == comparable(others) == comparable(check._read(airflow.url, None))
-    assert not TaskTry.objects.exists() and list(blind_spots(watched.backfill(1))) == ["state_mismatch"]
+    assert not TaskTry.objects.exists() and list(blind_spots(watched.backfill(1))) == [
+        "state_mismatch",
+        "hidden_failure",
+        "nothing_ran",
+    ]
     assert watched.deployment.unread_note == (
         "Cannot read some details of DAGs: this release of Airflow has no column dag.next_dagrun. "
         "Cannot read tasks: this release of Airflow has no column task_instance.region_index."

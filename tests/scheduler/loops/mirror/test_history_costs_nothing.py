@@ -19,7 +19,7 @@ def add_history(live):
     now = timezone.now()
     old = Backfill.objects.create(
         deployment=live.deployment, dag=live.dag, is_ordered=True, status="success", max_active_runs=1, read_due=False,
-        from_date=now, to_date=now, created_at=now, completed_at=now, due_at=None,
+        from_date=now, to_date=now, created_at=now, completed_at=now, due_at=None, tasks_read_upto=None,
     )  # fmt: skip
     times = [now - timedelta(days=900, minutes=number) for number in range(HISTORY)]
     names = ("dag", "run_id", "airflow_id", "airflow_backfill_id", "state", "run_after", "start_date", "end_date")

@@ -84,7 +84,8 @@ def test_an_orphan_clears_when_its_runs_appear(db, airflow_db):
     airflow_db.shift = timezone.now() - timedelta(minutes=5) - captured_at("af332_1_healthy")
     watched = Watched(airflow_db.load("af332_1_healthy"))
     watched.sync()
-    assert [f["summary"] for f in watched.findings()] == ["No runs yet: it may still be being created"]
+    (finding,) = (each for each in watched.findings() if each.get("cause") != "no_scheduler")
+    assert finding["summary"] == "No runs yet: it may still be being created"
 
     airflow_db.load("af332_2_open")
     watched.sync()

@@ -102,12 +102,12 @@ def test_a_mismatch_follows_its_task_though_the_run_does_not_change(db, airflow_
     airflow_db.update("task_instance", task, state="failed", try_number=1)
     watched = Watched(airflow_db)
     watched.sync()
-    assert watched.backfill(28).findings.get().facts["outcome"] == "lost"
+    assert watched.backfill(28).findings.get(kind="state_mismatch").facts["outcome"] == "lost"
 
     airflow_db.update("task_instance", task, state="success")
     watched.sync()
 
-    assert watched.backfill(28).findings.get().facts["outcome"] == "overridden"
+    assert watched.backfill(28).findings.get(kind="state_mismatch").facts["outcome"] == "overridden"
 
 
 def test_one_backfill_that_cannot_be_read_does_not_starve_the_others(db, airflow_db, monkeypatch):

@@ -139,7 +139,7 @@ def test_each_mapped_task_has_its_own_tries_and_mismatches(db, airflow_db, admin
         "A state mismatch failed task fan[1] after a deferral; the retry recovered",
     ]
     html = backfill_page(admin_client, backfill, run=1)
-    assert re.findall(r"<td>(fan\S*?)</td><td>(\d)</td><td>(\w+)</td>", html) == [
+    assert re.findall(r">(fan\S*?)</a></td><td>(\d)</td><td>(\w+)</td>", html) == [
         ("fan[0]", "1", "failed"),
         ("fan[1]", "1", "failed"),
         ("fan[1]", "2", "success"),
