@@ -1,4 +1,4 @@
-"""The demo's backfills and its four faults. Each scene is played once, so a restart carries on."""
+"""The demo's backfills and its faults. Each scene is played once, so a restart carries on."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -16,6 +16,8 @@ DAG_IDS = (
     "payments_sync",
     "clicks_rollup",
     "returns_report",
+    "revenue_mart",
+    "stock_forecast",
 )
 LONG_BACKFILL_DAYS = 1096
 SCHEDULER_BATCH = 20
@@ -34,7 +36,8 @@ class Scenes:
         for dag_id in DAG_IDS:
             self._wait_for_dag(dag_id)
         self._three_years()
-        for scene in (self._stranded, self._out_of_order, self._mismatch, self._orphan, self._failures):
+        of_runs = (self._stranded, self._out_of_order, self._mismatch, self._orphan)
+        for scene in (*of_runs, self._hidden_failure, self._blocked, self._failures):
             played = self.airflow.home / f"played{scene.__name__}"
             if not played.exists():
                 scene()
@@ -76,6 +79,14 @@ class Scenes:
             "orphan backfill, STAGED in Airflow's database: this release refuses a reversed range, "
             "so the row that 3.0 to 3.2.1 leave behind was written for returns_report"
         )
+
+    def _hidden_failure(self) -> None:
+        self._create("revenue_mart", "2025-04-01", 12, cap=3)
+        self.say("hidden failure, through the API: a task of revenue_mart will fail on 3 dates whose runs end green")
+
+    def _blocked(self) -> None:
+        self._create("stock_forecast", "2025-08-01", 5, cap=1)
+        self.say("blocked backfill, through the API: stock_forecast waits for pool forecasting, which does not exist")
 
     def _failures(self) -> None:
         self._create("clicks_rollup", "2025-05-01", 30, cap=2, backwards=True)

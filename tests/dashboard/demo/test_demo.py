@@ -11,10 +11,10 @@ from tests.support.styles import assert_styled
 
 pytestmark = pytest.mark.live
 
-KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill")
+KINDS = ("Out of order", "Stranded runs", "State mismatch", "Orphan backfill", "Hidden failure", "Blocked")
 
 
-def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, monkeypatch):
+def test_the_demo_shows_live_backfills_and_each_of_its_faults(product, tmp_path, monkeypatch):
     install(wheel(tmp_path), product, monkeypatch)
     assert_styled(product.up("--demo").signed_in(), "/admin/", "Deployments")
     with signed_in_page(product.url) as page:
@@ -25,6 +25,15 @@ def test_the_demo_shows_live_backfills_and_all_four_faults(product, tmp_path, mo
         for kind in KINDS:
             expect(page.locator(".finding", has_text=f"{kind} · finding")).to_have_count(1, timeout=180_000)
         expect(page.get_by_text("21 January started ahead of 1-20 January")).to_be_visible()
+
+        page.locator(".finding", has_text="Hidden failure").get_by_role("link", name="revenue_mart").click()
+        page.locator("#matrix .failed").first.click()
+        expect(page.locator("#panel .log")).to_contain_text("no exchange rate for CHF on 2025-04-02")
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.get_by_role("link", name="Report").click()
+        page.get_by_role("button", name="Copy as Markdown").click()
+        expect(page.get_by_text("Copied.")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()").startswith("# Backfill revenue_mart")
 
         page.goto("/?q=orders_daily")
         page.get_by_role("link", name="orders_daily").click()

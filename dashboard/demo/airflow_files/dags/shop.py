@@ -5,7 +5,8 @@ import random
 import time
 from datetime import UTC, datetime, timedelta
 
-from airflow.sdk import Param, dag, task
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import Param, dag, task, task_group
 
 daily = dag(
     schedule="@daily",
@@ -94,5 +95,43 @@ def returns_report():
     report()
 
 
-for pipeline in (orders_daily, ledger_close, invoices_export, payments_sync, clicks_rollup, returns_report):
+@daily
+def revenue_mart():
+    """Builds a day's revenue on a cluster, which is dropped whatever happens."""
+
+    @task_group
+    def extract():
+        for source in ("orders", "refunds"):
+            EmptyOperator(task_id=source)
+
+    @task(retries=0)
+    def convert_currency(ds, ti):
+        if ds in ("2025-04-02", "2025-04-03", "2025-04-07") and ti.try_number == 1:
+            raise KeyError(f"no exchange rate for CHF on {ds}")
+        work(ds, 0.5, 1)
+
+    @task
+    def load(ds):
+        work(ds, 0.5, 1)
+
+    start, publish = EmptyOperator(task_id="start_cluster"), EmptyOperator(task_id="publish")
+    drop = EmptyOperator(task_id="drop_cluster", trigger_rule="all_done")
+    start >> extract() >> convert_currency() >> load() >> publish >> drop
+
+
+@daily
+def stock_forecast():
+    """Forecasts stock on machines whose pool nobody has created."""
+
+    @task(pool="forecasting")
+    def forecast(ds):
+        work(ds, 0.5, 1)
+
+    forecast()
+
+
+for pipeline in (
+    *(orders_daily, ledger_close, invoices_export, payments_sync),
+    *(clicks_rollup, returns_report, revenue_mart, stock_forecast),
+):
     pipeline()
