@@ -61,6 +61,15 @@ INSERT INTO log (dttm, event, dag_id, run_id, task_id, map_index, try_number)
 SELECT end_date, state, dag_id, run_id, task_id, -1, try_number
 FROM task_instance WHERE dag_id = %(dag)s AND state IS NOT NULL;
 """
+MORE_TASKS = """
+INSERT INTO task_instance (id, dag_id, run_id, task_id, map_index, try_number, state, start_date, end_date, pool,
+    pool_slots, dag_version_id)
+SELECT gen_random_uuid(), dag_id, run_id, 'step_' || lpad(n::text, 3, '0'), -1, (state <> 'queued')::int,
+    CASE WHEN state = 'queued' THEN NULL WHEN n = 7 AND mod(place, 500) = 3 AND place < 4500 THEN 'failed'
+        ELSE 'success' END, start_date, end_date, 'default_pool', 1, md5(dag_id)::uuid
+FROM (SELECT *, row_number() OVER (ORDER BY id) AS place FROM dag_run WHERE dag_id = %(dag)s) runs,
+    generate_series(1, %(more)s) n
+"""
 FINISH = """
 WITH next AS (SELECT id FROM dag_run WHERE dag_id = %(dag)s AND state = 'queued' ORDER BY run_id LIMIT %(runs)s),
 ran AS (UPDATE dag_run SET state = 'success', start_date = now(), end_date = now(), last_scheduling_decision = now()
@@ -110,6 +119,11 @@ class GeneratedAirflow:
         self.sql(RUNS, **size, backfill=backfill, type="backfill" if as_backfill else "scheduled")
         return self
 
+    def add_tasks(self, dag, tasks):
+        """Gives each of a DAG's runs this many tasks in all. One of them fails in 9 green runs."""
+        self.sql(MORE_TASKS, dag=dag, more=tasks - 2)
+        return self
+
     def settle(self):
         """As autovacuum would have left it."""
         self.sql("VACUUM ANALYZE")
@@ -119,12 +133,12 @@ class GeneratedAirflow:
         self.sql(FINISH, dag=dag, runs=runs)
 
     def rows_scanned(self):
-        """How many rows of dag_run and log the server has read: in full scans, and through indexes."""
+        """How many rows of dag_run, task_instance and log the server has read: in full scans, and through indexes."""
         # A server process reports its scans as it ends.
         others = (
             "SELECT 1 FROM pg_stat_activity WHERE application_name = 'backfillwatch' AND datname = current_database()"
         )
         wait_for("the mirror's connection to end", lambda: not self.sql(others))
-        tables = "pg_stat_user_tables WHERE relname IN ('dag_run', 'log')"
+        tables = "pg_stat_user_tables WHERE relname IN ('dag_run', 'task_instance', 'log')"
         query = f"SELECT sum(seq_tup_read), sum(idx_tup_fetch) FROM {tables}"
         return tuple(map(int, self.sql(query)[0]))

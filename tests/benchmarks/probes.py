@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from datetime import timedelta
+from functools import partial
 
 import psycopg
 from sqlalchemy import Engine, event
@@ -45,6 +46,22 @@ def first_mirror():
         "runs": DagRun.objects.count(),
         "of_definitions": sum("FROM serialized_dag" in each for each in sent),
     }
+
+
+def runs_then_tasks():
+    """Cycles as a worker runs them, until every run shows and then until every task does."""
+    from django.utils import timezone
+
+    from backfills.models import Backfill, Deployment
+    from scheduler.loops import mirror
+
+    def cycles_while(rows):
+        while not Backfill.objects.exists() or rows.exists():
+            Deployment.objects.update(due_at=timezone.now())
+            mirror.step(Deployment.objects.get().pk)
+
+    owed = {"runs": {"status": "reading"}, "tasks": {"tasks_read_upto__isnull": False}}
+    return {name: timed(partial(cycles_while, Backfill.objects.filter(**rows))) for name, rows in owed.items()}
 
 
 def quiet_cycles():
@@ -99,7 +116,7 @@ def bare_copy(airflow_url):
     return seconds
 
 
-def page(dag):
+def page(dag, query=""):
     from django.contrib.auth.models import User
     from django.db import connection
     from django.test import Client
@@ -110,7 +127,7 @@ def page(dag):
     client = Client(SERVER_NAME="localhost")
     client.force_login(user := User.objects.create_superuser("bench"))
     backfill = Backfill.objects.get(dag__name=dag)
-    path = f"/backfills/{backfill.pk}/"
+    path = f"/backfills/{backfill.pk}/{query}"
 
     def changed_page():
         backfill.mark_changed()
