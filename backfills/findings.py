@@ -9,7 +9,7 @@ from django.db.models import F, Q
 
 from backfills import detectors
 from backfills.alerts import raising
-from backfills.detectors.facts import Facts
+from backfills.detectors.facts import Facts, UndoneFacts
 from backfills.detectors.fault import PAST_EVENTS, UNDONE, Fault, Kind, Severity
 from backfills.detectors.work import Habits, Work
 from backfills.models import Backfill, Dag, Deployment, Finding
@@ -52,6 +52,7 @@ def review_work(backfill: Backfill, now: datetime, *, is_first_read: bool = Fals
         dates_of=backfill.date_names,
         habits=Habits.from_stored(backfill.stored_habits),
         errors=failures.hidden_errors(backfill, matrix),
+        size=backfill.total,
     )
     on_record = {
         kind: each.as_fault() for kind, each in stored.items() if each.resolved_at is None or each.is_closed_by_hand
@@ -168,6 +169,9 @@ def _is_news(fault: Fault, finding: Finding) -> bool:
     came_back = finding.resolved_at is not None and not (finding.is_past_event or _stays_closed(finding))
     got_worse = fault.severity.rank > Severity(finding.severity).rank
     spread = not set(Facts.from_stored(fault.facts).ordinals) <= set(Facts.from_stored(finding.facts).ordinals)
+    if finding.kind in UNDONE:  # What a person has accepted of a task holds for its later dates too.
+        new, old = (set(UndoneFacts.from_stored(facts).task_ids) for facts in (fault.facts, finding.facts))
+        spread = not new <= old
     has_new_cause = fault.facts.get("cause") != finding.facts.get("cause")
     return came_back or got_worse or spread or has_new_cause
 

@@ -85,7 +85,8 @@ class _TaskCheck:
             return []
         ordinary = [(dag_id, run_id) for run_id in airflow.scheduled_successes(dag_id, ORDINARY_RUNS_COMPARED)]
         habits = Habits.of(airflow.task_states(ordinary).values())
-        return detectors.detect_undone(Work(matrix, self._definition(dag_id).graph, lambda _: whole.dates, habits))
+        graph = self._definition(dag_id).graph
+        return detectors.detect_undone(Work(matrix, graph, lambda _: whole.dates, habits, size=len(whole.ordinals)))
 
     def block(self, whole: BackfillSnapshot) -> Fault | None:
         backfill, dag, marks = whole.backfill, whole.dag, latest_marks(whole.events)
@@ -120,7 +121,9 @@ class _TaskCheck:
 
         gatherer = Gatherer(self._reader, self._now, place, self._definition)
         evidence = gatherer.gather(known, _running(whole), with_tasks=status in MOVING)
-        return blocked.detect(waiting.reason_of(evidence, self._now), self._now)
+        reason = waiting.reason_of(evidence, self._now)
+        # One look cannot tell that from the moment between a task's end and the next one's turn.
+        return None if reason.cause == "no_slot" else blocked.detect(reason, self._now)
 
     @cached_property
     def _health(self) -> AirflowHealth:

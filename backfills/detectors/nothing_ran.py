@@ -11,6 +11,7 @@ from backfills.progress.task_states import SUCCEEDED, TaskState
 MOST_EVIDENCE_LINES = 5
 # A task that ordinary runs do less often than this is one arm of a branch.
 USUAL_SHARE = 0.9
+SHORTEST_STRETCH = 3
 # A difference that a branch behaving as usual would show more often than this is no finding.
 # It must be clearer where ordinary runs do skip the task now and then.
 HIGHEST_CHANCE, HIGHEST_CHANCE_IF_EVER_SKIPPED = 0.05, 0.01
@@ -85,14 +86,16 @@ def _is_rare(work: Work, task_id: str) -> bool:
 
 
 def _against_habit(work: Work, task_id: str) -> set[int]:
-    """Where a task was skipped, if that is on most dates, and ordinary runs hardly ever skip it."""
+    """Where a task was skipped, if that is far more often than ordinary runs skip it."""
     ran, ordinary = _habit(work, task_id)
     if not ran or ran < USUAL_SHARE * ordinary:
         return set()
     skipped = work.matrix.ordinals(task_id, TaskState.SKIPPED, of_runs=work.green)
-    done = len(work.matrix.ordinals(task_id, *SUCCEEDED, of_runs=work.green))
-    if len(skipped) <= done:
+    if not skipped:
         return set()
+    # Judged so, the verdict does not change as more dates end: a stretch stands by itself, and a few skips do not.
+    within = work.matrix.rows[task_id][skipped[0] : skipped[-1]]
+    done = sum(map(within.count, SUCCEEDED)) if len(skipped) >= SHORTEST_STRETCH else max(work.size - len(skipped), 0)
     # Fisher's exact test: the chance that ordinary runs would get so few of all the skips, were they runs like these.
     skips, works = len(skipped) + ordinary - ran, done + ran
     ways = sum(comb(skips, few) * comb(works, ordinary - few) for few in range(ordinary - ran + 1))

@@ -43,6 +43,8 @@ class Work:
     errors: Mapping[str, str] = field(default_factory=dict)
     """By task id, why it failed in a green run, where that is known."""
     green: Collection[RunState] = (RunState.GREEN,)
+    size: int = 0
+    """How many ordinals the backfill has, of which some may be yet to run."""
 
     def being_run_again(self, on_record: Fault | None) -> set[int]:
         """The ordinals of an open finding that are not judged again until their runs have ended."""

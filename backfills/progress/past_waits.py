@@ -22,7 +22,9 @@ def reasons(run: RunAtWork, evidence: WaitEvidence) -> Iterator[Reason]:
     else:
         way = f", through run {before.through}," if before.through else ""
         waits = f"{subject} has depends_on_past, and waits{way} for {name}"
-    alarm_at = later(before.since, run.started_at or run.examined_at)
+    alarm_at = later(
+        before.since, run.started_at or run.examined_at, *(task.since for task in run.tasks if not task.state)
+    )
     ordinals = [*filter(None, [before.ordinal]), run.ordinal]
     if before.is_unreleased:
         yield Reason(MAKING_ROOM, f"{waits}, which is about to run again.", is_blocked=False, ordinals=ordinals)
@@ -76,7 +78,9 @@ def behind_crowds(evidence: WaitEvidence, batch: int) -> Reason | None:
     """For a backfill that the scheduler does not get to: whether the ordinary runs ahead of it can never end."""
     stuck = [each for each in evidence.crowds if each.predecessor.is_of_backfill or each.predecessor.is_stuck]
     size = sum(each.size for each in stuck)
-    if not size or size < min(batch, evidence.machinery.ordinary_being_served):
+    health = evidence.machinery
+    # While any backfill is served, they do not fill the batch, whatever its size.
+    if not size or size < min(batch, health.ordinary_being_served) or (size < batch and health.backfills_being_served):
         return None
     crowd = max(stuck, key=lambda each: each.size)
     before, is_ours = crowd.predecessor, crowd.predecessor.ordinal is not None

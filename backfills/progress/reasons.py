@@ -1,6 +1,6 @@
 """A reason for waiting, and when one that needs a person becomes a finding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from typing import NamedTuple
 SETTLES_IN = timedelta(seconds=20)
 # For what often mends itself a little later: a restart, a deployment, a worker that is starting.
 PATIENCE = timedelta(seconds=90)
+# How long the mirror must have seen a reason that `must_last`.
+WATCHED_FOR = timedelta(seconds=60)
 
 
 class Wait(NamedTuple):
@@ -33,6 +35,8 @@ class Reason:
     """Set if it cannot end unless a person acts. From then on it is a finding."""
     ordinals: Sequence[int] = ()
     is_inferred: bool = False
+    must_last: bool = False
+    """Airflow does not store since when it has been so, and one sight of it may be a passing state."""
 
     @property
     def wait(self) -> Wait:
@@ -42,3 +46,11 @@ class Reason:
 def later(*moments: datetime | None, by: timedelta = SETTLES_IN) -> datetime:
     """Some time after the latest of these moments, of which one must be known."""
     return max(filter(None, moments)) + by
+
+
+def most_pressing(reasons: Iterable[Reason], open_cause: str) -> Reason | None:
+    """Of those that need a person: the one that has a finding, or else a deadlock, or else the oldest."""
+    ranked = [
+        ((each.cause != open_cause, each.cause != "deadlock", each.alarm_at), each) for each in reasons if each.alarm_at
+    ]
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None

@@ -57,7 +57,9 @@ def _dead_ends(
     if pool := _pool_held_by_sensors(upstream, evidence):
         sentence = f"Deadlock: {wording.lower_first(waits)}, which needs pool {pool}, and the sensors hold its slots."
         yield Reason("pool_deadlock", sentence, f"Give pool {pool} more slots, or let the sensor reschedule.")
-    looked_at = max((task.since or now) - SETTLES_IN, now - LONGEST_POKE_INTERVAL)
+    looked_at = (task.since or now) - SETTLES_IN
+    if task.state != "up_for_reschedule":
+        looked_at = max(looked_at, now - LONGEST_POKE_INTERVAL)
     if not upstream.dates and not _is_still(upstream, run, looked_at):
         return
     dates = upstream.dates or list(filter(None, [run.date]))
@@ -73,6 +75,11 @@ def _dead_ends(
         named = _named(failed, evidence)
         sentence = f"{waits}, whose run of {named} failed.{caveat}"
         yield Reason("upstream_failed", sentence, f"Run {name} again for {named}.", is_inferred=guessed)
+    if not guessed and len(ended) == len(dates):
+        named = _named(list(dates), evidence)
+        sentence = f"{waits}, whose run of {named} has ended without what it waits for."
+        remedy = f"Look whether the awaited task was skipped or failed, and run it again for {named}."
+        yield Reason("upstream_failed", sentence, remedy, is_inferred=True)
     if guessed and any(each.state == SUCCESS for each in ended):
         sentence = f"{waits} on a date that is not known, and that DAG has no run under way or coming near this one."
         remedy = f"Find the date from the sensor's offset, and backfill {name} for it."

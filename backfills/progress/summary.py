@@ -105,8 +105,8 @@ class Summary:
         earlier_caps = (ActionMemory.from_stored(memory).cap_before for *_, memory in self.steps)
         highest_cap = max([backfill.max_active_runs, *earlier_caps])
         # A retried date may run beside the one that waits for it, which then does no work.
-        has_retried = any(kind == ActionKind.RETRY for kind, *_ in self.steps)
-        highest_cap += has_retried and bool(backfill.dag.definition.past_dependent_tasks)
+        retries = sum(kind == ActionKind.RETRY for kind, *_ in self.steps)
+        highest_cap += retries if retries and backfill.dag.definition.past_dependent_tasks else 0
         steered_at = max((at for _, at, *_ in self.steps if at), default=None)
         return OrderedState(
             halt_reason=backfill.halt_reason,

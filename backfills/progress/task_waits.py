@@ -5,20 +5,21 @@ from datetime import datetime
 
 from backfills import wording
 from backfills.progress import past_waits, sensor_waits
-from backfills.progress.reasons import PATIENCE, SETTLES_IN, Reason, later
-from backfills.progress.wait_evidence import OpenTask, RunAtWork, WaitEvidence
+from backfills.progress.reasons import PATIENCE, SETTLES_IN, Reason, later, most_pressing
+from backfills.progress.wait_evidence import BUSY, OpenTask, RunAtWork, WaitEvidence
 from backfills.records import QUEUED, RUNNING, SCHEDULED
 
 _AT_WORK = (RUNNING, "restarting")
 _ON_THEIR_WAY = (SCHEDULED, QUEUED)
+_IN_SLOTS = (QUEUED, RUNNING)
 
 
 def reason_of(run: RunAtWork, evidence: WaitEvidence, now: datetime) -> Reason | None:
     """What holds one running run up. None if it is at work, and nothing lies ahead that a person must clear."""
     of_tasks = [(task, _reason_of_task(task, run, evidence, now)) for task in run.tasks]
     reasons = [*(reason for _, reason in of_tasks if reason), *past_waits.reasons(run, evidence)]
-    pressing = (each for each in reasons if each.alarm_at or each.cause == "pool_full")
-    if first := min(pressing, key=lambda reason: reason.alarm_at is None, default=None):
+    plain = (each for each in reasons if each.cause in ("pool_full", past_waits.MAKING_ROOM))
+    if first := most_pressing(reasons, evidence.blocked_by) or next(plain, None):
         return first
     if any(task.state in (*_AT_WORK, *_ON_THEIR_WAY) and reason is None for task, reason in of_tasks):
         return None
@@ -82,9 +83,9 @@ def _pool(task: OpenTask, run: RunAtWork, evidence: WaitEvidence, now: datetime)
 
 def _limits(task: OpenTask, run: RunAtWork, evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
     shape, busy = evidence.definition.graph[task.task_id], evidence.busy or ()
-    in_the_run = [each for each in run.tasks if each.state in (QUEUED, RUNNING)]
+    in_the_run = [each for each in run.tasks if each.state in _IN_SLOTS]
     in_the_dag = [each for each in busy if each.dag_id == evidence.dag_id and each.task_id == task.task_id]
-    of_the_task = [each for each in in_the_run if each.task_id == task.task_id]
+    of_the_task = [each for each in run.tasks if each.task_id == task.task_id and each.state in BUSY]
     for name, limit, holders in (
         ("the DAG's max_active_tasks", evidence.definition.max_active_tasks, in_the_run),
         ("its max_active_tis_per_dagrun", shape.most_per_run, of_the_task),
@@ -105,12 +106,20 @@ def _no_slot(task: OpenTask, run: RunAtWork, evidence: WaitEvidence, now: dateti
         return _in_airflows_words(subject, unmet[0])
     sentence = f"{subject} has been scheduled since {wording.moment(since)}"
     unchecked = " Its pool could not be checked." * (evidence.machinery.pools is None)
-    if others := sum(each.instances for each in evidence.busy or ()):
+    busy = evidence.busy or ()
+    if any(
+        (each.dag_id, each.task_id) == (evidence.dag_id, task.task_id) and each.state not in _IN_SLOTS for each in busy
+    ):
+        sentence += ". Most likely its deferred instances have reached a limit of its own."
+        return Reason("no_slot", sentence, unchecked.strip(), is_blocked=False)
+    if others := sum(each.instances for each in busy if each.state in _IN_SLOTS):
         sentence += f". Most likely the executor is full, with {wording.count(others, 'task')} queued or running."
         return Reason("no_slot", sentence, f"To go faster, raise Airflow's parallelism.{unchecked}", is_blocked=False)
     remedy = f"Look in the scheduler's log for its executor and its pool.{unchecked}"
     sentence += ", and is not queued although no other task is at work."
-    return Reason("no_slot", sentence, remedy, True, later(since, by=PATIENCE), [run.ordinal], True)
+    return Reason(
+        "no_slot", sentence, remedy, True, later(since, by=PATIENCE), [run.ordinal], is_inferred=True, must_last=True
+    )
 
 
 def _no_worker(task: OpenTask, run: RunAtWork, evidence: WaitEvidence, now: datetime) -> Reason | None:
@@ -125,8 +134,12 @@ def _no_worker(task: OpenTask, run: RunAtWork, evidence: WaitEvidence, now: date
         sentence += f". The workers of {queue} are busy with {wording.count(at_work, 'task')}."
         return Reason("workers_busy", sentence, "To go faster, add workers.", is_blocked=False)
     sentence += f", and nothing runs on {queue}."
+    if any(each.state == RUNNING for each in evidence.busy or ()):
+        sentence += " Its workers could also be full with the tasks of other queues."
     remedy = f"Start a worker for {queue}, or find out why its pod does not start."
-    return Reason("no_worker", sentence, remedy, True, later(since, by=PATIENCE), [run.ordinal], True)
+    return Reason(
+        "no_worker", sentence, remedy, True, later(since, by=PATIENCE), [run.ordinal], is_inferred=True, must_last=True
+    )
 
 
 def _unexplained(run: RunAtWork, evidence: WaitEvidence, now: datetime) -> Reason | None:

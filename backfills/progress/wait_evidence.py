@@ -8,9 +8,22 @@ from typing import NamedTuple
 from backfills.date_names import DateNames
 from backfills.planning.definition import Definition
 from backfills.planning.task_graph import TaskGraph
-from backfills.records import SCHEDULED, SKIPPED, SUCCESS, TASK_ENDINGS, UNFINISHED, EventKind, EventRecord, TaskRecord
+from backfills.records import (
+    QUEUED,
+    RUNNING,
+    SCHEDULED,
+    SKIPPED,
+    SUCCESS,
+    TASK_ENDINGS,
+    UNFINISHED,
+    EventKind,
+    EventRecord,
+    TaskRecord,
+)
 
 MOST_UPSTREAM_RUNS = 100
+# From Airflow 3.3 on, the last two count towards a task's own limits too.
+BUSY = (QUEUED, RUNNING, "deferred", "awaiting_input")
 
 
 class Pool(NamedTuple):
@@ -37,7 +50,7 @@ class AirflowHealth:
 
 
 class BusyTasks(NamedTuple):
-    """How many instances of one task are queued, or running, in all runs of its DAG."""
+    """How many instances of one task are in one of the `BUSY` states, in all runs of its DAG."""
 
     dag_id: str
     task_id: str

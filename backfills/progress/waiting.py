@@ -7,7 +7,7 @@ from itertools import chain
 from backfills import wording
 from backfills.progress import past_waits, task_waits
 from backfills.progress.halt import Halt
-from backfills.progress.reasons import PATIENCE, Reason, later
+from backfills.progress.reasons import PATIENCE, Reason, later, most_pressing
 from backfills.progress.reasons import Wait as Wait
 from backfills.progress.status import MOVING, Status
 from backfills.progress.wait_evidence import WaitEvidence
@@ -72,10 +72,12 @@ def _dag_and_scheduler(evidence: WaitEvidence, now: datetime) -> Iterator[Reason
     if evidence.import_error is not None:
         sentence = f"The DAG's file fails to import{f': {evidence.import_error}' if evidence.import_error else ''}."
         remedy = "Fix the file. The backfill goes on once Airflow has parsed it."
-        yield Reason("import_error", sentence, remedy, alarm_at=alarm_at)
+        yield Reason("import_error", sentence, remedy, alarm_at=alarm_at, must_last=True)
     if evidence.dag_is_stale:
         sentence = "The DAG is stale: Airflow no longer finds it in any file."
-        yield Reason("dag_stale", sentence, "Restore the DAG's file, or cancel the backfill.", alarm_at=alarm_at)
+        yield Reason(
+            "dag_stale", sentence, "Restore the DAG's file, or cancel the backfill.", alarm_at=alarm_at, must_last=True
+        )
     if evidence.dag_is_paused:
         yield _paused_dag(evidence)
     yield from _silence(evidence, "scheduler", "No scheduler", now)
@@ -104,7 +106,9 @@ def _silence(evidence: WaitEvidence, component: str, opening: str, now: datetime
         return
     sentence = f"{opening} {f'has sent a heartbeat since {wording.moment(last)}' if last else 'is running'}."
     alarm_at = later(last or evidence.quiet_since or now, by=PATIENCE)
-    yield Reason(f"no_{component}", sentence, f"Start or restart Airflow's {component}.", alarm_at=alarm_at)
+    yield Reason(
+        f"no_{component}", sentence, f"Start or restart Airflow's {component}.", alarm_at=alarm_at, must_last=not last
+    )
 
 
 def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
@@ -114,8 +118,10 @@ def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
             opening = f"{evidence.subject(task.task_id, run)} is deferred, and no triggerer"
             yield from _silence(evidence, "triggerer", opening, now)
     of_runs = [task_waits.reason_of(run, evidence, now) for run in running]
-    reasons = sorted(filter(None, of_runs), key=lambda each: (each.cause != "deadlock", not each.is_blocked))
-    yield from (each for each in reasons if each.alarm_at or each.cause == past_waits.MAKING_ROOM)
+    reasons = sorted(filter(None, of_runs), key=lambda each: not each.is_blocked)
+    # The release loop acts on that one, so no other may hide it.
+    yield from (each for each in reasons if each.cause == past_waits.MAKING_ROOM)
+    yield from filter(None, [most_pressing(reasons, evidence.blocked_by)])
     has_room = bool(evidence.not_started) and len(running) < evidence.cap
     yield from _behind_others(evidence, now, has_room=has_room)
     # With room under the cap, a run that waits beside one at work does not explain why no other starts.

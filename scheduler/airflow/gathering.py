@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from backfills.planning.definition import Definition
 from backfills.progress import sensor_waits, task_waits, waiting
-from backfills.progress.wait_evidence import Awaited, Crowd, OpenTask, Predecessor, RunAtWork, Upstream, WaitEvidence
+from backfills.progress.wait_evidence import (
+    Awaited,
+    Crowd,
+    OpenTask,
+    Predecessor,
+    RunAtWork,
+    Upstream,
+    UpstreamRun,
+    WaitEvidence,
+)
 from backfills.records import QUEUED, RUNNING, SCHEDULED
 from scheduler.airflow.reading import WaitEvidenceReader
 
@@ -36,6 +45,8 @@ class Gatherer:
     awaited: Mapping[tuple[str, str], Awaited] = field(default_factory=dict)
     """By run id and task id, what sensors' logs have said. Likewise `unmet`, of Airflow's own reasons."""
     unmet: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
+    unreleased: Callable[[str, datetime, datetime], Sequence[datetime]] = lambda *_: ()
+    """A DAG's dates, from one to another, that an ordered backfill has yet to release."""
 
     def gather(self, known: WaitEvidence, running: Sequence[Running], *, with_tasks: bool) -> WaitEvidence:
         dag_id = known.dag_id
@@ -113,6 +124,8 @@ class Gatherer:
             only_own = None if dates else self.reader.upstream(dag_id, run.date, run.date)
             upstream = upstream._replace(runs=[*upstream.runs, *(only_own.runs if only_own else ())])
             dates = [each.date for each in upstream.runs if each.date in dates]
+        coming = {date: UpstreamRun("", date, QUEUED, None) for date in self.unreleased(dag_id, *span)}
+        upstream = upstream._replace(runs=[*coming.values(), *(run for run in upstream.runs if run.date not in coming)])
         awaited = [each.run_id for each in upstream.runs if each.state == RUNNING and each.date in dates][:1]
         tasks = self.reader.open_tasks(dag_id, awaited) if task.state == RUNNING else {}
         return upstream._replace(dates=dates, tasks=[each for found in tasks.values() for each in found])

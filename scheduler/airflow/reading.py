@@ -67,7 +67,7 @@ class WaitEvidenceReader(Protocol):
         """The run before `date`, if one of these tasks has not succeeded in it, or it lacks the first of them."""
 
     def busy_tasks(self) -> Sequence[BusyTasks]:
-        """The tasks of all DAGs that are queued or running."""
+        """The tasks of all DAGs that are queued, running or deferred."""
 
     def ordinary_runs(self) -> Mapping[str, Sequence[datetime]]:
         """By DAG, the logical dates of the running runs of no backfill, oldest first."""

@@ -139,7 +139,15 @@ def test_no_retry_makes_a_deadlock_and_one_made_in_airflow_is_repaired(airflow, 
     for dag, mode in modes.items():
         airflow.failure_switch(dag, "2025-01-01").touch()
         backfills[dag] = start(airflow, loops, dag, reprocess="failed", **mode)
+    switches = [airflow.failure_switch("retried_twice_at_the_limit", f"2025-01-0{number}") for number in (1, 2)]
+    for switch in switches:
+        switch.touch()
+    twice = start(airflow, loops, "retried_twice_at_the_limit", reprocess="failed", **ordered)
     loops.until("the failures", lambda: all(outcomes(each)[:2] == ["failed", "running"] for each in backfills.values()))
+    loops.until("two failures", lambda: outcomes(twice) == ["failed", "failed", "running"])
+    for switch in switches:
+        switch.unlink()
+    loops.control(twice, "retry")
 
     cleared = backfills["cleared_there"]
     for dag, backfill in backfills.items():
@@ -157,6 +165,7 @@ def test_no_retry_makes_a_deadlock_and_one_made_in_airflow_is_repaired(airflow, 
         loops.run_to(backfill, "success")
         assert airflow.executed(dag) == [f"transform@2025-01-0{number}" for number in (1, 1, 2, 3)]
         assert not backfill.findings.unresolved().exists()
+    assert not loops.run_to(twice, "success").findings.unresolved().exists()
 
 
 def test_ordinary_runs_that_wait_for_the_backfill_that_they_starve(airflow, loops):

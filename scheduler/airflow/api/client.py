@@ -235,9 +235,14 @@ class Client:
         try_id = self.api.call("GET", instance_path(dag_id, run_id, task_id, map_index, region))["id"] if region else ""
         self._send(clear_task_call(dag_id, run_id, task_id, map_index, try_id))
 
-    def clear_tasks(self, dag_id: str, run_id: str, task_ids: Sequence[Any]) -> None:
-        """Clears tasks in one run, with all that is downstream. Each is an id, or an id and a map index."""
-        self._send(clear_tasks_call(dag_id, run_id, {"task_ids": list(task_ids)}))
+    def clear_tasks(self, call: Call) -> None:
+        """Sends a `clear_tasks_call`."""
+        self._send(call)
+
+    def runs_cleared_by(self, call: Call) -> set[tuple[str, str]]:
+        """The DAG and run ids that a `clear_tasks_call` would touch. Some releases follow markers into other DAGs."""
+        answer = self.api.call(call.method, call.path, json={**(call.body or {}), "dry_run": True}, is_read=True)
+        return {(row["dag_id"], row["dag_run_id"]) for row in answer["task_instances"]}
 
     def error_line(
         self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, region: str = ""
@@ -300,6 +305,7 @@ def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int, try_
 
 
 def clear_tasks_call(dag_id: str, run_id: str, chosen: dict[str, Any]) -> Call:
+    """The call that clears tasks in one run, with all that is downstream. `chosen` has the fields that name them."""
     body = {"dag_run_id": run_id, **chosen, "include_downstream": True}
     defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
     return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)

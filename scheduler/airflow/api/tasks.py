@@ -180,7 +180,8 @@ class Tasks:
 
     def busy_tasks(self) -> list[BusyTasks]:
         if self._busy is None:
-            found = islice(self._listed({"state": [QUEUED, RUNNING]}), MOST_BUSY_TASKS)
+            # Older releases refuse a state that they do not know.
+            found = islice(self._listed({"state": [QUEUED, RUNNING, "deferred"]}), MOST_BUSY_TASKS)
             counts = Counter((row["dag_id"], row["task_id"], row["state"], row["queue"] or "") for row in found)
             self._busy = [BusyTasks(*key, instances) for key, instances in counts.items()]
         return self._busy

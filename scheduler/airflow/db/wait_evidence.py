@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, and_, case, func, literal, null, or_, select
 
 from backfills.progress.wait_evidence import (
+    BUSY,
     MOST_UPSTREAM_RUNS,
     AirflowHealth,
     BusyTasks,
@@ -161,7 +162,7 @@ class DatabaseWaitEvidence:
         if self._busy is None:
             task, queue = task_instance.c, self._schema.optional(task_instance, "queue")
             query = select(*task["dag_id", "task_id", "state"], func.coalesce(func.max(queue), ""), func.count())
-            query = query.where(task.state.in_((QUEUED, RUNNING)), self._schema.is_live_task)
+            query = query.where(task.state.in_(BUSY), self._schema.is_live_task)
             self._busy = list(map(BusyTasks._make, self._ask.rows(query.group_by(*task["dag_id", "task_id", "state"]))))
         return self._busy
 

@@ -1,11 +1,15 @@
 """Repairs a hidden failure: runs each of its dates again, from the tasks that failed."""
 
 from functools import partial
+from typing import Any
 
 from backfills import repairs, wording
 from backfills.errors import PlainError
-from backfills.models import BackfillRun, Finding
+from backfills.models import Backfill, BackfillRun, Finding
 from backfills.records import FAILED, SUCCESS, UNFINISHED
+from scheduler.airflow import releases
+from scheduler.airflow.api import client
+from scheduler.airflow.api.client import Call
 from scheduler.airflow.api.tasks import Tasks
 from scheduler.loops.act import controls, once, room
 from scheduler.loops.act.job import Job, RetryLater
@@ -48,8 +52,21 @@ def _clear(job: Job, backfill_run: BackfillRun) -> bool:
         _wait_for_a_place(job)
     elif controls.holds_runs(controls.current(job)):
         raise PlainError("The backfill is now cancelled or paused, so a cleared run would not start.")
-    once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear_tasks, job.dag_id, run.run_id, chosen))
+    call = clear_call(backfill, run.run_id, chosen)
+    if others := sorted({dag_id for dag_id, _ in job.client.runs_cleared_by(call) - {(job.dag_id, run.run_id)}}):
+        raise PlainError(f"Airflow would also clear other runs, of {wording.names(others)}. Clear the tasks there.")
+    once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear_tasks, call))
     return True
+
+
+def clear_call(backfill: Backfill, run_id: str, task_ids: list[Any]) -> Call:
+    """A clear keeps the run's old code unless told otherwise, and the cause has been mended in the new."""
+    options = {"run_on_latest_version": True} if runs_on_latest(backfill) else {}
+    return client.clear_tasks_call(backfill.dag.name, run_id, {"task_ids": task_ids, **options})
+
+
+def runs_on_latest(backfill: Backfill) -> bool:
+    return releases.numbers(backfill.deployment.airflow_version) >= (3, 1) and backfill.run_on_latest is not False
 
 
 def _wait_for_a_place(job: Job) -> None:

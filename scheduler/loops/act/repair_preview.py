@@ -10,7 +10,7 @@ from backfills.records import FAILED, QUEUED
 from backfills.repairs import MOST_CALLS_SHOWN, Repair
 from backfills.storage.bulk import Among
 from scheduler.airflow.api import client
-from scheduler.loops.act import retry
+from scheduler.loops.act import hidden_failures, retry
 
 MOST_TASKS_NAMED = 20
 
@@ -75,9 +75,11 @@ def _hidden_failure(finding: Finding) -> Repair:
     backfill, failed = finding.backfill, repairs.hidden_failures(finding)
     assert backfill is not None
     run_ids = dict(backfill.runs.filter(Among("ordinal", failed)).values_list("ordinal", "dag_run__run_id"))
-    calls = [client.clear_tasks_call(finding.dag.name, run_ids[n], {"task_ids": tasks}) for n, tasks in failed.items()]
+    calls = [hidden_failures.clear_call(backfill, run_ids[n], tasks) for n, tasks in failed.items()]
     graph, task_ids = finding.dag.definition.graph, UndoneFacts.from_stored(finding.facts).task_ids
     notes = [f"On {backfill.dates_of(failed)}, the failed tasks and all that is downstream of them run again."]
+    if hidden_failures.runs_on_latest(backfill):
+        notes.append("They run on the DAG's latest version.")
     if later := graph.in_order(graph.descendants(task_ids) - set(task_ids)):
         notes.append(f"Downstream of {wording.names(task_ids)}: {wording.names(later, MOST_TASKS_NAMED)}.")
     notes.append(

@@ -14,12 +14,14 @@ def make_room(job: Job, backfill: Backfill, ordinal: int) -> str:
     """
     if not backfill.dag.definition.past_dependent_tasks:
         return ""
-    unfinished = {run.run_id: run for run in job.client.runs(job.dag_id, states=[QUEUED, RUNNING])}
-    ours = backfill.runs.exclude(outcome__in=[Outcome.SKIPPED, *LOST]).filter(dag_run__run_id__in=list(unfinished))
-    run_ids = dict(ours.values_list("ordinal", "dag_run__run_id"))
-    running = sorted(number for number, run_id in run_ids.items() if unfinished[run_id].state == RUNNING)
+    ours = backfill.runs.exclude(outcome__in=[Outcome.SKIPPED, *LOST])
+    cleared_id = ours.filter(ordinal=ordinal).values_list("dag_run__run_id", flat=True).first()
+    cleared = job.client.run(job.dag_id, cleared_id) if cleared_id else None
+    at_work = [run.run_id for run in job.client.runs(job.dag_id, states=[RUNNING])]
+    run_ids = dict(ours.filter(dag_run__run_id__in=at_work).values_list("ordinal", "dag_run__run_id"))
+    running = sorted(run_ids)
     places = backfill.dag.max_active_runs if backfill.is_ordered else backfill.max_active_runs
-    if ordinal not in run_ids or not running or running[0] <= ordinal or len(running) < (places or 1):
+    if not (cleared and cleared.state == QUEUED) or len(running) < max(places or 1, 1) or running[0] <= ordinal:
         return job.typed_memory.room_note or ""
     tasks = Tasks(job.client).open_tasks(job.dag_id, [run_ids[number] for number in running])
     idle = [

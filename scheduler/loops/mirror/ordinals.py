@@ -98,10 +98,7 @@ def store_pages(
             run_pk = runs.ids[run.dag_id, run.run_id] if run else None
             outcome = outcome_in(backfill, run, record.skip_reason)
             if (was := stored.get((pk, record.ordinal))) is None:
-                # Those of a first read are swept later.
-                tasks_due = backfill.status != Status.READING and bool(run and run.start_date)
-                observed = (outcome.value, *times_seen(outcome, run), histories[outcome], tasks_due)
-                new.append((pk, *record[:4], run_pk, *observed))
+                new.append((pk, *record[:4], run_pk, outcome.value, *times_seen(outcome, run), histories[outcome]))
                 continue
             if run is None and was[0]:
                 unlinked_ids.append(was[0])
@@ -110,9 +107,13 @@ def store_pages(
 
     bulk.insert(
         BackfillRun,
-        ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history", "tasks_due"),
+        ("backfill", *OrdinalRecord._fields[:4], "dag_run", "outcome", *TIME_FIELDS, "history"),
         new,
     )
+    # The tasks of a first read are swept later.
+    if met_before := {backfill.pk for backfill in pages if backfill.status != Status.READING}:
+        late = AmongPairs(("backfill", "ordinal"), [row[:2] for row in new if row[0] in met_before])
+        BackfillRun.objects.filter(late, start_date__isnull=False).update(tasks_due=True)
     changed = list(BackfillRun.objects.filter(AmongPairs(("backfill", "ordinal"), differing)))
     for backfill_run in changed:
         backfill_run.dag_run_id, outcome, run = differing[backfill_run.backfill_id, backfill_run.ordinal]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from django.db.models import F
 
@@ -17,9 +18,16 @@ from backfills.models import Backfill, BackfillRun, DagRun, Deployment, Finding
 from backfills.planning.definition import Definition
 from backfills.progress import waiting
 from backfills.progress.outcomes import LOST, Outcome
+from backfills.progress.reasons import Reason
 from backfills.progress.status import ACTIVE, MOVING
 from backfills.progress.stored_evidence import stored_evidence_of
-from backfills.progress.wait_evidence import AirflowHealth, Predecessor, WaitEvidence, pauses_for_failures
+from backfills.progress.wait_evidence import (
+    MOST_UPSTREAM_RUNS,
+    AirflowHealth,
+    Predecessor,
+    WaitEvidence,
+    pauses_for_failures,
+)
 from backfills.records import EventKind, EventRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
@@ -64,7 +72,9 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
             )
             strangers[backfill] = reader.examined_at(backfill.dag.name).keys() - {each.run_id for each in ours}
             lookups = partial(_place, backfill), partial(_definition, deployment)
-            gatherer = Gatherer(reader, now, *lookups, *inquiries.answers(backfill))
+            gatherer = Gatherer(
+                reader, now, *lookups, *inquiries.answers(backfill), unreleased=partial(_unreleased, deployment)
+            )
             evidence[backfill] = _named(backfill, gatherer.gather(known, ours, with_tasks=backfill.status in MOVING))
 
         for each in active:
@@ -74,19 +84,19 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     reasons = {each: waiting.reason_of(found, now) for each, found in evidence.items()}
     # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
     in_step = [each for each in reasons if len(evidence[each].running) == each.counts.get(Outcome.RUNNING, 0)]
-    reworded = [each for each in in_step if reasons[each].wait._asdict() != each.stored_wait]
-    faults = {
-        each: blocked.detect(reasons[each], now, evidence[each].blocked_by)
-        for each in in_step
-        if not evidence[each].is_behind and not (deployment.lacks_tasks and each.pk in on_record)
-    }
+    waits = {each: _stored(reasons[each], each, now) for each in in_step}
+    reworded = [each for each in in_step if waits[each] != each.stored_wait]
+    # A finding on some run's tasks cannot be judged while no task can be read.
+    unjudged = {pk for pk, finding in on_record.items() if deployment.lacks_tasks and finding.flagged_ordinals}
+    judged = [each for each in in_step if not evidence[each].is_behind and each.pk not in unjudged]
+    faults = {each: _verdict(reasons[each], waits[each], evidence[each], now) for each in judged}
     news = {each: fault for each, fault in faults.items() if fault != _fault_of(on_record.get(each.pk))}
     questions = inquiries.questions({each: (evidence[each], running[each.pk]) for each in in_step}, now)
     if reworded or news or questions:
         with lease.transaction():
             for backfill in reworded:
                 as_seen = Backfill.objects.filter(pk=backfill.pk, status=backfill.status, moved_at=backfill.moved_at)
-                as_seen.update(stored_wait=reasons[backfill].wait._asdict(), revision=F("revision") + 1)
+                as_seen.update(stored_wait=waits[backfill], revision=F("revision") + 1)
             changed = [each.pk for each, fault in news.items() if findings.review_block(each, fault, now)]
             inquiries.ask(questions)
             deployment.mark_backfills_changed(changed)
@@ -146,6 +156,24 @@ def _place(backfill: Backfill, before: Predecessor) -> Predecessor:
 def _definition(deployment: Deployment, dag_id: str) -> Definition:
     dag = deployment.dags.filter(name=dag_id).first()
     return dag.definition if dag else Definition()
+
+
+def _unreleased(deployment: Deployment, dag_id: str, first: datetime, last: datetime) -> list[datetime]:
+    ordered = deployment.backfills.filter(dag__name=dag_id, is_ordered=True, completed_at=None)
+    rows = BackfillRun.objects.filter(backfill__in=ordered, outcome=Outcome.WAITING, logical_date__range=(first, last))
+    return list(filter(None, rows.values_list("logical_date", flat=True)[:MOST_UPSTREAM_RUNS]))
+
+
+def _stored(reason: Reason, backfill: Backfill, now: datetime) -> dict[str, Any]:
+    """The value for `stored_wait`. It says since when a reason that must last has been seen."""
+    before = backfill.stored_wait or {}
+    seen_at = before.get("seen_at") if before.get("cause") == reason.cause else None
+    return reason.wait._asdict() | ({"seen_at": seen_at or now.isoformat()} if reason.must_last else {})
+
+
+def _verdict(reason: Reason, stored: dict[str, Any], evidence: WaitEvidence, now: datetime) -> Fault | None:
+    seen_at = datetime.fromisoformat(stored["seen_at"]) if "seen_at" in stored else None
+    return blocked.detect(reason, now, evidence.blocked_by, seen_at)
 
 
 def _named(backfill: Backfill, evidence: WaitEvidence) -> WaitEvidence:

@@ -204,7 +204,7 @@ class Releaser:
         if Outcome.QUEUED in in_flight:
             return None
         if len(in_flight) >= slots:
-            return self._awaited_by_later_runs() if len(in_flight) == slots else None
+            return self._awaited_by_later_runs()
         return backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
 
     def _awaited_by_later_runs(self) -> BackfillRun | None:
@@ -213,18 +213,19 @@ class Releaser:
         if not (wait and wait.cause == MAKING_ROOM):
             return None
         first = self.backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
-        return (
-            first if first and first.sent_at and self._in_flight().filter(ordinal__gt=first.ordinal).exists() else None
-        )
+        # One at a time: an earlier run in flight is at work, and may be such a date itself.
+        is_next = first and first.sent_at and not self._in_flight().filter(ordinal__lt=first.ordinal).exists()
+        return first if is_next else None
 
     def _end_deadlock(self) -> None:
         """With the DAG's own max_active_runs taken by runs that wait for it, a retried date cannot start."""
-        wait, in_flight = self.backfill.wait, self._in_flight().order_by("ordinal")
-        if not (wait and wait.cause == "deadlock" and self.backfill.actions.filter(kind=ActionKind.RETRY).exists()):
+        backfill, wait = self.backfill, self.backfill.wait
+        if not (wait and wait.cause in ("deadlock", MAKING_ROOM) and backfill.actions.filter(kind=ActionKind.RETRY)):
             return
-        first, last = in_flight.first(), in_flight.last()
-        if first and last and (first.outcome, last.outcome) == (Outcome.QUEUED, Outcome.RUNNING):
-            self._take_in(last, self.client.mark(self.dag_id, last.run_id, QUEUED))
+        in_flight = list(self._in_flight().order_by("ordinal"))
+        running = [each for each in in_flight if each.outcome == Outcome.RUNNING]
+        if 0 < (backfill.dag.max_active_runs or 0) <= len(running) and in_flight[0].outcome == Outcome.QUEUED:
+            self._take_in(running[-1], self.client.mark(self.dag_id, running[-1].run_id, QUEUED))
             self.sum_up()  # That replaces the wait, which is not to be acted on twice.
 
     def _release(self, backfill_run: BackfillRun) -> None:

@@ -16,7 +16,7 @@ def work(runs=None, shapes=(), ran=0, skipped=0, **rows):
     size = len(next(iter(rows.values())))
     dates = DateNames({number: day(number) for number in range(1, size + 1)})
     habits = Habits(ran={"load": ran}, skipped={"load": skipped})
-    return Work(TaskMatrix(runs or "g" * size, rows), TaskGraph(shapes), lambda ordinals: dates, habits)
+    return Work(TaskMatrix(runs or "g" * size, rows), TaskGraph(shapes), lambda ordinals: dates, habits, size=size)
 
 
 def test_only_a_failure_in_a_green_run_is_hidden():
@@ -50,6 +50,9 @@ def test_a_branch_behind_a_gate_that_was_open_is_no_fault():
         ("kkk", 3, 0, True),
         ("k" * 20 + "s", 38, 2, True),
         ("k", 40, 0, True),
+        ("k" * 14 + "s" * 986, 40, 0, True),  # The oldest data is gone.
+        (("k" + "s" * 120) * 3, 40, 0, False),  # Holidays.
+        ("k" + "s" * 30, 40, 0, False),
         ("kkk", 0, 0, False),  # Nothing to go by.
         ("kkk", 1, 0, False),  # Too little.
         ("kkk", 0, 40, False),  # It is always skipped.

@@ -61,8 +61,8 @@ def awaiting(*runs, sensor=SENSOR, **upstream):
     return evidence(run(sensor, upstreams={"wait": Upstream("staging", runs=runs, **upstream)}))
 
 
-def crowded(predecessor, size=22, served=22):
-    health = replace(HEALTH, ordinary_being_served=served)
+def crowded(predecessor, size=22, served=22, of_backfills=0):
+    health = replace(HEALTH, ordinary_being_served=served, backfills_being_served=of_backfills)
     passed_over = run(task("", since=None), examined_at=at(5))
     return evidence(passed_over, machinery=health, crowds=[Crowd("orders", size, predecessor)])
 
@@ -92,6 +92,33 @@ CASES = {
     "limit held by a sensor": (
         evidence(run(task("scheduled"), SENSOR._replace(state="running")), definition=Definition(max_active_tasks=1)),
         *("sensor", None),
+    ),
+    "limit held by deferrals": (
+        evidence(run(task("scheduled")), definition=shaped(most_per_dag=2), busy=busy("deferred")),
+        "task_limit",
+        None,
+    ),
+    "deferrals, and an unknown limit": (evidence(run(task("scheduled")), busy=busy("deferred")), "no_slot", None),
+    "the older of two blocks": (
+        evidence(run(task("queued", 970), ordinal=1), run(task("scheduled", pool="nowhere")), busy=[]),
+        "pool_missing",
+        "critical",
+    ),
+    "its upstream task has just ended": (
+        evidence(run(task("", 999), predecessor=before("success", "", lacks_task=True))),
+        "depends_on_past",
+        None,
+    ),
+    "one stuck run beside other backfills": (
+        crowded(before("failed", "failed", None), 1, 1, 19),
+        "behind_other_backfills",
+        None,
+    ),
+    "a date that ended green in vain": (awaiting((1, "success", -99), dates=[day(1)]), "upstream_failed", "warning"),
+    "a date that succeeded long ago, after its last look": (
+        awaiting((1, "success", 100), dates=[day(1)]),
+        "sensor",
+        None,
     ),
     "full executor": (evidence(run(task("scheduled")), busy=busy(task_id="other")), "no_slot", None),
     "idle executor": (evidence(run(task("scheduled")), busy=[]), "no_slot", "warning"),
@@ -214,3 +241,9 @@ def test_a_persons_later_pause_is_not_airflows():
     by_airflow = event("dag_paused", 10, state="failed")
     assert pauses_for_failures([by_airflow, event("dag_resumed", 5)]) == {"orders": at(10)}
     assert pauses_for_failures([by_airflow, event("dag_resumed", 11), event("dag_paused", 12)]) == {}
+
+
+@pytest.mark.parametrize("fields", [{"import_error": ""}, {"dag_is_stale": True}, {"machinery": AirflowHealth({})}])
+def test_what_has_no_time_in_airflow_must_be_seen_to_last(fields):
+    reason = reason_of(evidence(run(WORKING), **fields), NOW)
+    assert [bool(blocked.detect(reason, NOW, seen_at=at(seconds))) for seconds in (990, 930)] == [False, True]

@@ -95,6 +95,11 @@ def carrying_forward_alone():
     step("transform", depends_on_past=True)
 
 
+@dag("retried_twice_at_the_limit", max_active_runs=1)
+def carrying_forward_after_a_step():
+    step("transform") >> EmptyOperator(task_id="balance", depends_on_past=True)
+
+
 @dag("starving_itself", max_active_runs=32)
 def starving_itself():
     EmptyOperator(task_id="model", depends_on_past=True)

@@ -11,6 +11,7 @@ from backfills.models.inquiry import Answer
 from scheduler import leases
 from scheduler.access import database_of
 from scheduler.loops.mirror.waits import explain_waits
+from tests.support.fake_airflow import day
 from tests.support.tasking import Tasking
 
 pytestmark = pytest.mark.both_databases
@@ -114,3 +115,31 @@ def test_only_airflows_own_pause_is_a_finding(fake, stuck, owner, found):
     fake.database.log("paused", dag_id="orders", owner=owner, extra="[('is_paused', True)]")
     fake.sync()
     assert cause(backfill) == found
+
+
+def test_a_stale_dag_is_a_finding_only_once_it_has_been_seen_for_a_minute(fake, stuck):
+    backfill = stuck({"state": "running", "load": "running"})
+    fake.airflow.dag["is_stale"] = True
+    fake.sync()
+    stored = Backfill.objects.get().stored_wait
+    assert (stored["cause"], cause(backfill)) == ("dag_stale", None)
+
+    Backfill.objects.update(stored_wait=stored | {"seen_at": (timezone.now() - timedelta(seconds=61)).isoformat()})
+    fake.sync()
+
+    assert cause(backfill) == "dag_stale"
+
+
+def test_a_sensor_is_not_blocked_by_a_date_that_an_ordered_backfill_has_yet_to_release(fake, stuck):
+    waiting = {"state": "up_for_reschedule", "operator": "ExternalTaskSensor", "queued_dttm": timezone.now()}
+    options = {"task_type": "ExternalTaskSensor", "external_dag_id": "staging"}
+    backfill = stuck({"state": "running", "load": waiting, "publish": None}, options=options)
+    assert cause(backfill) == "upstream_missing"
+
+    times = {"from_date": day(1), "to_date": day(1), "created_at": timezone.now(), "status": "cancelled"}
+    staging = fake.deployment.dags.create(name="staging")
+    cure = fake.deployment.backfills.create(dag=staging, is_ordered=True, max_active_runs=1, **times)
+    cure.runs.create(ordinal=1, logical_date=day(1), outcome="waiting")
+    fake.sync()
+
+    assert cause(backfill) is None

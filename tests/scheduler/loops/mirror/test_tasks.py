@@ -73,7 +73,9 @@ def test_the_repair_clears_the_failed_instances_and_names_what_follows(tasks):
 
     preview = repair_preview.preview(backfill.findings.get())
 
-    assert len(preview.calls) == 1 and '"task_ids": [["transform", 1]], "include_downstream": true' in preview.calls[0]
+    assert (
+        len(preview.calls) == 1 and '"task_ids": [["transform", 1]], "run_on_latest_version": true' in preview.calls[0]
+    )
     assert "Downstream of transform: tidy." in preview.notes
     assert backfill.task_columns.get(ordinal=2).cells["transform"][:5] == ("f", 1, 1, 2, 1)
 
@@ -127,13 +129,13 @@ def test_a_later_backfill_ends_the_finding_but_does_not_rewrite_the_first(fake, 
     assert (kinds(first), first.status_label, second.status_label) == ([], "Hidden failures", "Succeeded")
 
 
-def test_acknowledged_as_meant_it_stays_closed_until_it_spreads(fake, tasks):
+def test_acknowledged_as_meant_it_stays_closed_until_another_task_fails(fake, tasks):
     backfill = fake.launch(to_date="2025-01-03")
     tasks.run(1, **HIDDEN)
     findings.acknowledge(tasks.synced(backfill).findings.get(), user="ada", now=timezone.now())
-    tasks.run(2)
+    tasks.run(2, **HIDDEN)
     assert kinds(tasks.synced(backfill)) == []
-    tasks.run(3, **HIDDEN)
+    tasks.run(3, extract="failed")
     assert kinds(tasks.synced(backfill)) == ["hidden_failure"]
 
 
