@@ -50,6 +50,10 @@ def test_an_upgrade_to_3_4_changes_only_the_numbers_of_pending_tries(airflow_db)
         tries = [each for run_tries in found.pop("tries")[1].values() for each in run_tries]
         del found["tasks_of"], found["dag_versions"]  # A try that is yet to begin has run on no version.
         found["open_tasks"] = {dag_id: set(by_run) for dag_id, by_run in found["open_tasks"].items()}
+        found["task_states"] = {
+            key: [(task.task_id, task.state, task.instances, task.map_index) for task in tasks]
+            for key, tasks in found["task_states"].items()
+        }
         return found, {each.identity for each in tries if each.start_date}
 
     now = datetime.now(UTC)
