@@ -210,7 +210,8 @@ class Stack:
         of = "JOIN backfills_deployment d ON d.id = deployment_id WHERE d.name = %s ORDER BY 1"
         queries = {
             "backfills": "SELECT b.id, airflow_id, removed_at FROM backfills_backfill b",
-            "findings": "SELECT f.id, kind FROM backfills_finding f",
+            # No scheduler works on the snapshot, so its open backfills come to be blocked as time passes.
+            "findings": "SELECT f.id, kind FROM (SELECT * FROM backfills_finding WHERE kind <> 'blocked') f",
             "runs": "SELECT r.id, run_id, removed_at FROM backfills_dagrun r JOIN backfills_dag g ON g.id = dag_id",
             "ordinals": f"SELECT r.id, dag_run_id, CASE WHEN airflow_id <> {BACKFILL} THEN outcome END"
             " FROM backfills_backfillrun r JOIN backfills_backfill b ON b.id = backfill_id",

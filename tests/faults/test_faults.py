@@ -215,7 +215,8 @@ def test_airflows_database_is_purged_or_reset(stack):
     def unresolved(where="true"):
         joined = "backfills_finding f JOIN backfills_deployment d ON d.id = f.deployment_id AND name = 'lab'"
         joined += " JOIN backfills_backfill b ON b.id = backfill_id AND NOT is_ordered"
-        return sorted(stack.sql(f"SELECT airflow_id, kind FROM {joined} WHERE resolved_at IS NULL AND {where}"))
+        is_open = "resolved_at IS NULL AND kind <> 'blocked'"
+        return sorted(stack.sql(f"SELECT airflow_id, kind FROM {joined} WHERE {is_open} AND {where}"))
 
     with (
         psycopg.connect(f"{stack.their_server.url}/postgres", autocommit=True) as server,

@@ -24,9 +24,9 @@ def test_from_the_connect_form_to_a_live_grid(product, airflow_db):
         address.fill(airflow_db.url)
         page.get_by_role("button", name="Test and connect").click()
 
-        expect(page.locator("#attention .tally")).to_have_text("14")
+        expect(page.locator("#attention .tally")).to_have_text("15")  # Its findings, and a failed backfill.
         page.get_by_role("button", name="Acknowledge").first.click()
-        expect(page.locator("#attention .tally")).to_have_text("13")
+        expect(page.locator("#attention .tally")).to_have_text("14")
 
         page.get_by_label("Search DAGs").press_sequentially("returns_export")
         expect(page.locator(".backfills tbody tr")).to_have_count(1)
@@ -69,13 +69,13 @@ def test_slips_and_interruptions_lose_nothing(page):
     tally, acknowledge = page.locator("#attention .tally"), page.get_by_role("button", name="Acknowledge", exact=True)
     box = acknowledge.first.bounding_box()
     page.mouse.click(box["x"] + 5, box["y"] + 5)
-    expect(tally).to_have_text("13")
+    expect(tally).to_have_text("14")
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
     expect(page.get_by_role("button", name="Undo")).to_be_in_viewport()
     assert page.evaluate("sessionStorage.length") == 0  # Or the next sign-in would say that it was not sent.
     page.get_by_role("button", name="Undo").click()
-    expect(tally).to_have_text("14")
+    expect(tally).to_have_text("15")
 
     page.context.set_offline(True)
     acknowledge.first.click()

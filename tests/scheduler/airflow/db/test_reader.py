@@ -137,6 +137,7 @@ class TestOnPostgreSQL:
         database = AirflowDatabase(postgres.new_database()).load(SNAPSHOT)
         user = f"reader_{database.engine.url.database}"
         database.set_revision("d2f4e1b3c5a7")
+        database.sql("CREATE TABLE task_instance_note (ti_id text, content text)")
         database.sql(*documented_grants("PostgreSQL", user, optional=optional))
 
         check_that_they_suffice(database, database.url.replace("postgres@", f"{user}:hunter2@"), optional=optional)
