@@ -1,17 +1,18 @@
 """Accepts a person's wish to change Airflow, as an Action. The loops carry it out."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet, Value
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
-from backfills import admission
+from backfills import admission, never_rerun
 from backfills.errors import PlainError
-from backfills.models import Action, Backfill, BackfillRun, Deployment, Plan
+from backfills.models import Action, Backfill, BackfillRun, Dag, Deployment, Plan
 from backfills.models.action import ActionKind, ActionState
-from backfills.models.action_json import ControlArguments
+from backfills.models.action_json import ControlArguments, RerunOptions
 from backfills.models.plan import PlanState
 from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
@@ -26,7 +27,7 @@ def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str)
     if deployment.write_refusal:
         raise Blocked(PlanIssue("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
-    request = StoredRequest.of(parse_request(typed, now)).to_stored()
+    request = StoredRequest.of(parse_request(typed, now, never_rerun.known_dag(deployment, typed))).to_stored()
     # Exports pad their cells with NUL, which PostgreSQL cannot store.
     fields = {name: typed[name].replace("\0", "") for name in FIELDS if typed.get(name)}
     return Plan.objects.create(
@@ -55,7 +56,10 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
             if reason := admission.rival_action(dag, is_ordered=request.mode == Mode.ORDERED):
                 raise PlainError(reason)
             plan.deployment.mark_changed()
-            return plan.deployment.actions.create(dag=dag, plan=plan, kind=kind.value, created_by=user)
+            action = Action(deployment=plan.deployment, dag=dag, plan=plan, kind=kind.value, created_by=user)
+            action.add_overruling(request.overruled)
+            action.save()
+            return action
     except IntegrityError:
         if existing := Action.objects.filter(plan=plan).first():
             return existing
@@ -67,7 +71,21 @@ def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
     has_failed = Q(outcome__in=RETRYABLE)
     if not backfill.is_ordered:
         return backfill.runs.filter(has_failed)
-    return backfill.runs.filter(has_failed | Q(stage=BackfillRun.Stage.IN_DOUBT) | BackfillRun.DELETED_UNFINISHED)
+    # A run made in the place of a deleted one would have every task, and needs its data interval.
+    is_deleted = BackfillRun.DELETED_UNFINISHED & Q(interval_end__isnull=False) if backfill.task_ids is None else Q()
+    return backfill.runs.filter(has_failed | Q(stage=BackfillRun.Stage.IN_DOUBT) | is_deleted)
+
+
+def stored_options(dag: Dag, options: RerunOptions | None) -> dict[str, Any]:
+    """The options of a retry or a repair, checked, as arguments of its action."""
+    if options is None:
+        return {}
+    never_rerun.require_marked(dag, options.overruled)
+    if not dag.deployment.can_choose_version:
+        if options.run_on_latest is False:
+            raise PlainError("Airflow 3.0 always re-runs on the DAG's latest version.")
+        options = options.model_copy(update={"run_on_latest": None})
+    return options.model_dump(mode="json", exclude_defaults=True)
 
 
 def refusal(backfill: Backfill, kind: ActionKind) -> str:
@@ -113,11 +131,12 @@ def control(
     ordinals: Collection[int] | None = None,
     cap: int | None = None,
     stop_after_failures: int | None = None,
+    options: RerunOptions | None = None,
 ) -> Action:
     """Stores the action for a control of a backfill. Asked for again while it is under way, it gives the same one."""
     chosen = None if ordinals is None else sorted(ordinals)
     given = ControlArguments(cap=cap, stop_after_failures=stop_after_failures, ordinals=chosen)
-    arguments = given.model_dump(exclude_none=True)
+    arguments = given.model_dump(exclude_defaults=True) | stored_options(backfill.dag, options)
     unfinished = backfill.actions.filter(finished_at=None, kind=kind)
     if existing := unfinished.first():
         if existing.arguments == arguments:
@@ -128,8 +147,9 @@ def control(
             backfill.deployment.lock()
             _require_fit(backfill, kind, ordinals)
             backfill.mark_changed()
-            return backfill.actions.create(
+            action = Action(
                 deployment=backfill.deployment,
+                backfill=backfill,
                 dag=backfill.dag,
                 kind=kind.value,
                 arguments=arguments,
@@ -137,6 +157,9 @@ def control(
                 # The release loop, which alone writes an ordered backfill, takes its actions up.
                 due_at=None if backfill.is_ordered else timezone.now(),
             )
+            action.add_overruling(action.typed_arguments.overruled)
+            action.save()
+            return action
     except IntegrityError:
         return backfill.actions.filter(kind=kind).latest("pk")
 

@@ -61,6 +61,8 @@ MOVED = {
     "dashboard.supervisor": "dashboard.runtime.supervisor",
     "dashboard.throttling": "dashboard.auth.throttling",
     "dashboard.urls": "dashboard.config.urls",
+    "dashboard.views.plans:dag_details": "dashboard.views.new_backfill:dag_details",
+    "dashboard.views.plans:new_backfill": "dashboard.views.new_backfill:new_backfill",
     "scheduler.access:Reader": "scheduler.airflow.reading:Reader",
     "scheduler.access:reader_of": "scheduler.loops.mirror.released:reader_of",
     "scheduler.airflow.address": "scheduler.airflow.db.address",

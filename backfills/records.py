@@ -1,6 +1,6 @@
 """Typed records: what a reader says about Airflow, and all that a detector may look at."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -18,6 +18,10 @@ RUNS_IN_HISTORY = 50
 
 RunKey = tuple[str, str]
 """A DAG's id and a run's."""
+Instance = tuple[str, int]
+"""A task's id and a map index, which is -1 unless the task is mapped."""
+Successes = dict[Instance, datetime | None]
+"""The tasks of a run that have succeeded in any try, and when each last did so."""
 
 
 class DagRecord(NamedTuple):
@@ -27,6 +31,8 @@ class DagRecord(NamedTuple):
     max_active_runs: int | None
     schedule: str
     next_date: datetime | None = None
+    bundle_version: str = ""
+    """Such as the latest commit. It is empty if its bundle has no versions."""
 
 
 class BackfillRecord(NamedTuple):
@@ -65,6 +71,7 @@ class RunRecord(NamedTuple):
     """Whether a scheduler has looked at the run's tasks since it was created or cleared."""
     rerun_conf: str = ""
     """JSON text, read only for a backfill's runs that have been cleared."""
+    bundle_version: str = ""
 
 
 class OrdinalRecord(NamedTuple):
@@ -109,7 +116,6 @@ class TaskRecord(NamedTuple):
     operator: str = ""
     pool: str = ""
     queue: str = ""
-    bundle_version: str = ""
     pool_slots: int = 1
     scheduled_at: datetime | None = None
     queued_at: datetime | None = None
@@ -227,6 +233,8 @@ class BackfillSnapshot:
     """Kinds of finding for which the evidence is too weak."""
     zone: tzinfo = UTC
     """That of its DAG's schedule, where it is known."""
+    repeats: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For each task marked "never re-run", the ordinals on whose dates it had succeeded before."""
 
     @cached_property
     def dates(self) -> DateNames:

@@ -1,22 +1,22 @@
 """What can be done about a finding: whether it can be repaired now, and which runs a repair takes on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
-from backfills import admission
+from backfills import actions, admission
 from backfills.detectors.facts import BlockedFacts, Facts, MismatchFacts, OutOfOrderFacts, StrandedFacts
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
-from backfills.models import Action, Backfill, BackfillRun, Dag, Finding, TaskTry
+from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, TaskTry
 from backfills.models.action import ActionKind
+from backfills.models.action_json import RerunOptions
 from backfills.progress.outcomes import Outcome
-from backfills.records import FAILED
+from backfills.records import FAILED, Instance
 from backfills.storage.bulk import Among
 
 MOST_CALLS_SHOWN = 200
@@ -87,7 +87,7 @@ def _is_between_its_own_runs(finding: Finding) -> bool:
     return facts.cause == "deadlock" and bool(finding.resolved_at or is_first_queued)
 
 
-def hidden_failures(finding: Finding) -> dict[int, list[Any]]:
+def hidden_failures(finding: Finding) -> dict[int, list[Instance]]:
     """By ordinal and in order, the tasks that a repair of hidden failures would clear."""
     assert finding.backfill is not None
     green = finding.backfill.runs.filter(
@@ -97,12 +97,20 @@ def hidden_failures(finding: Finding) -> dict[int, list[Any]]:
     tries = TaskTry.objects.filter(dag_run__in=green.values("dag_run"), is_current=True, state=FAILED)
     for run, task_id, map_index in tries.values_list("dag_run", "task_id", "map_index"):
         failed[ordinal_of[run]].append((task_id, map_index))
-    return {ordinal: to_clear(tasks) for ordinal, tasks in sorted(failed.items())}
+    return dict(sorted(failed.items()))
 
 
-def to_clear(tasks: Iterable[tuple[str, int]]) -> list[Any]:
-    """Tasks and their map indexes, as a clear names them."""
-    return [task_id if map_index < 0 else [task_id, map_index] for task_id, map_index in sorted(set(tasks))]
+def runs_of(finding: Finding) -> QuerySet[DagRun]:
+    """The runs that a repair would run again."""
+    runs, backfill = finding.dag.runs.filter(removed_at=None), finding.backfill
+    if finding.kind == Kind.STATE_MISMATCH:
+        return runs.filter(run_id=MismatchFacts.from_stored(finding.facts).run_id)
+    if backfill is None or finding.kind == Kind.BLOCKED:
+        return runs.none()
+    if finding.kind == Kind.OUT_OF_ORDER:
+        return runs.filter(pk__in=runs_to_reorder(finding).values("dag_run"))
+    named = backfill.runs.filter(Among("ordinal", Facts.from_stored(finding.facts).ordinals))
+    return runs.filter(pk__in=named.values("dag_run"))
 
 
 def why_it_would_not_start(dag: Dag, run_id: str) -> str:
@@ -162,7 +170,7 @@ def runs_to_reorder(finding: Finding) -> QuerySet[BackfillRun]:
     return later.filter(logical_date__isnull=False).order_by("ordinal")
 
 
-def request_repair(finding: Finding, *, user: str) -> Action:
+def request_repair(finding: Finding, *, user: str, options: RerunOptions | None = None) -> Action:
     """Stores the action that repairs a finding. Asked for again while it is under way, it gives the same action."""
     unfinished = finding.repairs.filter(finished_at=None)
     if existing := unfinished.first():
@@ -173,21 +181,25 @@ def request_repair(finding: Finding, *, user: str) -> Action:
             if reason := full_refusal(finding):
                 raise PlainError(reason)
             (finding.backfill or finding.deployment).mark_changed()
-            return finding.repairs.create(
+            action = Action(
                 deployment=finding.deployment,
+                finding=finding,
                 dag=finding.dag,
                 backfill=finding.backfill,
                 kind=ActionKind.REPAIR.value,
-                arguments=finding.facts,
+                arguments=finding.facts | actions.stored_options(finding.dag, options),
                 created_by=user,
             )
+            action.add_overruling(action.typed_arguments.overruled)
+            action.save()
+            return action
     except IntegrityError:
         if existing := unfinished.first():
             return existing
         raise PlainError("Another repair of this backfill is under way. Wait for it; see Activity.") from None
 
 
-def ordered_rerun(finding: Finding) -> dict[str, str]:
+def ordered_rerun(finding: Finding, options: RerunOptions | None = None) -> dict[str, str]:
     """The request that re-runs a backfill in order, from its first bypassed ordinal."""
     backfill = finding.backfill
     assert backfill is not None
@@ -204,4 +216,13 @@ def ordered_rerun(finding: Finding) -> dict[str, str]:
         "reprocess": "completed",
         "conf": backfill.conf if backfill.has_conf else "",
         "note": f"Repair of finding {finding.pk}",
+    } | {name: text for name, text in _carried_over(backfill, options or RerunOptions()).items() if text}
+
+
+def _carried_over(backfill: Backfill, options: RerunOptions) -> dict[str, str]:
+    return {
+        "tasks": " ".join(backfill.task_ids or ()),
+        "except_tasks": backfill.typed_request.get("except_tasks", ""),
+        "run_on_latest": {None: "", True: "yes", False: "no"}[options.run_on_latest],
+        "overrule_never_rerun": " ".join(options.overruled),
     }

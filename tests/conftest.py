@@ -11,7 +11,8 @@ from dashboard.runtime import collecting
 from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
-from tests.support.fake_airflow import FakeAirflow
+from tests.support.fake_airflow import FakeAirflow, day
+from tests.support.fake_tasks import FakeWithTasks
 from tests.support.mirroring import SharedMirrors, Watched
 from tests.support.people import ApiClient, make_user
 from tests.support.product import Product
@@ -100,6 +101,21 @@ def restore(watch, airflow_db, shared_mirrors):
 def fake(db, airflow_db, monkeypatch):
     """A connected stand-in for Airflow, with one daily DAG named orders."""
     return Rig(FakeAirflow().install(monkeypatch), airflow_db)
+
+
+@pytest.fixture
+def with_tasks(db, airflow_db, monkeypatch):
+    """A function that connects a stand-in whose DAG has tasks, and a successful run on each of the first days."""
+
+    def connect(*graph, days=3, by_api=False, version="3.3.2", dag=(), **options):
+        airflow = FakeWithTasks(*graph, **options).install(monkeypatch)
+        airflow.version = version
+        airflow.dag.update(dag)
+        for number in range(1, days + 1):
+            airflow.add_run(day(number))
+        return Rig(airflow, airflow_db, by_api=by_api)
+
+    return connect
 
 
 @pytest.fixture

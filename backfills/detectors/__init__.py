@@ -14,6 +14,7 @@ from backfills.detectors import (
     out_of_order,
     stalled,
     stranded_runs,
+    unwanted_rerun,
 )
 from backfills.detectors.fault import Fault, Kind
 from backfills.detectors.work import Work
@@ -32,6 +33,7 @@ BACKFILL_DETECTORS: dict[Kind, Detector] = {
     Kind.CONF_DRIFT: conf_drift.detect,
     Kind.MISSING_RUNS: missing_runs.detect,
     Kind.ORDERED_STOPPED: ordered_stopped.detect,
+    Kind.UNWANTED_RERUN: unwanted_rerun.detect,
 }
 # These judge a backfill's tasks, which are read later than its runs.
 WORK_DETECTORS: dict[Kind, Callable[[Work, Fault | None], Fault | None]] = {

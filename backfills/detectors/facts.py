@@ -54,6 +54,6 @@ class BlockedFacts(Facts):
 
 
 class UndoneFacts(Facts):
-    """Those of `hidden_failure` and `nothing_ran`."""
+    """Those of `hidden_failure`, `nothing_ran` and `unwanted_rerun`."""
 
     task_ids: list[str] = []

@@ -16,6 +16,7 @@ class Kind(StrEnum):
     BLOCKED = "blocked"
     HIDDEN_FAILURE = "hidden_failure"
     NOTHING_RAN = "nothing_ran"
+    UNWANTED_RERUN = "unwanted_rerun"
 
     @property
     def label(self) -> str:

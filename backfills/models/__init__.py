@@ -11,6 +11,7 @@ from backfills.models.finding import Finding
 from backfills.models.inquiry import Inquiry
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
+from backfills.models.never_rerun import NeverRerun
 from backfills.models.outline import Outline
 from backfills.models.plan import Plan
 from backfills.models.pruning import Pruning
@@ -32,6 +33,7 @@ __all__ = [
     "Inquiry",
     "LogEvent",
     "Mail",
+    "NeverRerun",
     "Notifier",
     "OptOut",
     "Outline",

@@ -1,9 +1,11 @@
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
+from backfills import wording
 from backfills.models.action_json import ActionMemory, ControlArguments
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
@@ -28,6 +30,8 @@ class ActionKind(StrEnum):
     SET_CAP = "set_cap"
     SET_STOP_RULE = "set_stop_rule"
     REPAIR = "repair"
+    NEVER_RERUN = "never_rerun"
+    ALLOW_RERUN = "allow_rerun"
 
     @property
     def label(self) -> str:
@@ -36,6 +40,8 @@ class ActionKind(StrEnum):
             "set_cap": "Change the cap",
             "set_stop_rule": "Change the stop rule",
             "skip": "Skip and continue",
+            "never_rerun": "Never re-run",
+            "allow_rerun": "Allow re-runs",
         }
         return special.get(self.value, self.value.capitalize())
 
@@ -159,6 +165,11 @@ class Action(Leased):
 
     def add_step(self, text: str) -> None:
         self.steps = [*self.steps[1 - MOST_STEPS :], {"at": timezone.now().isoformat(), "text": text}]
+
+    def add_overruling(self, task_ids: Collection[str]) -> None:
+        """Record that its person has confirmed that these tasks, marked "never re-run", are to run again."""
+        if task_ids:
+            self.add_step(f"{self.created_by} overruled “never re-run” for {wording.names(sorted(task_ids), 20)}.")
 
     def finish(self, state: ActionState, message: str) -> None:
         if state == ActionState.FAILED:

@@ -1,6 +1,7 @@
 """Typed models of the JSON in an action: what it was asked for, and what it needs to carry on after a crash."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, PrivateAttr
@@ -12,7 +13,22 @@ LAUNCH_CREATION = "creation"
 _STRETCH_PREFIX = "stretch "
 
 
-class ControlArguments(StoredJson):
+class StartFrom(StrEnum):
+    FAILED_TASKS = "failed_tasks"
+    FIRST_TASK = "first_task"
+
+
+class RerunOptions(StoredJson):
+    """How a retry or a repair is to run tasks again. They are stored among its other arguments."""
+
+    start_from: StartFrom = StartFrom.FIRST_TASK
+    run_on_latest: bool | None = None
+    """None leaves it to the backfill, or else to Airflow."""
+    overruled: list[str] = []
+    """The tasks marked "never re-run" that are to run all the same."""
+
+
+class ControlArguments(RerunOptions):
     """The arguments of a control. Those of a repair are its finding's facts, as they were when it was asked for."""
 
     cap: int | None = None
@@ -59,7 +75,7 @@ class ActionMemory(StoredJson):
     has_sent: bool = False
     cap_before: int = 0
 
-    # Marking runs successful.
+    # Marking runs successful, and making empty ones.
     was_paused: bool | None = None
     """Whether the DAG was paused before it began."""
     is_safe_to_unpause: bool = False
@@ -71,6 +87,8 @@ class ActionMemory(StoredJson):
     """How many ordinals there were to do."""
     rerun: int = 0
     """How many of them have been sent to run again."""
+    without_failure: int = 0
+    """How many had no task to start from."""
     stretch: tuple[int, int] | None = None
     """The first and last ordinal of the stretch in hand. Between stretches it is stored as null."""
     range: tuple[str, str] | None = None
@@ -82,6 +100,13 @@ class ActionMemory(StoredJson):
     """The lowest ordinal that it has cleared, which may need a place freed."""
     room_note: str | None = None
     """What to add to its last message, once it has freed one."""
+
+    spared: dict[str, int] = {}
+    """For each task marked "never re-run", on how many dates it has been left out."""
+
+    # Launching a task selection on dates that have no run.
+    emptied: int = 0
+    """How many of those dates have been given an empty run."""
 
     # Repairing the order.
     ordered: int | None = None

@@ -1,5 +1,6 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Self
 
 from django.apps import apps
@@ -12,6 +13,7 @@ from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.planning.definition import timetable_from_json
+from backfills.planning.selection import parse_names
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import FAILURES, UNSETTLED, Outcome
 from backfills.progress.reasons import Wait
@@ -76,6 +78,7 @@ class Backfill(Leased):
     stop_after_failures = models.PositiveIntegerField(null=True, help_text="0: never. Empty: 1 at a cap of one.")
     use_all_slots = models.BooleanField(default=False)
     run_on_latest = models.BooleanField(null=True)
+    task_ids = models.JSONField(null=True, help_text="The tasks that it runs. Empty: all.")
     is_cancelled = models.BooleanField(default=False)
     halt_reason = models.TextField(blank=True)
     release_error = models.TextField(blank=True)
@@ -100,6 +103,8 @@ class Backfill(Leased):
     wants_tasks = models.BooleanField(null=True, help_text="Whether they are to be read. Empty until decided.")
     tasks_read_upto = models.PositiveIntegerField(null=True, default=0, help_text="Empty once all have been read.")
     stored_habits = models.JSONField(null=True, help_text="What its DAG's scheduled runs do, once a task was skipped.")
+    stored_repeats = models.JSONField(null=True, help_text="By task marked “never re-run”, where it had succeeded.")
+    repeats_read_upto = models.PositiveIntegerField(null=True, default=0, help_text="Empty once all have been read.")
     caveat = models.CharField(max_length=40, blank=True, default="", help_text="How green runs left work undone.")
 
     dismissed_at = models.DateTimeField(null=True, help_text="When a person took its failures off the overview.")
@@ -141,11 +146,20 @@ class Backfill(Leased):
         """The person who created it. For a native backfill that we created, Airflow knows only our own account."""
         return self.launched_by or self.created_by
 
+    @cached_property
+    def typed_request(self) -> dict[str, str]:
+        """The fields of its request as they were typed, if it was launched here."""
+        return self.actions.exclude(plan=None).values_list("plan__typed", flat=True).first() or {}
+
     @property
     def launch_note(self) -> str:
         """Why it was asked for, if it was launched here with a note."""
-        typed = self.actions.exclude(plan=None).values_list("plan__typed", flat=True).first()
-        return str(typed.get("note", "")) if typed else ""
+        return self.typed_request.get("note", "")
+
+    @property
+    def overruled(self) -> list[str]:
+        """The tasks marked "never re-run" that it was launched to run all the same."""
+        return parse_names(self.typed_request.get("overrule_never_rerun", ""))
 
     @property
     def failure_limit(self) -> int:

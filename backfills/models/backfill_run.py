@@ -6,6 +6,7 @@ from backfills.models.backfill import Backfill
 from backfills.models.dag_run import DagRun
 from backfills.planning.facts import ExistingRun
 from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
+from backfills.progress.reruns import Rerun
 from backfills.records import RunRecord
 
 LONGEST_HISTORY = 200
@@ -26,7 +27,10 @@ class BackfillRun(models.Model):
 
     OBSERVED_FIELDS = ("outcome", "kept_outcome", *TIME_FIELDS, "history", "tasks_due")
     DELETED_UNFINISHED = models.Q(outcome=Outcome.DELETED) & ~models.Q(kept_outcome__endswith="success")
-    RELEASE_FIELDS = ("run_id", "stage", "is_rerun", "sent_at", "queued_before", "is_excused", "skip_reason")
+    RELEASE_FIELDS = (
+        *("run_id", "stage", "is_rerun", "sent_at"),
+        *("queued_before", "is_excused", "skip_reason", "stored_rerun"),
+    )
 
     backfill = models.ForeignKey(Backfill, models.CASCADE, related_name="runs", db_index=False)
     ordinal = models.PositiveIntegerField()
@@ -53,6 +57,7 @@ class BackfillRun(models.Model):
     sent_at = models.DateTimeField(null=True)
     queued_before = models.DateTimeField(null=True, help_text="The run's queued_at before our clear.")
     is_excused = models.BooleanField(default=False, help_text="Its failure does not stop the backfill.")
+    stored_rerun = models.JSONField(null=True, help_text="Which tasks run again; use it through `rerun`.")
     recheck_due = models.BooleanField(default=False, help_text="The mirror saw its run change.")
 
     class Meta:
@@ -66,6 +71,14 @@ class BackfillRun(models.Model):
 
     def __str__(self) -> str:
         return f"ordinal {self.ordinal}"
+
+    @property
+    def rerun(self) -> Rerun:
+        return Rerun.from_stored(self.stored_rerun)
+
+    def note_rerun(self, **changes: object) -> None:
+        """Change some fields of `rerun`, without saving."""
+        self.stored_rerun = Rerun.from_stored((self.stored_rerun or {}) | changes).to_stored()
 
     @property
     def full_history(self) -> list[dict[str, str]]:

@@ -6,6 +6,7 @@ from django.db import models
 from backfills.models.deployment import Deployment
 from backfills.planning.definition import Definition
 from backfills.progress.status import Status
+from backfills.progress.versions import Versions, versions_of
 from backfills.records import FAILED, RUNS_IN_HISTORY, SUCCESS, UNFINISHED, DagRecord
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Dag(models.Model):
     max_active_runs = models.IntegerField(null=True)
     schedule = models.TextField(blank=True)
     next_date = models.DateTimeField(null=True, help_text="The logical date of the next scheduled run.")
+    bundle_version = models.CharField(max_length=250, blank=True, default="")
     stored_definition = models.JSONField(default=dict)
     defined_at = models.DateTimeField(null=True)
 
@@ -33,7 +35,7 @@ class Dag(models.Model):
         return self.name
 
     def as_record(self) -> DagRecord:
-        return DagRecord(self.name, self.is_paused, self.is_stale, self.max_active_runs, self.schedule, self.next_date)
+        return DagRecord(self.name, *(getattr(self, name) for name in DagRecord._fields[1:]))
 
     @property
     def definition(self) -> Definition:
@@ -62,6 +64,10 @@ class Dag(models.Model):
         """What a backfill's range must name to select this logical date."""
         timetable = self.definition.timetable
         return timetable.tick_of(logical_date) if timetable else logical_date
+
+    def versions_of(self, runs: "models.QuerySet[DagRun]") -> Versions:
+        found = set(runs.values_list("bundle_version", "dag_versions").distinct())
+        return versions_of(found, self.bundle_version, self.definition.version_number)
 
     def run_seconds(self) -> list[float]:
         """How long its latest successful runs took."""

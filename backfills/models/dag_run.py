@@ -25,6 +25,7 @@ class DagRun(models.Model):
     clear_number = models.IntegerField(default=0)
     was_scheduled = models.BooleanField(default=False)
     rerun_conf = models.TextField(blank=True)
+    bundle_version = models.CharField(max_length=250, blank=True, default="")
     dag_versions = models.CharField(max_length=100, blank=True, help_text="Those that its tasks ran on.")
     removed_at = models.DateTimeField(null=True)
     tries_due = models.BooleanField(default=False)

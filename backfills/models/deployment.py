@@ -102,6 +102,11 @@ class Deployment(Leased):
         return bool(self.cursor.get("lacks_tasks"))
 
     @property
+    def can_choose_version(self) -> bool:
+        """Whether a re-run can be told which version of its DAG to use. Airflow 3.0 always takes the latest."""
+        return self.airflow_version != "3.0"
+
+    @property
     def write_refusal(self) -> str:
         """Why nothing may be changed in this Airflow, if that is so."""
         if self.is_being_removed:

@@ -11,6 +11,7 @@ from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
 from backfills.planning.facts import Draft, Period, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Request, parse_request
+from backfills.planning.selection import ChosenTasks
 from backfills.planning.stored_request import StoredRequest
 
 
@@ -44,6 +45,8 @@ class Plan(Leased):
     range_end = models.DateTimeField(null=True)
     reprocess = models.CharField(max_length=20, default="none")
     rows = models.JSONField(default=list, help_text="One per ordinal; read them through `runs`.")
+    stored_tasks = models.JSONField(default=dict, help_text="What it does with each task; read it through `tasks`.")
+    code = models.TextField(blank=True, default="", help_text="A sentence on the DAG version that re-runs will use.")
 
     def __str__(self) -> str:
         return f"plan {self.pk} for {self.typed.get('dag', '')}"
@@ -91,9 +94,13 @@ class Plan(Leased):
             for date, key, end, step, *rest in self.rows
         ]
 
+    @cached_property
+    def tasks(self) -> ChosenTasks:
+        return ChosenTasks.from_stored(self.stored_tasks)
+
     @property
     def task_total(self) -> int:
-        return self.task_count * self.runs_to_do
+        return self.task_count * self.runs_to_do - sum(self.tasks.spared.values())
 
     @property
     def runs_to_do(self) -> int:
@@ -129,6 +136,8 @@ class Plan(Leased):
             "range_start": draft.range_start,
             "range_end": draft.range_end,
             "reprocess": draft.reprocess,
+            "stored_tasks": draft.tasks.to_stored(),
+            "code": draft.code,
             "rows": [
                 [date.isoformat(), key, end and end.isoformat(), step.value, *rest]
                 for (date, key, end), step, *rest in draft.runs
@@ -140,11 +149,16 @@ class Plan(Leased):
             "id": self.pk,
             "state": self.state,
             "dag_id": self.typed.get("dag", "").strip(),
-            "mode": self.typed.get("mode") or "native",
+            "mode": self.request.mode.value,
+            "mode_reason": self.request.mode_reason,
             "blockers": [each.as_json() for each in self.blocker_remarks],
             "warnings": [each.as_json() for each in self.warning_remarks],
             "counts": {step.value: self.counts.get(step, 0) for step in Step},
             "task_count": self.task_total,
+            "tasks": self.tasks.to_run or None,
+            "kept_tasks": self.tasks.not_to_run,
+            "spared_tasks": self.tasks.spared,
+            "code": self.code,
             "estimated_seconds": self.seconds,
             "dag_zone": self.dag_zone or None,
             "is_zone_inferred": self.is_zone_inferred,

@@ -8,12 +8,12 @@ from functools import cached_property
 from backfills import wording
 from backfills.planning import conf
 from backfills.planning.facts import DagFacts, ExistingRun, Period, PlanIssue, PlannedRun, Step
+from backfills.planning.mode_choice import RISKY_NATIVE_RUNS as RISKY_NATIVE_RUNS
 from backfills.planning.request import Mode, Request
 from backfills.planning.timetable import from_summary
 from backfills.records import SUCCESS
 
 MOST_RUNS = 200_000
-RISKY_NATIVE_RUNS = 5000
 # Without a grace, the risk is the share of the scheduler's 30-second round that creation takes.
 RISKY_WITHOUT_GRACE = 500
 # `offers.complete_native_offers` adds what else must change with the mode.
@@ -35,6 +35,8 @@ class Proposal:
     anchor: datetime | None = None
     """For a timedelta schedule: a logical date on the DAG's own beat."""
     can_be_ordered: bool = False
+    emitting_tasks: Sequence[str] = ()
+    """Those of its tasks that emit asset events."""
 
     @cached_property
     def dates_to_run(self) -> list[datetime]:
@@ -144,14 +146,25 @@ def warnings(proposal: Proposal) -> Iterator[PlanIssue]:
     yield from _misaligned(proposal)
     if request.mode == Mode.NATIVE and (lost := catchup_loss(proposal)):
         yield lost
-    if overwritten := [run.period.date for run in proposal.reruns() if run.existing_state == SUCCESS]:
+    overwritten = [run.period.date for run in proposal.reruns() if run.existing_state == SUCCESS]
+    if overwritten and not request.selection.tasks:
         text = f"Successful runs will be overwritten on {proposal.describe(overwritten)}."
         yield PlanIssue("overwrites_success", "reprocess", text)
     if will_run:
         yield from _conf_warnings(proposal)
-        if proposal.downstream_dags:
-            text = f"Each run emits asset events, which can trigger {wording.names(proposal.downstream_dags)}."
-            yield PlanIssue("triggers_downstream", "dag", text)
+        yield from _side_effects(proposal)
+
+
+def _side_effects(proposal: Proposal) -> Iterator[PlanIssue]:
+    is_partial, triggered = proposal.request.selection.is_partial, wording.names(proposal.downstream_dags)
+    source = f"On each date, {wording.names(proposal.emitting_tasks)}" if is_partial else "Each run"
+    if triggered:
+        yield PlanIssue("triggers_downstream", "dag", f"{source} emits asset events, which can trigger {triggered}.")
+    elif is_partial and proposal.emitting_tasks:
+        yield PlanIssue("emits_asset_events", "tasks", f"{source} emits asset events. No DAG is scheduled on them.")
+    if proposal.reruns() and (triggers := [task.task_id for task in proposal.dag.tasks if task.triggers_a_dag]):
+        text = f"Task {wording.names(triggers)} triggers another DAG, and does so again on each date that is re-run."
+        yield PlanIssue("triggers_dags", "tasks", text)
 
 
 def outside_dates(dates: Sequence[datetime], start: datetime | None, end: datetime | None) -> list[datetime]:

@@ -1,10 +1,12 @@
 """What the mirror keeps of a DAG's definition, so that pages need not ask Airflow."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime, tzinfo
 from functools import cached_property
 from typing import Any
 
+from backfills.planning.facts import Param
 from backfills.planning.task_graph import TaskGraph, TaskShape
 from backfills.planning.timetable import Timetable, zone_of
 
@@ -27,10 +29,22 @@ class Definition:
     max_active_tasks: int | None = None
     most_failed_runs: int = 0
     """Airflow pauses the DAG after so many failed runs in a row. 0 means never."""
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The fields of each `Param`, with its place among them as `position`: PostgreSQL keeps no order of keys."""
+    version_number: int | None = None
 
     @cached_property
     def graph(self) -> TaskGraph:
         return TaskGraph(map(TaskShape.from_json, self.tasks))
+
+    @property
+    def described_params(self) -> dict[str, Param]:
+        """Its params, in the DAG's own order."""
+        in_order = sorted(self.params.items(), key=lambda item: item[1].get("position", 0))
+        return {
+            name: Param(each.get("default"), each.get("schema") or {}, each.get("description") or "")
+            for name, each in in_order
+        }
 
     @property
     def zone(self) -> tzinfo | None:
@@ -57,3 +71,8 @@ class Definition:
 def timetable_from_json(stored: dict[str, Any]) -> Timetable:
     """Read a stored timetable. Unknown keys are ignored, and missing ones take their defaults."""
     return Timetable(**{each.name: stored[each.name] for each in fields(Timetable) if each.name in stored})
+
+
+def params_to_json(params: Mapping[str, Param]) -> dict[str, dict[str, Any]]:
+    """The value for `Definition.params`."""
+    return {name: param._asdict() | {"position": position} for position, (name, param) in enumerate(params.items())}

@@ -1,19 +1,22 @@
 """What planning knows of a DAG, and what it concludes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from backfills.planning.task_graph import DEFAULT_POOL, TaskShape, groups_by_prefix
+from backfills.planning.selection import ChosenTasks, Role
+from backfills.planning.task_graph import DEFAULT_POOL, TaskGraph, TaskShape, groups_by_prefix
 from backfills.planning.timetable import Timetable
 
 
 class Param(NamedTuple):
     default: Any
     schema: dict[str, Any]
+    description: str = ""
 
 
 class TaskFacts(NamedTuple):
@@ -27,6 +30,12 @@ class TaskFacts(NamedTuple):
     waits_for_downstream: bool = False
     pool: str = DEFAULT_POOL
     pool_slots: int = 1
+    trigger_rule: str = "all_success"
+    triggers_a_dag: bool = False
+
+    def is_due_on(self, date: datetime) -> bool:
+        """Whether a date lies in its own range. Outside that, only a backfill's run has the task."""
+        return (self.start_date or date) <= date <= (self.end_date or date)
 
     @property
     def shape(self) -> TaskShape:
@@ -70,6 +79,24 @@ class DagFacts:
     run_timeout_seconds: float | None = None
     max_active_tasks: int | None = None
     most_failed_runs: int = 0
+    version_number: int | None = None
+    bundle_version: str = ""
+    shapes: Sequence[TaskShape] = ()
+    """Its tasks as its serialized form has them, where that can be read."""
+
+    @cached_property
+    def graph(self) -> TaskGraph:
+        return TaskGraph(self.shapes or (task.shape for task in self.tasks))
+
+    def only(self, roles: Mapping[str, Role]) -> "DagFacts":
+        """The same DAG with just the tasks that run. With no roles, that is all of them."""
+        return replace(self, tasks=[each for each in self.tasks if roles.get(each.task_id, Role.CHOSEN).runs])
+
+    def cleared_later(self, task_ids: Collection[str]) -> set[str]:
+        """The tasks among these that are held back for a later clear, so that they do not start before their inputs."""
+        if self.clears_setups_unasked and any(self.graph[each].is_teardown for each in task_ids):
+            return set()  # Each clear would run the setups and teardowns once more.
+        return self.graph.too_early(task_ids)
 
     def allows(self, run_type: str) -> bool:
         return self.allowed_run_types is None or run_type in self.allowed_run_types
@@ -82,6 +109,21 @@ class DagFacts:
     @property
     def can_run_on_latest(self) -> bool:
         return self.airflow_version >= (3, 1)
+
+    @property
+    def clears_setups_unasked(self) -> bool:
+        """Whether a clear of chosen tasks always takes their setups and teardowns too."""
+        return self.airflow_version < (3, 1)
+
+    @property
+    def can_clear_only_new(self) -> bool:
+        """Whether a run that is pinned to a bundle version can be given new tasks with none of its own cleared."""
+        return self.airflow_version >= (3, 3)
+
+    @property
+    def can_spare_running_tasks(self) -> bool:
+        """Whether a clear can be told to fail rather than kill a task."""
+        return self.airflow_version >= (3, 3)
 
     @property
     def reprocess_replaces_conf(self) -> bool:
@@ -111,6 +153,8 @@ class ExistingRun(NamedTuple):
     conf: dict[str, Any]
     partition_date: datetime | None = None
     """Given from Airflow 3.3 on."""
+    bundle_version: str = ""
+    """Such as the commit that it runs on. It is empty if its bundle has no versions."""
 
 
 class Period(NamedTuple):
@@ -172,9 +216,13 @@ class PlanIssue(NamedTuple):
     backfill_pk: int | None = None
     retry_ordinals: Sequence[int] = ()
     """Retrying these ordinals of that backfill would run what the request asks for."""
+    label: str = ""
+    """What to call the offer, where its values would not say."""
 
     @property
     def offer_label(self) -> str:
+        if self.label:
+            return self.label
         offer = dict(self.offer or {})
         if "to_date" in offer:
             offer["from_date"] += f" to {offer.pop('to_date')}"
@@ -201,6 +249,9 @@ class Draft:
     dag_zone: tzinfo | None = None
     is_zone_inferred: bool = False
     can_be_ordered: bool = False
+    tasks: ChosenTasks = field(default_factory=ChosenTasks)
+    code: str = ""
+    """A sentence on the version of the DAG that re-runs will use."""
 
     @property
     def counts(self) -> dict[str, int]:

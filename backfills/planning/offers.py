@@ -23,6 +23,8 @@ def can_be_ordered(proposal: Proposal) -> bool:
 
 def _has_certain_intervals(proposal: Proposal) -> bool:
     dag = proposal.dag
+    if not dag.is_partitioned and all(run.step != Step.CREATE for run in proposal.runs):
+        return True  # None is needed.
     if dag.is_partitioned or dag.is_custom_timetable:
         return False
     if dag.timetable:
@@ -50,6 +52,8 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
     def completed(issue: PlanIssue, *, is_blocker: bool) -> PlanIssue:
         if issue.offer != USE_NATIVE:
             return issue
+        if request.selection.is_partial:
+            return issue._replace(text=f"{issue.text} That would run every task, though.", offer=None)
         if not dag.allows("backfill"):
             return issue._replace(text=f"{issue.text} That needs backfill in its allowed_run_types.", offer=None)
         if is_whole or is_blocker:

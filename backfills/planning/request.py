@@ -1,7 +1,7 @@
 """A request for a backfill. The page, the command line and a stored plan all hold it as typed text."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -12,6 +12,8 @@ from backfills.planning.conf import parse_conf
 from backfills.planning.date_list import DateList, read_list
 from backfills.planning.dates import Span, parse_span, parse_zone
 from backfills.planning.facts import PlanIssue
+from backfills.planning.mode_choice import KnownDag, choose
+from backfills.planning.selection import Selection, parse_names
 
 Value = TypeVar("Value")
 
@@ -22,7 +24,12 @@ REPROCESS = ("none", "failed", "completed")
 FIELDS = (
     *("dag", "mode", "from_date", "to_date", "dates", "zone", "direction", "max_active_runs", "reprocess"),
     *("conf", "run_on_latest", "stop_after_failures", "use_all_slots", "note"),
+    *("tasks", "downstream_tasks", "except_tasks", "overrule_never_rerun"),
 )
+# The fields that hold names of tasks.
+NAME_FIELDS = ("tasks", "except_tasks", "overrule_never_rerun")
+# As a mode, it leaves the choice between native and ordered to `mode_choice`.
+AUTOMATIC = "auto"
 
 
 class Mode(StrEnum):
@@ -57,6 +64,11 @@ class Request:
     left_out: Sequence[str] = ()
     """Sentences on how the list was read, and on what was left out of it."""
     typed: Mapping[str, str] = field(default_factory=dict)
+    selection: Selection = Selection()  # noqa: RUF009
+    overruled: Sequence[str] = ()
+    """The tasks marked "never re-run" that are to run all the same."""
+    mode_reason: str = ""
+    """Why it has its mode, if that was chosen for it."""
 
     @property
     def spans(self) -> list[Span]:
@@ -75,7 +87,7 @@ class Request:
         if str(zone) == str(self.zone):
             return self
         try:
-            return parse_request({**self.typed, "zone": str(zone)}, now)
+            return parse_request({**self.typed, "zone": str(zone), "mode": self.mode}, now)
         except Blocked:
             return None
 
@@ -120,8 +132,16 @@ def _text(text: str, name: str, longest: int) -> str:
     return text.strip()
 
 
-def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
+def parse_request(typed: Mapping[str, str], now: datetime, dag: KnownDag | None = None) -> Request:
     """Read a request from its typed fields. Raises Blocked with every fault that can be seen without asking Airflow."""
+    request, blockers = read_request(typed, now, dag or KnownDag())
+    if blockers:
+        raise Blocked(*blockers)
+    return request
+
+
+def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tuple[Request, list[PlanIssue]]:
+    """As much of a request as can be read, with stand-ins for the rest, and its faults."""
     blockers: list[PlanIssue] = []
 
     def read(field: str, parse: Callable[[str], Value], fallback: Value) -> Value:
@@ -134,7 +154,11 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     dag_id = read("dag", lambda text: _text(text, "A DAG id", 250), "?")
     if not dag_id:
         blockers.append(PlanIssue("bad_dag", "dag", "Choose a DAG."))
-    mode = Mode(read("mode", lambda text: _choice(text, "The mode", *Mode), Mode.NATIVE.value))
+    mode = read("mode", lambda text: _choice(text, "The mode", "", *Mode, AUTOMATIC), "")
+    selection = Selection(
+        read("tasks", parse_names, []), bool(typed.get("downstream_tasks")), read("except_tasks", parse_names, [])
+    )
+    usual_reprocess = "completed" if selection.tasks else "none"
     zone, unknown = read("zone", parse_zone, parse_zone("UTC")), Span(now, now)
     if typed.get("dates", "").strip():
         dates, left_out = read("dates", lambda text: read_list(text, zone, now), DateList([unknown], []))
@@ -148,14 +172,16 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
     latest = read("run_on_latest", lambda text: _choice(text, "Run on latest version", "", "yes", "no"), "")
     request = Request(
         dag_id=dag_id,
-        mode=mode,
+        mode=Mode.NATIVE if mode in ("", AUTOMATIC) else Mode(mode),
         first=first,
         last=last,
         dates=dates,
         zone=zone,
         is_reversed=read("direction", lambda t: _choice(t, "The direction", "forward", "reverse"), "") == "reverse",
         cap=read("max_active_runs", lambda text: parse_cap(text) if text.strip() else DEFAULT_CAP, 1),
-        reprocess=read("reprocess", lambda text: _choice(text, "Reprocess", *REPROCESS), "none"),
+        reprocess=read(
+            "reprocess", lambda text: _choice(text.strip() or usual_reprocess, "Reprocess", *REPROCESS), "none"
+        ),
         conf=read("conf", parse_conf, {}),
         run_on_latest=latest == "yes" if latest else None,
         stop_after_failures=read(
@@ -167,12 +193,14 @@ def parse_request(typed: Mapping[str, str], now: datetime) -> Request:
         note=read("note", lambda text: _text(text, "The note", LONGEST_NOTE), ""),
         left_out=left_out,
         typed=typed,
+        selection=selection,
+        overruled=read("overrule_never_rerun", parse_names, []),
     )
+    if mode in ("", AUTOMATIC):
+        is_ordered, reason = choose(request, dag, only_if_needed=not mode)
+        request = replace(request, mode=Mode.ORDERED if is_ordered else Mode.NATIVE, mode_reason=reason)
     blockers += _range_blockers(request, now) if has_range else []
-    blockers += _mode_blockers(request, typed)
-    if blockers:
-        raise Blocked(*blockers)
-    return request
+    return request, blockers + _mode_blockers(request, typed)
 
 
 def _range_blockers(request: Request, now: datetime) -> list[PlanIssue]:
@@ -200,4 +228,9 @@ def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[PlanIssue
         if request.stop_after_failures:
             text = "Only an ordered backfill can stop after failures."
             found.append(PlanIssue("needs_ordered", "stop_after_failures", text))
+        if request.selection.is_partial:
+            text = "Only an ordered backfill can run some tasks and not others. Choose ordered, or every task."
+            found.append(PlanIssue("needs_ordered", "tasks", text))
+    if request.selection.with_downstream and not request.selection.tasks:
+        found.append(PlanIssue("no_tasks", "tasks", "Choose the tasks whose downstream tasks are to run too."))
     return found

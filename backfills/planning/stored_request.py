@@ -8,6 +8,7 @@ from typing import Self
 
 from backfills.planning.dates import Span, parse_zone
 from backfills.planning.request import DEFAULT_CAP, Mode, Request
+from backfills.planning.selection import Selection
 from backfills.storage.stored_json import StoredJson
 
 _NAMES = [field.name for field in fields(Request) if field.name not in ("zone", "conf", "typed")]
@@ -32,6 +33,9 @@ class StoredRequest(StoredJson):
     use_all_slots: bool = False
     note: str = ""
     left_out: list[str] = []
+    selection: Selection = Selection()
+    overruled: list[str] = []
+    mode_reason: str = ""
 
     @classmethod
     def of(cls, request: Request) -> Self:

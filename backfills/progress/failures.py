@@ -63,7 +63,12 @@ def fold(line: str) -> str:
 
 def failed_tries(backfill: Backfill) -> QuerySet[TaskTry]:
     """The tries that made its runs fail."""
-    return _latest_failures(backfill.runs.filter(outcome=Outcome.FAILED))
+    tries = _latest_failures(backfill.runs.filter(outcome=Outcome.FAILED))
+    if backfill.task_ids is None:
+        return tries
+    return tries.filter(
+        Among("task_id", {*backfill.task_ids, *backfill.dag.definition.graph.ancestors(backfill.task_ids)})
+    )
 
 
 def _latest_failures(runs: QuerySet[BackfillRun]) -> QuerySet[TaskTry]:

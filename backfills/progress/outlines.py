@@ -1,7 +1,7 @@
 """A large backfill's outline is stored each time it is summed up, so that its page costs no more than a small one's."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from django.db.models import Count, Max, Min
 
@@ -96,6 +96,18 @@ def _work_out(backfill: Backfill) -> Outline:
         letters=_letters(backfill, spreads_of(backfill)),
         first_started=first,
         last_started=last,
-        versions=[list(row) for row in versions.order_by("first")],
+        versions=_own_versions(backfill, versions.order_by("first")),
         retries=list(failures.retries(backfill)) if backfill.total else [0, 0],
     )
+
+
+def _own_versions(backfill: Backfill, rows: Iterable[tuple[str, int, int, int]]) -> list[list[Any]]:
+    """The tasks that a selection keeps have run on older versions than its own, which is the last of a run's."""
+    if backfill.task_ids is None:
+        return [list(row) for row in rows]
+    found: dict[str, list[Any]] = {}
+    for numbers, runs, first, last in rows:
+        own = numbers.rpartition(", ")[2]
+        _, before, start, end = found.get(own, (own, 0, first, last))
+        found[own] = [own, before + runs, min(start, first), max(end, last)]
+    return list(found.values())

@@ -46,6 +46,8 @@ class Asked(BaseModel):
     max_active_runs: int
     reprocess: str
     conf_keys: list[str] = Field(description="Values are left out, since they may be secrets.")
+    tasks: list[str] | None = Field(None, description="The tasks that it was to run. Null: all.")
+    overruled: list[str] = Field([], description="Tasks marked “never re-run” that were to run all the same.")
 
 
 class Code(BaseModel):
@@ -120,6 +122,7 @@ class Report(BaseModel):
     hidden_failures: list[OfTask] = Field(description="Tasks that failed in green runs.")
     retried: list[OfTask] = Field(description="Failed tries that were followed by a retry, a clear or a mark.")
     skipped_tasks: list[OfTask]
+    spared_tasks: list[OfTask] = Field([], description="Left out, as marked “never re-run”.")
     other_runs: list[OfRuns] = Field(description="Runs that failed, and those that did not end by their own tasks.")
     notes: list[Note] = Field(description="What people wrote on its tasks in Airflow.")
     findings: list[Found]
@@ -137,7 +140,10 @@ def report_of(backfill: Backfill) -> Report:
     def of_tasks(groups: list[failures.Group]) -> list[OfTask]:
         return [OfTask(task_id=each.task_id, error=each.error, **_dates(backfill, each.ordinals)) for each in groups]
 
-    skipping = graph.in_order(matrix.having(TaskState.SKIPPED))
+    def in_state(state: TaskState) -> list[OfTask]:
+        task_ids = graph.in_order(matrix.having(state))
+        return [OfTask(task_id=each, **_dates(backfill, matrix.ordinals(each, state))) for each in task_ids]
+
     unknown = [f"Not checked: {kind.label.lower()} ({why})." for kind, why in blind_spots(backfill).items()]
     if not backfill.are_tasks_read:
         unknown.append("Not all of its tasks have been read, so a green run may hide a failure.")
@@ -164,9 +170,8 @@ def report_of(backfill: Backfill) -> Report:
         failed=of_tasks(failures.groups(backfill, matrix)),
         hidden_failures=of_tasks(failures.hidden_groups(backfill, matrix)),
         retried=of_tasks(failures.retried_groups(backfill)),
-        skipped_tasks=[
-            OfTask(task_id=each, **_dates(backfill, matrix.ordinals(each, TaskState.SKIPPED))) for each in skipping
-        ],
+        skipped_tasks=in_state(TaskState.SKIPPED),
+        spared_tasks=in_state(TaskState.KEPT),
         other_runs=_other_runs(backfill),
         notes=_notes(backfill),
         findings=[_found(each) for each in backfill.findings.order_by("opened_at", "pk").prefetch_related("repairs")],
@@ -193,6 +198,10 @@ def _asked(backfill: Backfill) -> Asked:
         max_active_runs=backfill.max_active_runs,
         reprocess=backfill.reprocess,
         conf_keys=sorted(conf) if isinstance(conf, dict) else [],
+        tasks=backfill.task_ids,
+        overruled=sorted(
+            {*backfill.overruled, *(n for each in backfill.actions.all() for n in each.typed_arguments.overruled)}
+        ),
     )
 
 

@@ -82,6 +82,10 @@ def _asked(report: Report) -> Iterator[str]:
     yield from _why(report) or ["No reason was recorded."]
     order = "newest first" if asked.is_reversed else "oldest first"
     yield f"It runs {order}, at most {asked.max_active_runs} at a time, with reprocess {asked.reprocess}."
+    if asked.tasks:
+        yield f"It runs only these tasks, and keeps the others as they are: {wording.names(asked.tasks, MOST_LINES)}."
+    if asked.overruled:
+        yield f"“Never re-run” was overruled for {wording.names(asked.overruled, MOST_LINES)}."
     if asked.conf_keys:
         yield f"Its conf sets {wording.names(asked.conf_keys, MOST_LINES)}."
 
@@ -130,6 +134,7 @@ def _skipped(report: Report) -> list[str]:
             if each.what != Outcome.FAILED.label
         ),
         *(f"Task {wording.names(task_ids, 8)} was skipped on {dates}." for dates, task_ids in by_dates.items()),
+        *(f"Task {each.task_id} was left out on {each.dates}, as “never re-run”." for each in report.spared_tasks),
     ]
 
 

@@ -96,6 +96,7 @@ class Summary:
             unjudged=frozenset(blind_spots(backfill)),
             expectation=backfill.expectation,
             zone=backfill.dag.zone,
+            repeats=backfill.stored_repeats or {},
             under_repair=frozenset(n for facts in repairs if facts.will_start is not None for n in facts.ordinals),
         )
         self.queue_digest = QueueDigest(len(queued_ids), sum(queued_ids))

@@ -25,6 +25,8 @@ class TaskState(StrEnum):
     RETRIED = "R"
     SKIPPED = "k"
     SUCCESS = "s"
+    KEPT = "p"
+    """It is marked "never re-run", and was left out."""
     REMOVED = "d"
 
     @property
@@ -43,6 +45,7 @@ _LABELS = {
     TaskState.RETRYING: "waiting for its retry",
     TaskState.RETRIED: "succeeded on a retry",
     TaskState.SUCCESS: "succeeded",
+    TaskState.KEPT: "left out, as “never re-run”",
 }
 _OF_AIRFLOW = {
     "": TaskState.NOT_STARTED,

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, LogEvent, Plan, TaskTry
+from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, LogEvent, NeverRerun, Plan, TaskTry
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
 from backfills.progress.outcomes import Outcome
@@ -157,6 +157,20 @@ class PlanAdmin(ReadOnlyAdmin):
 
     def view_on_site(self, plan: Plan) -> str:
         return reverse("plan", args=[plan.pk])
+
+
+@admin.register(NeverRerun)
+class NeverRerunAdmin(ReadOnlyAdmin):
+    """They are changed on a DAG's page, which puts each change into the audit log."""
+
+    list_display = ["task_id", "dag", "reason", "created_by", "created_at"]
+    list_filter = ["dag__deployment"]
+    list_select_related = ["dag"]
+    search_fields = ["task_id", "dag__name", "dag__deployment__name", "reason", "created_by"]
+    backfill_path = "dag__backfills"
+
+    def view_on_site(self, mark: NeverRerun) -> str:
+        return f"{reverse('dag', args=[mark.dag_id])}#never-rerun"
 
 
 @admin.register(Action)

@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -10,13 +10,14 @@ from pydantic import AliasChoices
 from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
+from backfills.models.action_json import StartFrom
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.request import HIGHEST_COUNT
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from dashboard.api.actions import ActionOut
-from dashboard.api.common import Accepted, Body, Id, Paging, Text, accepted, narrowed, one, reads, writes
+from dashboard.api.common import Accepted, Body, Id, Paging, RerunIn, Text, accepted, narrowed, one, reads, writes
 from dashboard.presenters.progress import Progress
 
 router = Router(tags=["backfills"])
@@ -55,6 +56,7 @@ class BackfillOut(Schema):
     max_active_runs: int
     stop_after_failures: int | None = Field(None, description="0: never. Null for a native backfill.")
     reprocess: str
+    tasks: list[str] | None = Field(None, validation_alias="task_ids", description="Those that it runs. Null: all.")
     total: int
     remaining: int
     counts: dict[str, int] = Field(description="Runs by outcome.")
@@ -95,7 +97,8 @@ class RunOut(Schema):
         return run.dag_run.run_id if run.dag_run else None
 
 
-class Retry(Body):
+class Retry(RerunIn):
+    start_from: Literal["failed_tasks", "first_task"] = "first_task"
     ordinals: Annotated[list[Id], Field(max_length=MOST_RUNS)] | None = Field(
         None, description="Left out: every failed and cancelled run."
     )
@@ -158,7 +161,9 @@ def cancel(request: HttpRequest, id: int) -> Accepted[Action]:
 
 @router.post("/backfills/{int:id}/retry", response=writes(ActionOut), summary="Retry failed and cancelled runs")
 def retry(request: HttpRequest, id: int, body: Retry) -> Accepted[Action]:
-    return _control(request, id, ActionKind.RETRY, ordinals=None if body.ordinals is None else set(body.ordinals))
+    options = body.as_options().model_copy(update={"start_from": StartFrom(body.start_from)})
+    ordinals = None if body.ordinals is None else set(body.ordinals)
+    return _control(request, id, ActionKind.RETRY, ordinals=ordinals, options=options)
 
 
 @router.post("/backfills/{int:id}/skip", response=writes(ActionOut), summary="Let a stopped ordered backfill go on")

@@ -8,6 +8,8 @@ from ninja.errors import HttpError
 from ninja.pagination import LimitOffsetPagination
 from pydantic import BaseModel, ConfigDict, Field
 
+from backfills.models.action_json import RerunOptions
+from backfills.planning.selection import MOST_NAMES
 from dashboard.api.errors import Error
 
 Row = TypeVar("Row", bound=Model)
@@ -22,6 +24,18 @@ class Body(BaseModel):
     """A misspelt field is refused: ignoring `ordinal` for `ordinals` would retry every run."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class RerunIn(Body):
+    run_on_latest_version: bool | None = Field(
+        default=None, description="Left out: as the backfill has it, or as Airflow does."
+    )
+    overrule_never_rerun: list[Text] = Field(
+        default=[], max_length=MOST_NAMES, description="Marked tasks to run all the same."
+    )
+
+    def as_options(self) -> RerunOptions:
+        return RerunOptions(run_on_latest=self.run_on_latest_version, overruled=self.overrule_never_rerun)
 
 
 class Paging(LimitOffsetPagination):

@@ -14,7 +14,7 @@ from backfills.findings import unacknowledge as undo_acknowledging
 from backfills.models import Action, Finding
 from backfills.models.finding import FindingQuerySet
 from dashboard.api.actions import ActionOut
-from dashboard.api.common import Accepted, Id, Paging, Text, accepted, narrowed, one, reads, writes
+from dashboard.api.common import Accepted, Id, Paging, RerunIn, Text, accepted, narrowed, one, reads, writes
 from scheduler.loops.act import repair_preview
 
 router = Router(tags=["findings"])
@@ -90,10 +90,12 @@ def unacknowledge(request: HttpRequest, id: int) -> Finding:
 
 # Django gives a path one name, whatever the method.
 @router.get("/findings/{int:id}/repair", response=reads(RepairOut), url_name="repair", summary="Preview its repair")
-def preview_repair(request: HttpRequest, id: int) -> repairs.Repair:
-    return repair_preview.preview(one(_findings(), pk=id))
+def preview_repair(request: HttpRequest, id: int, run_on_latest_version: bool | None = None) -> repairs.Repair:
+    finding, options = one(_findings(), pk=id), RerunIn(run_on_latest_version=run_on_latest_version).as_options()
+    return repair_preview.preview(finding, options)
 
 
 @router.post("/findings/{int:id}/repair", response=writes(ActionOut), url_name="repair", summary="Repair")
-def repair(request: HttpRequest, id: int) -> Accepted[Action]:
-    return accepted(repairs.request_repair(one(_findings(), pk=id), user=request.user.get_username()))
+def repair(request: HttpRequest, id: int, body: RerunIn = RerunIn()) -> Accepted[Action]:  # noqa: B008
+    finding, user = one(_findings(), pk=id), request.user.get_username()
+    return accepted(repairs.request_repair(finding, user=user, options=body.as_options()))

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import datetime
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ from django.http import HttpRequest
 from ninja import Field, Router, Schema
 from ninja.pagination import paginate
 from ninja.params.functions import Header
+from pydantic import field_validator
 
 from backfills import actions
 from backfills.errors import PlainError
@@ -14,7 +16,8 @@ from backfills.models import Action, Deployment, Plan
 from backfills.models.plan import PlanState
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.facts import PlanIssue, Step
-from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, Blocked
+from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, NAME_FIELDS, Blocked
+from backfills.planning.selection import MOST_NAMES
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, Paging, Text, accepted, one, reads, writes
 from dashboard.models import LaunchKey
@@ -30,25 +33,44 @@ class PlanIn(Body):
 
     deployment: Text
     dag_id: Text
-    mode: Literal["native", "ordered", "mark_success"] = "native"
+    mode: Literal["native", "ordered", "mark_success", "auto"] = Field(
+        "native", description="Left out, it is ordered where tasks are to be left out. `auto` chooses as the form does."
+    )
     from_date: Text = ""
     to_date: Text = Field("", description="A date alone includes that whole day.")
     dates: list[Text] = Field([], max_length=MOST_DATES, description="Ordered only: these dates instead of a range.")
     zone: Text = Field("UTC", description="Of dates that name none.")
     direction: Literal["forward", "reverse"] = "forward"
     max_active_runs: int = Field(DEFAULT_CAP, ge=1, le=HIGHEST_COUNT)
-    reprocess: Literal["none", "failed", "completed"] = "none"
+    reprocess: Literal["none", "failed", "completed"] = Field(
+        "none", description="With `tasks`, completed if left out."
+    )
+    tasks: list[Text] = Field([], max_length=MOST_NAMES, description="Run only these: task ids, groups or globs.")
+    downstream_tasks: bool = Field(False, description="With all that is downstream of `tasks`.")
+    except_tasks: list[Text] = Field([], max_length=MOST_NAMES)
+    overrule_never_rerun: list[Text] = Field([], max_length=MOST_NAMES, description="Marked tasks to run all the same.")
     conf: dict[str, Any] = {}
     run_on_latest: bool | None = None
     stop_after_failures: int | None = Field(None, ge=0, le=HIGHEST_COUNT)
     use_all_slots: bool = False
     note: Text = ""
 
+    @field_validator(*NAME_FIELDS)
+    @classmethod
+    def _none_is_empty(cls, names: list[str]) -> list[str]:
+        """An unset variable in a script must not turn one task into all."""
+        if not all(re.search(r"[\w*?]", name) for name in names):
+            raise ValueError("The name of a task is empty.")
+        return names
+
     def as_typed(self) -> dict[str, str]:
         """As the form would send it, for the one parser."""
         conf = json.dumps(self.conf, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
         return {
-            **self.model_dump(include={"mode", "from_date", "to_date", "zone", "direction", "reprocess", "note"}),
+            **self.model_dump(include={"from_date", "to_date", "zone", "direction", "note"}),
+            **self.model_dump(include={"mode", "reprocess"}, exclude_unset=True),
+            **{name: "\n".join(getattr(self, name)) for name in NAME_FIELDS},
+            "downstream_tasks": "yes" if self.downstream_tasks else "",
             "dag": self.dag_id,
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
@@ -75,8 +97,11 @@ class RemarkOut(Schema):
     def resolve_offer(issue: PlanIssue) -> dict[str, Any] | None:
         if not issue.offer:
             return None
-        named = {"dag_id" if name == "dag" else name: value for name, value in issue.offer.items()}
-        return {name: value or PlanIn.model_fields[name].default for name, value in named.items()}
+        named: dict[str, Any] = {"dag_id" if name == "dag" else name: value for name, value in issue.offer.items()}
+        named |= {name: value.split() for name, value in issue.offer.items() if name in NAME_FIELDS}
+        if "run_on_latest" in named:
+            named["run_on_latest"] = {"yes": True, "no": False}.get(named["run_on_latest"])
+        return {name: value if value != "" else PlanIn.model_fields[name].default for name, value in named.items()}
 
 
 class PlanOut(Schema):
@@ -90,12 +115,23 @@ class PlanOut(Schema):
     risk: str = Field(description="If not empty, the launch needs `accepts_risk`.")
     counts: dict[str, int] = Field(description="Dates by what happens to them.")
     task_count: int = Field(validation_alias="task_total")
+    tasks: list[str] | None = Field(None, description="Those that run, in dependency order. Null: all.")
+    kept_tasks: list[str] = Field([], validation_alias="tasks.not_to_run")
+    spared_tasks: dict[str, int] = Field(
+        {}, validation_alias="tasks.spared", description="By task marked “never re-run”, the dates it is left out on."
+    )
+    code: str = Field("", description="A sentence on the version of the DAG that re-runs use.")
+    mode_reason: str = Field("", validation_alias="request.mode_reason", description="Why, if the mode was chosen.")
     estimated_seconds: float | None = Field(validation_alias="seconds")
     dag_zone: str | None = Field(None, description="The DAG's time zone; null where it is not known.")
     is_zone_inferred: bool = Field(False, description="If so, `dag_zone` only fits the dates that Airflow lists.")
     stop_after_failures: int = Field(0, validation_alias="request.failure_limit", description="0: it never stops.")
     created_by: str
     created_at: datetime
+
+    @staticmethod
+    def resolve_tasks(plan: Plan) -> list[str] | None:
+        return plan.tasks.to_run or None
 
     @staticmethod
     def resolve_dag_zone(plan: Plan) -> str | None:
@@ -152,7 +188,12 @@ def launch(
         if key:
             stored, _ = LaunchKey.objects.get_or_create(user=user_of(request), key=key, defaults={"plan": wanted})
             first = stored.plan
-            if (first.deployment_id, first.typed) != (wanted.deployment_id, wanted.typed):
+            if _asked(first) != _asked(wanted):
                 raise PlainError(f"This Idempotency-Key has launched plan {first.pk}, which is another request.")
             wanted = first
         return accepted(actions.launch(wanted, user=request.user.get_username(), accepts_risk=body.accepts_risk))
+
+
+def _asked(plan: Plan) -> object:
+    """The same whether or not the defaults were spelt out."""
+    return plan.deployment_id, {"mode": "native", "reprocess": plan.request.reprocess, **plan.typed}

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning import date_list, preview
-from backfills.planning.facts import PlanIssue
-from backfills.planning.request import FIELDS, REPROCESS, Blocked, Mode
+from backfills.planning.facts import PlanIssue, Step
+from backfills.planning.request import FIELDS, NAME_FIELDS, REPROCESS, Blocked, Mode
+from backfills.planning.selection import parse_names
 from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
 
 if TYPE_CHECKING:
@@ -33,9 +34,15 @@ def describe(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--ordered", dest="mode", action="store_const", const="ordered", help="release the runs in strict order")
     mode("--mark-success", dest="mode", action="store_const", const="mark_success", help="mark the range; run nothing")
+    add("--task", dest="tasks", action="append", metavar="T", help="run only this task, group or glob; may be repeated")
+    add("--downstream-tasks", action="store_const", const="yes", help="with all that is downstream of those")
+    add("--except-task", dest="except_tasks", action="append", metavar="T", help="leave this out; may be repeated")
+    add("--overrule-never-rerun", action="append", metavar="T", help="run this marked task again all the same")
     add("--max-active-runs", metavar="N", help="default 10")
     add("--reverse", dest="direction", action="store_const", const="reverse", help="newest first")
-    add("--reprocess", choices=REPROCESS, help="which existing runs to run again (default none)")
+    add(
+        "--reprocess", choices=REPROCESS, help="which existing runs to run again (default none; with --task, completed)"
+    )
     add("--stop-after-failures", metavar="N", help="with --ordered; 0 is never (default 1 at a cap of one, else 0)")
     add("--use-all-slots", action="store_const", const="yes", help="with --ordered: leave no run free for the schedule")
     add("--conf", metavar="JSON")
@@ -84,6 +91,11 @@ def _build(arguments: argparse.Namespace) -> "Plan":
 
     given: dict[str, Any] = vars(arguments)
     typed = {name: given[name] for name in FIELDS if given.get(name)}
+    for name in typed.keys() & NAME_FIELDS:
+        # An unset variable in a script must not turn one task into all.
+        if not all(map(parse_names, given[name])):
+            raise PlainError("The name of a task is empty.")
+        typed[name] = " ".join(given[name])
     if arguments.dates_file:
         typed["dates"] = date_list.decode(read_file(arguments.dates_file))
         if not typed["dates"].strip():
@@ -139,10 +151,19 @@ def _as_text(plan: "Plan") -> str:
             else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
         )
         lines.append(f"{wording.count(plan.runs_to_do, 'run')}, {wording.count(plan.task_total, 'task')}, {takes}.")
+        told = {
+            "Runs": ", ".join(plan.tasks.to_run),
+            "Keeps": ", ".join(plan.tasks.not_to_run),
+            "Code": plan.code if plan.counts.get(Step.RERUN) else "",
+            request.mode.capitalize(): request.mode_reason and f"because {request.mode_reason}.",
+        }
+        lines += [f"{name}: {text}" for name, text in told.items() if text]
         lines.append(f"On failure: {wording.stop_rule(request.failure_limit)}.")
     return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
 
 
 def _warning(issue: PlanIssue) -> str:
-    zone = (issue.offer or {}).get("zone")
-    return f"Warning: {issue.text}{f' For those, use --timezone {zone}' if zone else ''}".replace("\n", "\n         ")
+    offer = issue.offer or {}
+    hint = f" For those, use --timezone {offer['zone']}" if offer.get("zone") else ""
+    hint += " For the latest, use --run-on-latest-version" * (offer.get("run_on_latest") == "yes")
+    return f"Warning: {issue.text}{hint}".replace("\n", "\n         ")

@@ -7,26 +7,37 @@ from dashboard.cli.startup import confirm, note_if_idle, shell_user, start_djang
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("finding", metavar="FINDING_ID", type=int, help="as `check NAME` lists it")
-    parser.add_argument("--yes", action="store_true", help="repair without asking")
+    add = parser.add_argument
+    add("finding", metavar="FINDING_ID", type=int, help="as `check NAME` lists it")
+    add(
+        "--run-on-latest-version",
+        action=argparse.BooleanOptionalAction,
+        help="of the DAG, where its bundle has versions",
+    )
+    add("--overrule-never-rerun", action="append", metavar="T", help="run this marked task again all the same")
+    add("--yes", action="store_true", help="repair without asking")
 
 
 def run(arguments: argparse.Namespace) -> int:
     start_django()
     from backfills import repairs
     from backfills.models import Finding
+    from backfills.models.action_json import RerunOptions
     from scheduler.loops.act import repair_preview
 
     finding = Finding.objects.filter(pk=arguments.finding).first()
     if finding is None:
         raise PlainError(f"There is no finding {arguments.finding}. `backfillwatch check NAME` lists them.")
-    repair = repair_preview.preview(finding)
+    options = RerunOptions(
+        run_on_latest=arguments.run_on_latest_version, overruled=arguments.overrule_never_rerun or []
+    )
+    repair = repair_preview.preview(finding, options)
     if repair.refusal:
         raise PlainError(repair.refusal)
     print(f"{finding.backfill or finding.dag}: {finding.summary}.", *repair.notes, sep="\n")
     print(*(f"  {call}" for call in repair.calls), sep="\n", flush=True)
     confirm("Make these calls?", yes=arguments.yes)
-    action = repairs.request_repair(finding, user=shell_user())
+    action = repairs.request_repair(finding, user=shell_user(), options=options)
     note_if_idle(finding.deployment)
     print(f"Accepted as action {action.pk}. Follow it on the Activity page.")
     return 0

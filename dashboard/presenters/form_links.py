@@ -1,4 +1,4 @@
-"""Links from a DAG's page to the backfill form. Each carries the zone in which the page shows its days."""
+"""Ways into the backfill form that fill it in. Each carries the zone in which its page shows days."""
 
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from backfills.models import Dag
+from backfills.models import Backfill, Dag
 from backfills.progress.coverage import Absence, Backlog, Covered, first_stretch
 
 # More would not fit into an address.
@@ -52,3 +52,29 @@ class FormLinks:
 
     def _show(self, at: datetime) -> str:
         return at.astimezone(self._zone).isoformat(" ")
+
+
+def request_of(backfill: Backfill) -> dict[str, str]:
+    """The fields that run a backfill again. Overruling a mark is never carried over, and the code is the latest."""
+    dag = backfill.dag
+    if backfill.typed_request:
+        fields = {"zone": "UTC", **backfill.typed_request}
+    else:
+        ends = (dag.tick_of(at) if backfill.is_ordered else at for at in (backfill.from_date, backfill.to_date))
+        first, last = (at.astimezone(dag.zone).isoformat(" ") for at in ends)
+        fields = {
+            "from_date": first,
+            "to_date": last,
+            "zone": str(dag.zone),
+            "direction": "reverse" if backfill.is_reversed else "forward",
+            "conf": backfill.conf if backfill.has_conf else "",
+            "tasks": " ".join(backfill.task_ids or ()),
+        }
+    return fields | {
+        "deployment": backfill.deployment.name,
+        "dag": dag.name,
+        "max_active_runs": str(max(backfill.max_active_runs, 1)),
+        "reprocess": "completed",
+        "run_on_latest": "yes",
+        "overrule_never_rerun": "",
+    }

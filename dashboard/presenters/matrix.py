@@ -26,7 +26,7 @@ EVERY_ROW = "*"
 # The states that a row's label tells of, and that keep it out of the fold.
 _TOLD = (
     *(TaskState.FAILED, TaskState.TIMED_OUT, TaskState.RETRYING, TaskState.RUNNING),
-    *(TaskState.WAITING, TaskState.RETRIED, TaskState.SKIPPED),
+    *(TaskState.WAITING, TaskState.RETRIED, TaskState.SKIPPED, TaskState.KEPT),
 )
 _NAMED = (TaskState.FAILED, TaskState.TIMED_OUT)
 

@@ -11,8 +11,9 @@ from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from backfills import repairs, wording
+from backfills import actions, repairs, wording
 from backfills.models import Finding
+from backfills.models.action import ActionKind
 from backfills.progress.outcomes import Outcome
 from scheduler.airflow import releases
 
@@ -123,6 +124,12 @@ def can_be_repaired(finding: Finding) -> bool:
     return not repairs.refusal(finding)
 
 
+@register.filter
+def can_be_paused(finding: Finding) -> bool:
+    return finding.backfill is not None and not actions.refusal(finding.backfill, ActionKind.PAUSE)
+
+
+register.filter("names", wording.names)
 register.filter("query", urlencode)
 register.filter("duration", wording.duration)
 register.filter("count", wording.count)

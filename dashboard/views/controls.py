@@ -10,6 +10,8 @@ from backfills.errors import PlainError
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
 from backfills.planning.request import parse_cap, parse_failure_limit
+from backfills.storage.bulk import Among
+from dashboard.views import rerun_options
 from dashboard.views.requests import ordinals_in, pick_text
 
 KINDS = (
@@ -34,7 +36,10 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
         is_rule = chosen == ActionKind.SET_STOP_RULE
         limit = parse_failure_limit(fields.get("stop_after_failures", "")) if is_rule else None
         user = request.user.get_username()
-        actions.control(backfill, chosen, user=user, ordinals=ordinals, cap=cap, stop_after_failures=limit)
+        options = rerun_options.options_in(fields) if chosen == ActionKind.RETRY else None
+        actions.control(
+            backfill, chosen, user=user, ordinals=ordinals, cap=cap, stop_after_failures=limit, options=options
+        )
         if chosen == ActionKind.RETRY and (note := admission.idle_note(backfill.dag, backfill)):
             messages.warning(request, note)
     except PlainError as error:
@@ -55,4 +60,7 @@ def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, pi
         "idle_note": admission.idle_note(backfill.dag, backfill),
         "stretches": len(wording.stretches(ordinals)),
     }
+    if kind == ActionKind.RETRY:
+        runs = backfill.runs.filter(Among("ordinal", ordinals)).values("dag_run")
+        context |= rerun_options.context_for(backfill.dag, backfill.dag.runs.filter(pk__in=runs))
     return render(request, "control.html", context)

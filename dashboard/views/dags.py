@@ -2,11 +2,15 @@ from collections import Counter
 from datetime import UTC, date, timedelta
 from typing import Any
 
+from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
-from django.views.decorators.http import require_safe
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.http import require_POST, require_safe
 
+from backfills import never_rerun
+from backfills.errors import PlainError
 from backfills.models import Dag, Deployment
 from backfills.planning.dates import YEARS, day_start
 from backfills.progress import coverage, purged
@@ -40,6 +44,21 @@ def dag_page(request: HttpRequest, pk: int) -> HttpResponse:
     return live_page(request, "dag.html", [dag.deployment], lambda: _context(request, dag))
 
 
+@require_POST
+def mark_task(request: HttpRequest, pk: int, *, undo: bool = False) -> HttpResponse:
+    """Marks a task "never re-run", or takes its mark away."""
+    dag, user = get_object_or_404(Dag.objects.select_related("deployment"), pk=pk), request.user.get_username()
+    try:
+        if undo:
+            never_rerun.unmark(dag, request.POST.get("task", ""), user=user)
+        else:
+            never_rerun.mark(dag, request.POST.get("task", ""), request.POST.get("reason", ""), user=user)
+    except PlainError as error:
+        messages.error(request, str(error))
+        return redirect("dag", pk)
+    return redirect(f"{reverse('dag', args=[pk])}#never-rerun")
+
+
 def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     now, timetable = dag.deployment.airflow_now(), dag.definition.timetable
     zone = timetable.zone if timetable else UTC
@@ -53,13 +72,15 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     previous = date(year, months[0], 1) - timedelta(days=1)
     periods = coverage.coverage(dag, first, day_start(following, zone) - timedelta.resolution, now)
 
-    links = FormLinks(dag, zone)
+    links, definition = FormLinks(dag, zone), dag.definition
     states = Counter(period.state for period in periods)
     backlog = coverage.catchup_backlog(dag, now)
     backfills = dag.backfills.select_related("dag", "deployment").order_by("-created_at")[:MOST_ROWS]
     return {
         "dag": dag,
-        "definition": dag.definition,
+        "definition": definition,
+        "marks": dag.never_rerun.all(),
+        "task_ids": definition.graph.in_order(definition.graph.shapes),
         "zone": zone,
         "shown": f"{date(year, month, 1):%B %Y}" if is_dense else year,
         "previous": previous,

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from django import forms
 
 from backfills.models import Dag, Deployment
-from backfills.planning.facts import PlanIssue
-from backfills.planning.request import Mode
+from backfills.planning import params
+from backfills.planning.facts import Param, PlanIssue
+from backfills.planning.request import AUTOMATIC
 
 
 def _text(label: str, help_text: str = "", **attrs: str) -> forms.CharField:
@@ -15,8 +16,8 @@ def _text(label: str, help_text: str = "", **attrs: str) -> forms.CharField:
     return forms.CharField(label=label, help_text=help_text, required=False, widget=widget)
 
 
-def _choice(label: str, choices: Mapping[str, str]) -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, choices=list(choices.items()), required=False)
+def _choice(label: str, choices: Mapping[str, str], help_text: str = "") -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, choices=list(choices.items()), required=False, help_text=help_text)
 
 
 class BackfillForm(forms.Form):
@@ -27,19 +28,29 @@ class BackfillForm(forms.Form):
     zone = _text("Time zone", list="zone-names")
     # Set by the page once the user has typed a zone, which a change of DAG then leaves alone.
     is_zone_typed = forms.CharField(required=False, widget=forms.HiddenInput)
-    dates = _text("Or a list of dates", "One per line, or separated by commas or semicolons.", rows="2")
+    dates = _text("List of dates", "One per line, or separated by commas or semicolons.", rows="2")
     direction = _choice("Direction", {"forward": "Oldest first", "reverse": "Newest first"})
     max_active_runs = _text("Max active runs", inputmode="numeric", placeholder="10")
     reprocess = _choice(
-        "Reprocess", {"none": "None: only missing dates", "failed": "Failed dates too", "completed": "Every date"}
+        "Reprocess",
+        {
+            "": "Only missing dates, or every date if tasks are chosen",
+            "none": "None: only missing dates",
+            "failed": "Failed dates too",
+            "completed": "Every date",
+        },
     )
+    # The names that no box of the picker stands for.
+    tasks = _text("Run by pattern", placeholder="load_*", spellcheck="false")
+    except_tasks = _text("Leave out by pattern", placeholder="*.notify", spellcheck="false")
+    downstream_tasks = forms.BooleanField(label="With all that is downstream of them", required=False)
     stop_after_failures = _text(
         "Stop after failures", "Blank: 1 at a cap of one, otherwise never. 0: never.", inputmode="numeric"
     )
     use_all_slots = forms.BooleanField(label="Leave no run free for the DAG's schedule", required=False)
-    conf = _text("Conf", "A JSON object, checked against the DAG's params.", rows="3", spellcheck="false")
+    conf = _text("Conf", "A JSON object, for keys that have no field.", rows="3", spellcheck="false")
     run_on_latest = _choice(
-        "Re-runs use", {"": "Airflow's default version", "yes": "The latest DAG version", "no": "Their own DAG version"}
+        "Re-runs use", {"yes": "The latest DAG version", "no": "Their own DAG version", "": "Airflow's default version"}
     )
     note = _text("Note", placeholder="Why this backfill is needed")
 
@@ -49,12 +60,18 @@ class BackfillForm(forms.Form):
         deployments: Iterable[Deployment],
         blockers: Iterable[PlanIssue],
         warnings: Iterable[PlanIssue] = (),
+        dag: Dag | None = None,
     ) -> None:
         super().__init__(initial=dict(typed))
-        self.mode = typed.get("mode") or Mode.NATIVE
+        self.mode = typed.get("mode") or AUTOMATIC
         field = self.fields["deployment"]
         assert isinstance(field, forms.ChoiceField)
         field.choices = [(each.name, each.name) for each in deployments]
+        of_params = params.with_fields(dag.definition.described_params if dag else {})
+        for name, param in of_params.items():
+            self.fields[name] = _param_field(name.removeprefix(params.PREFIX), param)
+            self.initial.setdefault(name, params.text_of(param, param.default))
+        self._param_names = list(of_params)
         self.blockers: dict[str, list[PlanIssue]] = {}
         for blocker in blockers:
             self.blockers.setdefault(blocker.field, []).append(blocker)
@@ -63,11 +80,29 @@ class BackfillForm(forms.Form):
         # These say how the dates were read, which may be what the blocker comes from.
         self.warnings = [each for each in warnings if each.field == "zone" or each.code == "left_out"]
 
+    @property
+    def param_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in self._param_names]
+
+
+def _param_field(name: str, param: Param) -> forms.Field:
+    kind, default = params.kind_of(param), params.text_of(param, param.default)
+    label = str(param.schema.get("title") or name)
+    types = " or ".join(each for each in params.types_of(param) if each != "null").capitalize()
+    shown = json.dumps(param.default, ensure_ascii=False)[:60] if default else "none"
+    help_text = f"{param.description} {f'{types}; default' if kind != params.Kind.CHOICE else 'Default'}: {shown}."
+    if kind == params.Kind.CHOICE:
+        values = params.choices_of(param)
+        choices = {params.text_of(param, each): each if isinstance(each, str) else json.dumps(each) for each in values}
+        return _choice(label, choices, help_text.strip())
+    return _text(label, help_text.strip(), **{"rows": "2"} if kind == params.Kind.JSON or "\n" in default else {})
+
 
 def default_zone(dag: Dag | None) -> str:
     return str((dag and dag.definition.zone) or "UTC")
 
 
 def default_conf(dag: Dag | None) -> str:
+    """The defaults of a DAG's params, as JSON."""
     defaults = dag.definition.param_defaults if dag else {}
     return json.dumps(defaults, indent=2, ensure_ascii=False) if defaults else ""

@@ -1,4 +1,4 @@
-"""From the form to a plan, and from the plan to its launch."""
+"""A plan's page, and its launch."""
 
 from collections import Counter
 from datetime import timedelta
@@ -6,104 +6,24 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
-from django.db.models import Case, When
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from backfills import actions, wording
 from backfills.alerts.recipients import audience_of
 from backfills.errors import PlainError
-from backfills.models import Action, Dag, Deployment, Plan
+from backfills.models import Action, Plan
 from backfills.models.plan import PlanState
 from backfills.planning import preview
-from backfills.planning.dates import zone_names
-from backfills.planning.facts import PlanIssue
-from backfills.planning.request import FIELDS, Blocked
 from dashboard.auth.access import may_use
 from dashboard.presenters.grid import period_name, preview_of
-from dashboard.views.forms import BackfillForm, default_conf, default_zone
 from dashboard.views.live import live_page
-from dashboard.views.requests import go_to, whole_number
+from dashboard.views.requests import go_to
 
-MOST_NAMES = 50
 MOST_STRETCHES = 12
 MOST_FOLDED_STRETCHES = 1000
-FORM_FIELDS = (*FIELDS, "deployment", "is_zone_typed")
-
-
-@require_http_methods(["GET", "HEAD", "POST"])
-def new_backfill(request: HttpRequest) -> HttpResponse:
-    deployments = list(Deployment.objects.all())
-    if not deployments:
-        return redirect("connect")
-    # An offer's button sends the form as it stands, to an address that holds the offered values.
-    typed = {name: fields[name] for fields in (request.POST, request.GET) for name in FORM_FIELDS if name in fields}
-    if days := request.GET.getlist("day"):
-        typed |= {"dates": ", ".join(days), "mode": "ordered"}
-    blockers: list[PlanIssue] = []
-    warnings: list[PlanIssue] = []
-    plan = Plan.objects.defer("rows").filter(pk=whole_number(request, "plan") or 0).first()
-    if plan and request.method != "POST":
-        # Values in the address are an offer that was taken up, so the old blockers no longer apply.
-        if plan.blockers and not typed:
-            blockers, warnings = plan.blocker_remarks, plan.warning_remarks
-        typed = {"zone": "UTC", **plan.typed, "deployment": plan.deployment.name, **typed}
-
-    writable = [each for each in deployments if not each.write_refusal]
-    named = next((each for each in deployments if each.name == typed.get("deployment")), None)
-    deployment = named or (writable or deployments)[0]
-    context = _dag_context(deployment, typed.get("dag", ""))
-    if not typed.get("zone", "").strip():
-        typed["zone"] = context["default_zone"]
-    if request.method == "POST":
-        try:
-            if named is None and (len(deployments) > 1 or typed.get("deployment")):
-                raise Blocked(PlanIssue("unknown_deployment", "deployment", "Choose a deployment."))
-            return redirect("plan", actions.request_plan(deployment, typed, user=request.user.get_username()).pk)
-        except Blocked as blocked:
-            blockers, plan = blocked.blockers, None
-
-    initial = {"deployment": deployment.name}
-    if plan is None and request.method != "POST":
-        initial["conf"] = context["default_conf"]
-    form = BackfillForm(initial | typed, deployments, blockers, warnings)
-    context["dag_names"] = _names_like(deployment, typed.get("dag", ""))
-    context |= {"form": form, "plan": plan, "has_choice": len(deployments) > 1, "zones": sorted(zone_names())}
-    return render(request, "new_backfill.html", context)
-
-
-def _dag_context(deployment: Deployment, name: str) -> dict[str, Any]:
-    dag = Dag.objects.filter(deployment=deployment, name=name.strip().replace("\0", "")).first()
-    return {
-        "deployment": deployment,
-        "dag": dag,
-        "default_conf": default_conf(dag),
-        "default_zone": default_zone(dag),
-    }
-
-
-def _names_like(deployment: Deployment, text: str) -> list[str]:
-    """The names that hold this text, those that begin with it first."""
-    wanted = text.strip().replace("\0", "")[:250]
-    dags = deployment.dags.filter(is_stale=False, name__icontains=wanted)
-    dags = dags.order_by(Case(When(name__istartswith=wanted, then=0), default=1), "name")
-    return list(dags.values_list("name", flat=True)[:MOST_NAMES])
-
-
-@require_safe
-def dag_names(request: HttpRequest) -> HttpResponse:
-    """The choices that the form offers for what has been typed of a DAG's name."""
-    deployment = get_object_or_404(Deployment, name=request.GET.get("deployment", ""))
-    return render(request, "parts/dag_names.html", {"dag_names": _names_like(deployment, request.GET.get("dag", ""))})
-
-
-@require_safe
-def dag_details(request: HttpRequest) -> HttpResponse:
-    """What the form shows about the DAG that has just been chosen."""
-    deployment = get_object_or_404(Deployment, name=request.GET.get("deployment", ""))
-    return render(request, "parts/dag_details.html", _dag_context(deployment, request.GET.get("dag", "")))
 
 
 @require_safe
@@ -127,6 +47,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
     return {
         "plan": plan,
         "wanted": wanted,
+        "to_run": [(task_id, role) for task_id, role in plan.tasks.roles if role.runs],
         "grid": preview_of(runs, zone, wanted.mode),
         "legend": [(*kind, number) for kind, number in kinds.items()],
         "stretches": rows[:MOST_STRETCHES],

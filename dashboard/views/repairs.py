@@ -4,17 +4,29 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods
 
 from backfills import repairs
+from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Finding
+from backfills.models.action_json import RerunOptions
+from dashboard.views import rerun_options
 from scheduler.loops.act import repair_preview
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def repair(request: HttpRequest, pk: int) -> HttpResponse:
     finding = get_object_or_404(Finding.objects.select_related("dag", "backfill", "deployment"), pk=pk)
-    if request.method == "POST":
-        try:
-            return redirect("action", repairs.request_repair(finding, user=request.user.get_username()).pk)
-        except PlainError as error:
-            messages.error(request, str(error))
-    return render(request, "repair.html", {"finding": finding, "repair": repair_preview.preview(finding)})
+    options = RerunOptions(run_on_latest=True)
+    try:
+        if request.method == "POST":
+            given = rerun_options.options_in(request.POST)
+            action = repairs.request_repair(finding, user=request.user.get_username(), options=given)
+            return redirect("action", action.pk)
+        if request.GET:
+            options = rerun_options.options_in(request.GET)
+    except PlainError as error:
+        messages.error(request, str(error))
+    context = {"finding": finding, "repair": (preview := repair_preview.preview(finding, options)), "options": options}
+    if not preview.refusal and finding.kind != Kind.BLOCKED:
+        context |= rerun_options.context_for(finding.dag, repairs.runs_of(finding))
+        context |= {"reruns_tasks": True, "has_failed": finding.kind == Kind.HIDDEN_FAILURE}
+    return render(request, "repair.html", context)

@@ -15,6 +15,7 @@ from backfills.records import (
     QueueDigest,
     RunKey,
     RunTasks,
+    Successes,
     TaskRecord,
 )
 
@@ -111,6 +112,9 @@ class AirflowSnapshot(Protocol):
 
     def task_states(self, keys: Collection[RunKey]) -> Mapping[RunKey, Sequence[TaskRecord]]:
         """How every task of each run stands. A run that Airflow does not have has no tasks."""
+
+    def successes(self, keys: Collection[RunKey], task_ids: Collection[str]) -> Mapping[RunKey, Successes]:
+        """Which of these tasks have succeeded in each run, in any try."""
 
     def scheduled_successes(self, dag_id: str, most: int) -> list[str]:
         """The ids of a DAG's latest scheduled runs that succeeded."""

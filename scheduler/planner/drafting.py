@@ -12,19 +12,22 @@ from typing import NamedTuple
 
 from backfills import wording
 from backfills.models import Backfill, DagRun, Deployment
-from backfills.planning import checks, mode_checks, offers, steps, task_checks
+from backfills.planning import checks, mode_checks, offers, selection_checks, steps, task_checks
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, PlanIssue, Step
 from backfills.planning.request import Blocked, Mode, Request
+from backfills.planning.selection_checks import TaskEvidence
 from backfills.progress import purged
 from backfills.progress.forecast import HANDOVER_SECONDS
 from backfills.progress.status import Status
+from backfills.progress.versions import versions_of
 from backfills.progress.wait_evidence import Pool
 from scheduler.access import database_of
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.db.causes import DatabaseUnreadable
+from scheduler.planner import tasks
 from scheduler.planner.periods import DateLister
 from scheduler.planner.retries import with_retry
 from scheduler.planner.zones import with_inferred_zone, zone_warning
@@ -45,7 +48,10 @@ def draft(
     try:
         say("Reading the DAG")
         dag = dag_facts(deployment, client, request.dag_id)
-        found = [*checks.dag_blockers(request, dag), *mode_checks.dag_blockers(request, dag)]
+        marked = tasks.marks_of(deployment, dag.dag_id)
+        found = [] if dag.is_stale else list(selection_checks.name_blockers(request, dag, marked))
+        chosen = dag.only(request.selection.roles(dag.graph)) if request.selection.is_partial else dag
+        found += [*checks.dag_blockers(request, chosen), *mode_checks.dag_blockers(request, chosen)]
         if found := [*found, *open_backfill(deployment, client, dag.dag_id)]:
             raise Blocked(*found)
         dag = with_inferred_zone(request, dag, client, as_of)
@@ -77,6 +83,7 @@ def dag_facts(deployment: Deployment, client: Client, dag_id: str) -> DagFacts:
         timetable=timetable,
         is_custom_timetable=bool(definition and not timetable),
         zone=definition.zone if definition else None,
+        shapes=list(definition.graph.shapes.values()) if definition else (),
     )
 
 
@@ -162,25 +169,50 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     if result.blockers:
         return
     result.can_be_ordered = offers.can_be_ordered(proposal)
-    proposal = replace(proposal, can_be_ordered=result.can_be_ordered)
+    evidence = tasks.evidence_for(replace(proposal, can_be_ordered=result.can_be_ordered), deployment, client)
+    result.tasks, result.task_count = evidence.chosen, len(evidence.to_run)
+    # The other checks concern only the tasks that run.
+    proposal = replace(evidence.proposal, dag=evidence.proposal.dag.only(evidence.roles))
     try:
-        proposal = replace(proposal, downstream_dags=client.downstream_dags(dag.dag_id))
+        consumers = client.asset_consumers(dag.dag_id)
     except ApiError as error:
         if error.status != 403:
             raise
         text = "The API user may not read assets, so DAGs that this one would trigger are not known."
         result.warnings.append(PlanIssue("downstream_unknown", "dag", text))
+    else:
+        emitting = {each: dags for each, dags in consumers.items() if not evidence.roles or each in evidence.to_run}
+        triggered = sorted(set().union(*emitting.values()))
+        proposal = replace(proposal, downstream_dags=triggered, emitting_tasks=sorted(emitting))
     result.blockers = [with_retry(issue, deployment, proposal) for issue in mode_checks.blockers(proposal)]
-    result.warnings += [*checks.warnings(proposal), *mode_checks.warnings(proposal)]
+    result.blockers += selection_checks.blockers(evidence)
+    result.warnings += [*selection_checks.warnings(evidence), *checks.warnings(proposal)]
+    result.warnings += mode_checks.warnings(proposal)
     if request.mode != Mode.MARK_SUCCESS:
         result.warnings += task_checks.warnings(proposal, _pools(deployment, client))
-        result.seconds = _estimate(deployment, proposal)
+        result.seconds = _estimate(deployment, proposal, evidence)
+        _note_code(proposal, result)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
             created = [run.period for run in proposal.runs if run.step == Step.CREATE]
             result.warnings += purged.warnings(mirrored, created, proposal.existing, proposal.range_field, request)
     elif dag.past_dependent_tasks and request.reprocess == "none":
         # Airflow insists. The checks have made sure that no failed run is in the range.
         result.reprocess = "failed"
+
+
+def _note_code(proposal: Proposal, result: Draft) -> None:
+    """Says which version of the DAG the re-runs will use, and warns if that is an old one by default."""
+    request, dag, rerun_ids = proposal.request, proposal.dag, {run.existing_run_id for run in proposal.reruns()}
+    before = {(run.bundle_version, "") for run in proposal.existing if run.run_id in rerun_ids}
+    versions, on_latest = versions_of(before, dag.bundle_version, dag.version_number), request.run_on_latest
+    # A backfill of Airflow's defaults to the latest, and a clear to the run's own.
+    if on_latest is None and (request.mode == Mode.NATIVE or not dag.can_run_on_latest):
+        on_latest = True
+    result.code = versions.sentence(on_latest)
+    if on_latest is None and versions.before and not versions.is_unchanged:
+        text = f"Re-runs stay on {versions.before_text} by default, so a fix in {versions.latest_text} would not run."
+        offer = {"run_on_latest": "yes"}
+        result.warnings.append(PlanIssue("old_code", "run_on_latest", text, offer, label="Use the latest version"))
 
 
 def _pools(deployment: Deployment, client: Client) -> Mapping[str, Pool] | None:
@@ -198,10 +230,12 @@ def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[st
     return frozenset(held.values_list("run_id", flat=True))
 
 
-def _estimate(deployment: Deployment, proposal: Proposal) -> float | None:
+def _estimate(deployment: Deployment, proposal: Proposal, evidence: TaskEvidence) -> float | None:
     request, dag = proposal.request, proposal.dag
     mirrored = deployment.dags.filter(name=dag.dag_id).first()
     seconds = mirrored.run_seconds() if mirrored else []
+    if evidence.roles:
+        seconds = [] if (of_chosen := selection_checks.seconds_per_run(evidence)) is None else [of_chosen]
     if not seconds:
         return None
     at_once = 1 if dag.past_dependent_tasks else request.cap

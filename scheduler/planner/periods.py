@@ -65,7 +65,12 @@ class DateLister:
     def listing(self) -> Listing:
         self._refuse_too_many()
         if self.request.mode == Mode.ORDERED:
-            return self._ordered()
+            try:
+                return self._ordered()
+            except Blocked as blocked:
+                if blocked.blockers[0].code != "uncertain_intervals" or not (listing := self._only_reruns()):
+                    raise
+                return listing
         if self.dag.reads_bounds_as_wall_time:
             return self._partitions()
         periods, existing = self._from_airflow()
@@ -215,6 +220,22 @@ class DateLister:
                 )
                 raise Blocked(PlanIssue("no_ticks", "dates", text))
         return Listing(periods, existing, self.last, schedule=schedule)
+
+    def _only_reruns(self) -> Listing | None:
+        """Airflow's own dates, if each has a run. Nothing is triggered then, so no data interval is needed."""
+        if self.dag.is_partitioned:
+            return None
+        periods: list[Period] = []
+        existing: list[ExistingRun] = []
+        for each in self._stretches():
+            found, runs = each._from_airflow()
+            periods += [period._replace(interval_end=None) for period in found]
+            existing += runs
+        periods, unmatched = steps.pick(periods, self.request.dates) if self.request.dates else (periods, [])
+        have_runs = {period.date for period in periods} <= {run.logical_date for run in existing}
+        return (
+            Listing(periods, existing, self.last, schedule=periods) if periods and have_runs and not unmatched else None
+        )
 
     def _verified(self, timetable: Timetable, to_compare: int) -> tuple[Sequence[Period], Sequence[ExistingRun]]:
         self.say("Working out the dates")

@@ -12,7 +12,8 @@ MOST_ORDINALS = 500
 def with_retry(blocker: PlanIssue, deployment: Deployment, proposal: Proposal) -> PlanIssue:
     """The blocker with the ordinals to retry, if one cancelled backfill can re-run every date of the list."""
     dates = proposal.dates_to_run
-    if blocker.code != "cancelled_backfill_runs" or not proposal.request.dates or len(dates) > MOST_ORDINALS:
+    is_list_of_whole_runs = proposal.request.dates and not proposal.request.selection.is_partial
+    if blocker.code != "cancelled_backfill_runs" or not is_list_of_whole_runs or len(dates) > MOST_ORDINALS:
         return blocker
     backfills = deployment.backfills.filter(dag__name=proposal.dag.dag_id, is_ordered=False, removed_at=None)
     for backfill in backfills.filter(is_paused=True).exclude(completed_at=None).order_by("-pk"):

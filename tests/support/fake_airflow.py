@@ -147,6 +147,8 @@ class FakeAirflow:
 
     def _handle(self, request):
         line = f"{request.method} {request.url.path.removeprefix('/airflow').removeprefix('/api/v2')}"
+        body = json.loads(request.content or "{}")
+        line += " (dry run)" * bool(body.get("dry_run"))
         self.requests.append(str(request.url))
         fault = next((fault for fault in self.faults if re.search(fault[0], line)), None)
         if fault:
@@ -154,8 +156,8 @@ class FakeAirflow:
         if fault and (response := self._suffer(fault[1])):
             return response
         try:
-            status, answer = 200, self._route(line, request.url.params, json.loads(request.content or "{}"))
-            if not line.startswith("GET") and not line.endswith(("dry_run", "token", "list")):
+            status, answer = 200, self._route(line.removesuffix(" (dry run)"), request.url.params, body)
+            if not line.startswith("GET") and not line.endswith(("dry_run", "(dry run)", "token", "list")):
                 self.writes.append(line)
         except Refusal as refusal:
             status, answer = refusal.args[0], {"detail": refusal.args[1]}

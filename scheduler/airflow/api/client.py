@@ -1,7 +1,7 @@
 """What we ask of Airflow's REST API, in our own words."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskFacts
 from backfills.planning.task_graph import DEFAULT_POOL
 from backfills.progress.wait_evidence import Pool
+from backfills.records import Instance, RunKey
 from scheduler.airflow import releases
 from scheduler.airflow.api import logs
 from scheduler.airflow.api.release import region_query
@@ -110,6 +111,8 @@ class Client:
             run_timeout_seconds=_DURATION.validate_python(timeout).total_seconds() if timeout else None,
             max_active_tasks=details.get("max_active_tasks"),
             most_failed_runs=details.get("max_consecutive_failed_dag_runs") or 0,
+            version_number=(details.get("latest_dag_version") or {}).get("version_number"),
+            bundle_version=details.get("bundle_version") or "",
         )
 
     def has_dags(self) -> bool:
@@ -132,6 +135,8 @@ class Client:
                 waits_for_downstream=bool(task.get("wait_for_downstream")),
                 pool=task.get("pool") or DEFAULT_POOL,
                 pool_slots=int(task.get("pool_slots") or 1),
+                trigger_rule=task.get("trigger_rule") or "all_success",
+                triggers_a_dag="TriggerDagRun" in str(task.get("class_ref")),
             )
             for task in self.api.call("GET", f"{dag_path(dag_id)}/tasks")["tasks"]
         ]
@@ -150,14 +155,19 @@ class Client:
 
     def downstream_dags(self, dag_id: str) -> list[str]:
         """The DAGs scheduled on assets that this one produces."""
-        return sorted(
-            {
-                consumer["dag_id"]
-                for asset in self.api.pages("/assets", "assets", dag_ids=dag_id)
-                if any(task["dag_id"] == dag_id for task in asset["producing_tasks"])
-                for consumer in asset.get("scheduled_dags", asset.get("consuming_dags", ()))
-            }
-        )
+        return sorted(set().union(*self.asset_consumers(dag_id).values()))
+
+    def asset_consumers(self, dag_id: str) -> dict[str, set[str]]:
+        """For each task of a DAG that produces an asset, the DAGs scheduled on what it produces."""
+        found: dict[str, set[str]] = {}
+        for asset in self.api.pages("/assets", "assets", dag_ids=dag_id):
+            consumers = {each["dag_id"] for each in asset.get("scheduled_dags", asset.get("consuming_dags", ()))}
+            for task in (each for each in asset["producing_tasks"] if each["dag_id"] == dag_id):
+                found.setdefault(task.get("task_id", ""), set()).update(consumers)
+        return found
+
+    def is_dag_paused(self, dag_id: str) -> bool:
+        return bool(self.api.call("GET", dag_path(dag_id))["is_paused"])
 
     def set_dag_paused(self, dag_id: str, paused: bool) -> None:
         self.api.call("PATCH", dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
@@ -232,17 +242,30 @@ class Client:
 
     def clear_task(self, dag_id: str, run_id: str, task_id: str, map_index: int, region: str = "") -> None:
         """Clears a task in one run, with all that is downstream of it."""
-        try_id = self.api.call("GET", instance_path(dag_id, run_id, task_id, map_index, region))["id"] if region else ""
+        try_id = self.try_id(dag_id, run_id, task_id, map_index, region)
         self._send(clear_task_call(dag_id, run_id, task_id, map_index, try_id))
 
-    def clear_tasks(self, call: Call) -> None:
-        """Sends a `clear_tasks_call`."""
+    def try_id(self, dag_id: str, run_id: str, task_id: str, map_index: int, region: str) -> str:
+        """The id of a task's latest try in one pass of a loop. It is empty outside loops, where no call needs it."""
+        return self.api.call("GET", instance_path(dag_id, run_id, task_id, map_index, region))["id"] if region else ""
+
+    def skip_task(self, dag_id: str, run_id: str, task_id: str, map_index: int) -> None:
+        self._send(Call("PATCH", instance_path(dag_id, run_id, task_id, map_index, ""), {"new_state": "skipped"}))
+
+    def send(self, call: Call) -> None:
         self._send(call)
 
-    def runs_cleared_by(self, call: Call) -> set[tuple[str, str]]:
-        """The DAG and run ids that a `clear_tasks_call` would touch. Some releases follow markers into other DAGs."""
+    def send_for_run(self, call: Call) -> ExistingRun:
+        """Sends a call that Airflow answers with the run."""
+        return _run(self._send(call))
+
+    def cleared_by(self, call: Call) -> dict[RunKey, set[Instance]]:
+        """What a `clear_tasks_call` would clear. Some releases follow markers into other DAGs."""
         answer = self.api.call(call.method, call.path, json={**(call.body or {}), "dry_run": True}, is_read=True)
-        return {(row["dag_id"], row["dag_run_id"]) for row in answer["task_instances"]}
+        found: dict[RunKey, set[Instance]] = {}
+        for row in answer["task_instances"]:
+            found.setdefault((row["dag_id"], row["dag_run_id"]), set()).add((row["task_id"], row["map_index"]))
+        return found
 
     def error_line(
         self, dag_id: str, run_id: str, task_id: str, map_index: int, try_number: int, region: str = ""
@@ -299,16 +322,38 @@ def mark_call(dag_id: str, run_id: str, state: str) -> Call:
 
 
 def clear_task_call(dag_id: str, run_id: str, task_id: str, map_index: int, try_id: str = "") -> Call:
-    """The call that clears a task. One pass of a loop can be named only by `try_id`."""
-    task = task_id if map_index < 0 else [task_id, map_index]
-    return clear_tasks_call(dag_id, run_id, {"task_instance_ids": [try_id]} if try_id else {"task_ids": [task]})
+    """The call that clears a task and all that is downstream of it."""
+    return clear_tasks_call(dag_id, run_id, [(task_id, map_index)], downstream=True, try_id=try_id)
 
 
-def clear_tasks_call(dag_id: str, run_id: str, chosen: dict[str, Any]) -> Call:
-    """The call that clears tasks in one run, with all that is downstream. `chosen` has the fields that name them."""
-    body = {"dag_run_id": run_id, **chosen, "include_downstream": True}
-    defaults_undone = {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
-    return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body | defaults_undone)
+def clear_tasks_call(
+    dag_id: str,
+    run_id: str,
+    tasks: Iterable[Instance],
+    *,
+    downstream: bool = False,
+    try_id: str = "",
+    run_on_latest: bool | None = None,
+) -> Call:
+    """The call that clears tasks in one run. A map index of -1 stands for every instance of a task.
+
+    One pass of a loop can be named only by `try_id`, which then takes the place of `tasks`.
+    """
+    named = [task_id if map_index < 0 else [task_id, map_index] for task_id, map_index in sorted(set(tasks))]
+    body: dict[str, Any] = {"dag_run_id": run_id} | ({"task_instance_ids": [try_id]} if try_id else {"task_ids": named})
+    body |= {"include_downstream": downstream, "only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    body |= {} if run_on_latest is None else {"run_on_latest_version": run_on_latest}
+    return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body)
+
+
+def sparing_running_tasks(call: Call) -> Call:
+    """A `clear_tasks_call` that Airflow refuses if one of its tasks is running."""
+    return call._replace(body={**(call.body or {}), "prevent_running_task": True})
+
+
+def add_new_tasks_call(dag_id: str, run_id: str) -> Call:
+    """The call that moves a run to the DAG's latest version, and runs only the tasks that it lacked."""
+    return Call(method="POST", path=f"{run_path(dag_id, run_id)}/clear", body={"dry_run": False, "only_new": True})
 
 
 def dag_path(dag_id: str) -> str:
@@ -343,7 +388,9 @@ def optional_time(text: str | None) -> datetime | None:
 
 def _param(row: Any) -> Param:
     is_described = isinstance(row, dict) and "schema" in row
-    return Param(row.get("value"), row["schema"] or {}) if is_described else Param(row, {})
+    return (
+        Param(row.get("value"), row["schema"] or {}, row.get("description") or "") if is_described else Param(row, {})
+    )
 
 
 def _backfill(row: Any) -> NativeBackfill:
@@ -371,4 +418,5 @@ def _run(row: Any) -> ExistingRun:
         end_date=optional_time(row["end_date"]),
         conf=row.get("conf") or {},
         partition_date=optional_time(row.get("partition_date")),
+        bundle_version=row.get("bundle_version") or "",
     )

@@ -10,7 +10,7 @@ from time import sleep
 from typing import Any, Self
 from urllib.parse import urlencode
 
-from backfills.planning.definition import Definition
+from backfills.planning.definition import Definition, params_to_json
 from backfills.records import (
     RUNNING,
     SUCCESS,
@@ -50,6 +50,7 @@ class ApiReader:
         self._tasks = Tasks(client)
         self.tries, self.dag_versions = self._tasks.tries, self._tasks.dag_versions
         self.tasks_of, self.task_states = self._tasks.tasks_of, self._tasks.task_states
+        self.successes = self._tasks.successes
         self._listed: dict[str, list[BackfillRecord]] = {}
         self._new_events: list[EventRecord] = []
         self._layouts: dict[int, Layout] = {}
@@ -115,6 +116,8 @@ class ApiReader:
             run_timeout_seconds=dag.run_timeout_seconds,
             max_active_tasks=dag.max_active_tasks,
             most_failed_runs=dag.most_failed_runs,
+            params=params_to_json(dag.params),
+            version_number=dag.version_number,
         )
 
     def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:

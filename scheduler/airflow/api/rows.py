@@ -29,6 +29,7 @@ def dag(row: Any) -> DagRecord:
         max_active_runs=row.get("max_active_runs"),
         schedule=row.get("timetable_summary") or "",
         next_date=optional_time(row.get("next_dagrun_logical_date")),
+        bundle_version=row.get("bundle_version") or "",
     )
 
 
@@ -76,6 +77,7 @@ def run(row: Any, cut: datetime) -> RunRecord:
         clear_number=0,
         was_scheduled=start is not None or (row["state"] == QUEUED and row.get("last_scheduling_decision") is not None),
         rerun_conf=json.dumps(row.get("conf")),
+        bundle_version=row.get("bundle_version") or "",
     )
 
 
@@ -126,7 +128,6 @@ def task(row: Any) -> TaskRecord:
         operator=row.get("operator") or "",
         pool=row["pool"],
         queue=row.get("queue") or "",
-        bundle_version=(row.get("dag_version") or {}).get("bundle_version") or "",
         pool_slots=row["pool_slots"],
         scheduled_at=scheduled,
         queued_at=queued,

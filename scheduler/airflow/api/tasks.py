@@ -28,6 +28,7 @@ from backfills.records import (
     EventRecord,
     RunKey,
     RunTasks,
+    Successes,
     TaskRecord,
     TryRecord,
 )
@@ -97,6 +98,18 @@ class Tasks:
             if every_task or current.try_number > 1 or current.note or current.state not in ("", SUCCESS, SKIPPED):
                 found[current.identity] = current
         return list(found.values())
+
+    def successes(self, keys: Collection[RunKey], task_ids: Collection[str]) -> dict[RunKey, Successes]:
+        found: dict[RunKey, Successes] = defaultdict(dict)
+        for dag_id in {dag_id for dag_id, _ in keys}:
+            for row in self._of(dag_id, [run_id for its_dag, run_id in keys if its_dag == dag_id]):
+                if row["task_id"] not in task_ids:
+                    continue
+                tries = [row] if row["state"] == SUCCESS or not row["try_number"] else self._all_tries(dag_id, row)
+                if ends := [optional_time(each["end_date"]) for each in tries if each["state"] == SUCCESS]:
+                    last = max(filter(None, ends), default=None)
+                    found[dag_id, row["dag_run_id"]][row["task_id"], row["map_index"]] = last
+        return found
 
     def _all_tries(self, dag_id: str, task: Any) -> list[Any]:
         path = instance_path(dag_id, task["dag_run_id"], task["task_id"], task["map_index"], region_of(task), "/tries")

@@ -9,7 +9,8 @@ from typing import Any
 
 from croniter import croniter
 
-from backfills.planning.definition import Definition
+from backfills.planning.definition import Definition, params_to_json
+from backfills.planning.facts import Param
 from backfills.planning.task_graph import TaskShape
 from backfills.planning.timetable import Timetable, zone_of
 
@@ -32,7 +33,7 @@ _HAS_WINDOW = {
 }
 
 
-def parse(data: Any, compressed: bytes | None) -> Definition | None:
+def parse(data: Any, compressed: bytes | None, version_number: int | None = None) -> Definition | None:
     try:
         if compressed:
             data = zlib.decompress(compressed)
@@ -40,7 +41,10 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
         dag, defaults = stored["dag"], stored.get("client_defaults", {}).get("tasks", {})
         tasks = [task.get("__var", task) for task in dag.get("tasks", ())]
         tasks = [defaults | task.get("partial_kwargs", {}) | task for task in tasks]
-        params = {name: _plain(param.get("default")) for name, param in dict(dag.get("params") or {}).items()}
+        params = {
+            name: Param(_plain(each.get("default")), _plain(each.get("schema")) or {}, each.get("description") or "")
+            for name, each in dict(dag.get("params") or {}).items()
+        }
         timetable, zone_name = _timetable(dag["timetable"]), _zone_name(dag)
         groups = dict(_grouped(dag.get("task_group") or {}))
         if timetable and not timetable.cron and zone_name is not None:
@@ -52,7 +56,9 @@ def parse(data: Any, compressed: bytes | None) -> Definition | None:
             start_date=_time(dag.get("start_date")),
             end_date=_time(dag.get("end_date")),
             past_dependent_tasks=[task["task_id"] for task in tasks if task.get("depends_on_past")],
-            param_defaults={name: value for name, value in params.items() if value is not None},
+            param_defaults={name: each.default for name, each in params.items() if each.default is not None},
+            params=params_to_json(params),
+            version_number=version_number,
             zone_name=zone_name,
             tasks=[_shape(task, groups.get(task["task_id"], ())).to_json() for task in tasks],
             run_timeout_seconds=_plain(dag.get("dagrun_timeout")),
@@ -75,6 +81,7 @@ def _shape(task: dict[str, Any], groups: Sequence[str]) -> TaskShape:
         most_per_dag=task.get("max_active_tis_per_dag"),
         most_per_run=task.get("max_active_tis_per_dagrun"),
         awaited_dag=awaited if isinstance(awaited, str) and "{" not in awaited else "",
+        is_setup=bool(task.get("is_setup")),
     )
 
 

@@ -46,6 +46,7 @@ from backfills.records import (
     RunKey,
     RunRecord,
     RunTasks,
+    Successes,
     TaskRecord,
     TryRecord,
 )
@@ -129,7 +130,7 @@ class Snapshot:
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
         query = select(
             *dag.c["dag_id", "is_paused", "is_stale", "max_active_runs"],
-            *(self._schema.optional(dag, name) for name in ("timetable_summary", "next_dagrun")),
+            *(self._schema.optional(dag, name) for name in ("timetable_summary", "next_dagrun", "bundle_version")),
         )
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
@@ -140,8 +141,9 @@ class Snapshot:
                 max_active_runs=cap,
                 schedule=schedule or "",
                 next_date=next_date,
+                bundle_version=bundle or "",
             )
-            for name, paused, stale, cap, schedule, next_date in rows
+            for name, paused, stale, cap, schedule, next_date, bundle in rows
         ]
 
     def definition_times(self) -> dict[str, datetime]:
@@ -307,6 +309,9 @@ class Snapshot:
     def task_states(self, keys: Collection[RunKey]) -> dict[RunKey, list[TaskRecord]]:
         return tasks.read(self._ask, self._schema, keys)
 
+    def successes(self, keys: Collection[RunKey], task_ids: Collection[str]) -> dict[RunKey, Successes]:
+        return tries.successes(self._ask, self._schema, keys, task_ids)
+
     def scheduled_successes(self, dag_id: str, most: int) -> list[str]:
         run = dag_run.c
         query = select(run.run_id).where(run.dag_id == dag_id, run.run_type == "scheduled", run.state == SUCCESS)
@@ -352,6 +357,7 @@ class Snapshot:
             *dag_run.c["run_after", "queued_at", "start_date", "end_date", "clear_number"],
             dag_run.c.last_scheduling_decision.is_not(None),
             _or_blank(case((and_(dag_run.c.clear_number > 0, dag_run.c.backfill_id > 0), cast(dag_run.c.conf, Text)))),
+            _or_blank(self._schema.optional(dag_run, "bundle_version")),
         ]
 
     def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:

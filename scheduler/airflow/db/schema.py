@@ -69,13 +69,13 @@ backfill = _table(
 link = _table("backfill_dag_run", "backfill_id dag_run_id sort_ordinal exception_reason partition_key", "logical_date")
 dag = _table(
     "dag",
-    "dag_id max_active_runs timetable_summary relative_fileloc bundle_name",
+    "dag_id max_active_runs timetable_summary relative_fileloc bundle_name bundle_version",
     "next_dagrun",
     "is_paused is_stale has_import_errors",
 )
 dag_run = _table(
     "dag_run",
-    "id dag_id run_id state run_type backfill_id partition_key clear_number conf",
+    "id dag_id run_id state run_type backfill_id partition_key clear_number conf bundle_version",
     "logical_date run_after queued_at start_date end_date last_scheduling_decision",
 )
 task_instance = _table(
@@ -91,7 +91,7 @@ serialized_dag = _table("serialized_dag", "dag_id data data_compressed dag_versi
 job = _table("job", "job_type state", "latest_heartbeat")
 slot_pool = _table("slot_pool", "pool slots", flags="include_deferred")
 import_error = _table("import_error", "filename bundle_name stacktrace")
-dag_version = _table("dag_version", "id dag_id version_number bundle_version", "last_updated")
+dag_version = _table("dag_version", "id dag_id version_number", "last_updated")
 dynamic_region = _table("dynamic_region", "id node_id parent_region_id")
 alembic_version = _table("alembic_version", "version_num")
 

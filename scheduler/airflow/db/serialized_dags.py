@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import func, null, or_, select
 
 from backfills.planning.definition import Definition
 from scheduler.airflow.db import definitions
@@ -48,7 +48,10 @@ def read(ask: Statements, schema: Schema, wanted: Collection[Wanted]) -> dict[Wa
         in_force = max((each for each in written[dag_id] if as_of is None or each[0] <= as_of), default=None)
         if in_force and (as_of is None or in_force[1] <= as_of):
             chosen[dag_id, as_of] = (dag_id, in_force[0])
-    query = select(*stored["dag_id", "created_at", "data", "data_compressed"])
+    number = select(version.version_number).where(version.id == stored.dag_version_id).scalar_subquery()
+    query = select(
+        *stored["dag_id", "created_at", "data", "data_compressed"], number if schema.can_read(dag_version) else null()
+    )
     query = query.where(stored.created_at.in_({created_at for _, created_at in chosen.values()}))
     texts = {row[:2]: row[2:] for row in ask.rows_in(query, stored.dag_id, {dag_id for dag_id, _ in chosen})}
     return found | {each: definitions.parse(*texts[row]) for each, row in chosen.items() if row in texts}

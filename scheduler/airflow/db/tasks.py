@@ -14,13 +14,12 @@ from sqlalchemy import (
     extract,
     func,
     literal_column,
-    null,
     select,
 )
 
 from backfills.records import RunKey, TaskRecord
 from scheduler.airflow.db import tries
-from scheduler.airflow.db.schema import Schema, dag_version, task_instance
+from scheduler.airflow.db.schema import Schema, task_instance
 from scheduler.airflow.db.statements import Statements
 
 
@@ -34,7 +33,6 @@ def read(ask: Statements, schema: Schema, keys: Collection[RunKey]) -> dict[RunK
         schema.optional(task_instance, name) for name in ("operator", "queue", "scheduled_dttm", "queued_dttm")
     )
     source, map_index = _source(schema)
-    bundle = schema.optional(dag_version, "bundle_version") if schema.can_read(dag_version) else null()
     # From 3.4 on, a pending retry already carries the next try's number.
     is_pending = case((task.state == "up_for_retry", int(schema.has_row_per_try)), else_=0)
     spans = ((task.start_date, task.end_date), (queued_at, task.start_date), (scheduled_at, queued_at))
@@ -44,7 +42,7 @@ def read(ask: Statements, schema: Schema, keys: Collection[RunKey]) -> dict[RunK
         func.count(),
         func.max(task.try_number - is_pending),
         func.min(map_index),
-        *(func.coalesce(func.max(each), "") for each in (operator, task.pool, queue, bundle)),
+        *(func.coalesce(func.max(each), "") for each in (operator, task.pool, queue)),
         func.max(task.pool_slots),
         *(func.min(each) for each in (scheduled_at, queued_at, task.start_date)),
         func.max(task.end_date),
@@ -62,8 +60,6 @@ def _source(schema: Schema) -> tuple[FromClause, ColumnElement[Any]]:
     map_index: ColumnElement[Any] = task_instance.c.map_index
     if schema.has_row_per_try:
         source, map_index, _ = tries.coordinates(schema)
-    if schema.can_read(dag_version):
-        source = source.outerjoin(dag_version, dag_version.c.id == task_instance.c.dag_version_id)
     return source, map_index
 
 

@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, FromClause, Select, and_, case, false, func, literal, null, or_, select, true
 
 from backfills import wording
-from backfills.records import SUCCESS, RunKey, RunTasks, TryRecord
+from backfills.records import SUCCESS, RunKey, RunTasks, Successes, TryRecord
 from scheduler.airflow.db.schema import Schema, dag_version, dynamic_region, task_history, task_instance, task_note
 from scheduler.airflow.db.statements import Statements
 
@@ -30,6 +30,19 @@ def read(ask: Statements, schema: Schema, keys: Collection[RunKey], *, every_tas
         key: RunTasks(tries=[*found[key].values()] if key in found else [], versions=versions.get(key, ""))
         for key in keys
     }
+
+
+def successes(
+    ask: Statements, schema: Schema, keys: Collection[RunKey], task_ids: Collection[str]
+) -> dict[RunKey, Successes]:
+    """Which of these tasks have ever succeeded in each run."""
+    found: dict[RunKey, Successes] = defaultdict(dict)
+    for table, query in _queries(schema, every_task=True) if keys and schema.has_tasks else ():
+        query = query.where(table.c.task_id.in_(task_ids), table.c.state == SUCCESS)
+        for dag_id, run_id, task_id, map_index, _, _, _, end, *_ in ask.rows_of_runs(query, keys):
+            known = found[dag_id, run_id].get((task_id, map_index))
+            found[dag_id, run_id][task_id, map_index] = max(filter(None, (known, end)), default=None)
+    return found
 
 
 def _overview(ask: Statements, schema: Schema, keys: Collection[RunKey]) -> tuple[dict[RunKey, str], set[RunKey]]:

@@ -1,17 +1,11 @@
 """Repairs a hidden failure: runs each of its dates again, from the tasks that failed."""
 
-from functools import partial
-from typing import Any
-
 from backfills import repairs, wording
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, Finding
-from backfills.records import FAILED, SUCCESS, UNFINISHED
-from scheduler.airflow import releases
-from scheduler.airflow.api import client
-from scheduler.airflow.api.client import Call
-from scheduler.airflow.api.tasks import Tasks
-from scheduler.loops.act import controls, once, room
+from backfills.models.action_json import RerunOptions
+from backfills.records import SUCCESS, UNFINISHED
+from scheduler.loops.act import controls, once, rerunning, room
 from scheduler.loops.act.job import Job, RetryLater
 
 
@@ -32,6 +26,7 @@ def repair(job: Job, finding: Finding) -> str:
     passed = (memory.asked or 0) - memory.rerun
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
     sent = f"Sent {wording.count(memory.rerun, 'run')} to run again from the failed tasks.{ending}{made_room}"
+    sent += rerunning.spared_note(job)
     return f"{sent} The finding resolves when they have ended.{job.idle_note()}" if memory.rerun else sent
 
 
@@ -43,30 +38,22 @@ def _clear(job: Job, backfill_run: BackfillRun) -> bool:
         return True
     if not (run and run.state == SUCCESS and run.queued_at == backfill_run.queued_at):
         return False
-    tasks = Tasks(job.client).task_states([(job.dag_id, run.run_id)]).get((job.dag_id, run.run_id), ())
-    if not (chosen := repairs.to_clear([(task.task_id, task.map_index) for task in tasks if task.state == FAILED])):
-        return False
     if reason := repairs.why_it_would_not_start(job.action.dag, run.run_id):
         raise PlainError(reason)
     if backfill.is_ordered:
         _wait_for_a_place(job)
     elif controls.holds_runs(controls.current(job)):
         raise PlainError("The backfill is now cancelled or paused, so a cleared run would not start.")
-    call = clear_call(backfill, run.run_id, chosen)
-    if others := sorted({dag_id for dag_id, _ in job.client.runs_cleared_by(call) - {(job.dag_id, run.run_id)}}):
-        raise PlainError(f"Airflow would also clear other runs, of {wording.names(others)}. Clear the tasks there.")
-    once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear_tasks, call))
-    return True
+    on_latest = runs_on_latest(backfill, job.action.typed_arguments)
+    wish = rerunning.wish_of(job, from_failed=True, run_on_latest=on_latest)
+    return rerunning.clear(job, run, wish, run.run_id, str(run.queued_at))
 
 
-def clear_call(backfill: Backfill, run_id: str, task_ids: list[Any]) -> Call:
+def runs_on_latest(backfill: Backfill, options: RerunOptions) -> bool | None:
     """A clear keeps the run's old code unless told otherwise, and the cause has been mended in the new."""
-    options = {"run_on_latest_version": True} if runs_on_latest(backfill) else {}
-    return client.clear_tasks_call(backfill.dag.name, run_id, {"task_ids": task_ids, **options})
-
-
-def runs_on_latest(backfill: Backfill) -> bool:
-    return releases.numbers(backfill.deployment.airflow_version) >= (3, 1) and backfill.run_on_latest is not False
+    if options.run_on_latest is None and backfill.deployment.can_choose_version:
+        return backfill.run_on_latest is not False
+    return options.run_on_latest
 
 
 def _wait_for_a_place(job: Job) -> None:

@@ -16,12 +16,12 @@ from backfills.progress.outcomes import Outcome
 from backfills.progress.summary import Summary
 from scheduler import planner
 from scheduler.airflow.api.client import CreateBackfill
-from scheduler.loops.act import once
+from scheduler.loops.act import empty_runs, once
 from scheduler.loops.act.job import Job, RetryLater
 
 CREATION = LAUNCH_CREATION
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
-NO_NEWS = {"left_out", "history_may_be_purged"}
+NO_NEWS = {"left_out", "history_may_be_purged", "triggers_dags", "old_code"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
 MIRROR_ALLOWANCE = timedelta(minutes=1)
 
@@ -53,6 +53,8 @@ def require_unchanged(job: Job, plan: Plan) -> None:
     if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
         steps = "mark" if request.mode == Mode.MARK_SUCCESS else "create, re-run"
         news.insert(0, f"The dates to {steps} or skip are different now.")
+    if not draft.blockers and draft.tasks.to_run != plan.tasks.to_run:
+        news.insert(0, "The DAG's tasks are different now.")
     if not news:
         return
     with job.lease.transaction():
@@ -69,6 +71,7 @@ def require_unchanged(job: Job, plan: Plan) -> None:
         )
     # A warning can be new because we check more than the release that made the plan did.
     is_same = not draft.blockers and _essence(draft.runs) == _essence(plan.runs)
+    is_same &= draft.tasks.to_run == plan.tasks.to_run
     cause = "There is a new warning" if is_same else "Airflow has changed"
     raise PlainError(f"{cause} since this plan was made, so nothing was launched. {news[0]}")
 
@@ -129,7 +132,9 @@ def _difference(plan: Plan, backfill: Backfill) -> str:
 
 def _launch_ordered(job: Job, plan: Plan) -> str:
     if job.action.backfill is None:
-        require_unchanged(job, plan)
+        if not empty_runs.has_begun(job):
+            require_unchanged(job, plan)
+        empty_runs.make(job, plan)
         with job.lease.transaction():
             job.action.backfill = store_ordered(job, plan)
             job.action.store()
@@ -152,6 +157,7 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
         stop_after_failures=request.failure_limit,
         use_all_slots=request.use_all_slots,
         run_on_latest=request.run_on_latest,
+        task_ids=plan.tasks.to_run or None,
         created_by=job.action.created_by,
         created_at=now,
         read_due=False,
@@ -169,6 +175,9 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
             is_rerun=is_rerun,
             run_id=run.existing_run_id if is_rerun else backfill.run_id_for(run.period.date),
         )
+        if backfill.task_ids and run.step == Step.CREATE:
+            backfill_run.is_rerun, backfill_run.run_id = True, empty_runs.run_id_for(plan, run.period)
+            backfill_run.note_rerun(is_empty=True)
         backfill_run.observe(Outcome.SKIPPED if run.step == Step.SKIP else Outcome.WAITING, None, now)
         backfill_runs.append(backfill_run)
     BackfillRun.objects.bulk_create(backfill_runs, batch_size=1000)

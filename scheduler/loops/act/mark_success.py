@@ -13,7 +13,7 @@ from backfills.models import Plan
 from backfills.planning.facts import DagFacts, ExistingRun, Step
 from backfills.records import QUEUED, SUCCESS
 from scheduler.airflow.api.rest import ApiError
-from scheduler.loops.act import launch, once
+from scheduler.loops.act import launch, once, pausing
 from scheduler.loops.act.job import Job, RetryLater
 
 RUNS_BETWEEN_CHECKS = 50
@@ -31,11 +31,11 @@ def mark_success(job: Job) -> str:
             _mark_while_paused(job, plan)
         except PlainError as error:
             if not (isinstance(error, ApiError) and error.is_transient) and not once.has_sent(job, launch.CREATION):
-                _restore(job)
+                pausing.restore(job)
             raise
         job.typed_memory.is_safe_to_unpause = True
         job.save()
-    _restore(job)
+    pausing.restore(job)
     if started := [run.run_id for run in _planned_runs(job, plan) if run.start_date]:
         raise PlainError(
             f"Someone unpaused the DAG meanwhile, so these ran instead of being marked: {wording.names(started)}."
@@ -91,13 +91,7 @@ def _planned_runs(job: Job, plan: Plan, *states: str) -> list[ExistingRun]:
 
 
 def _keep_paused(job: Job) -> None:
-    left_paused = f"DAG {job.dag_id} is left paused: unpausing it runs any date that is not marked."
-    if not _dag(job).is_paused:
-        job.before_write()
-        job.client.set_dag_paused(job.dag_id, True)
-        job.typed_memory.if_it_fails = left_paused
-        job.save(f"Paused DAG {job.dag_id}.")
-    job.typed_memory.if_it_fails = left_paused
+    pausing.keep_paused(job, "unpausing it runs any date that is not marked.")
 
 
 def _control(job: Job, backfill_id: int, verb: str) -> None:
@@ -107,14 +101,6 @@ def _control(job: Job, backfill_id: int, verb: str) -> None:
     except ApiError as error:
         if error.status != 409:  # Closed early. The paused DAG still holds its runs.
             raise
-
-
-def _restore(job: Job) -> None:
-    if not job.typed_memory.was_paused:
-        job.before_write()
-        job.client.set_dag_paused(job.dag_id, False)
-        job.save(f"Unpaused DAG {job.dag_id}.")
-    job.typed_memory.if_it_fails = None
 
 
 def _dag(job: Job) -> DagFacts:

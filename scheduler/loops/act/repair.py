@@ -1,7 +1,5 @@
 """Carries out a finding's repair. Each checks its facts in Airflow again before it writes."""
 
-from functools import partial
-
 from django.utils import timezone
 
 from backfills import findings, repairs, wording
@@ -10,13 +8,14 @@ from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
 from backfills.models import Backfill, Finding, Plan
 from backfills.models.action import ActionKind, ActionState
+from backfills.planning.facts import Step
 from backfills.planning.request import parse_request
 from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from backfills.records import FAILED, QUEUED, SUCCESS
 from scheduler import planner
-from scheduler.loops.act import controls, hidden_failures, launch, once, retry, room
+from scheduler.loops.act import controls, hidden_failures, launch, once, rerunning, retry, room
 from scheduler.loops.act.job import Job, RetryLater
 
 
@@ -65,8 +64,11 @@ def _lost_task(job: Job, finding: Finding) -> str:
         holder = repairs.holder_of(finding)
         if holder and controls.holds_runs(job.client.backfill(holder.as_record().airflow_id)):
             raise PlainError(f"Backfill {holder.number} is now cancelled or paused, so the task was not cleared.")
-        once.clear(job, f"task {facts.task_id}", marker, partial(job.client.clear_task, *task))
-    cleared = f"Cleared task {facts.task_id} and its downstream."
+        run = job.client.run(job.dag_id, facts.run_id)
+        wish = rerunning.wish_of(job, start=[(facts.task_id, facts.map_index)], try_id=job.client.try_id(*task))
+        if not (run and rerunning.clear(job, run, wish, f"task {facts.task_id}", marker)):
+            raise PlainError(f"Nothing was cleared.{rerunning.spared_note(job)}")
+    cleared = f"Cleared task {facts.task_id} and its downstream.{rerunning.spared_note(job)}"
     if finding.backfill and facts.ordinals:
         job.typed_memory.first_cleared = facts.ordinals[0]
         job.save()
@@ -105,11 +107,13 @@ def _start_ordered_rerun(job: Job, finding: Finding) -> int:
     """Stores the ordered backfill that re-runs the dates, and returns its id."""
     if not job.backfill.is_ordered and controls.current(job).is_paused:
         raise PlainError("The backfill is now paused, so its runs cannot be cleared.")
-    typed, now = repairs.ordered_rerun(finding), job.deployment.airflow_now()
+    typed, now = repairs.ordered_rerun(finding, job.action.typed_arguments), job.deployment.airflow_now()
     request = parse_request(typed, now)
     draft = planner.draft(request, job.deployment, job.client, now)
     if draft.blockers:
         raise PlainError(draft.blockers[0].text)
+    if draft.tasks.roles and draft.counts.get(Step.CREATE):
+        raise PlainError("Some of its runs have been deleted. Use “Run again” on the backfill instead.")
     first = min(OutOfOrderFacts.from_stored(job.action.arguments).bypassed_ordinals)
     backfill_runs = job.backfill.runs.filter(ordinal__gte=first).order_by("ordinal")
     if [run.period.date for run in draft.runs] != list(backfill_runs.values_list("logical_date", flat=True)):

@@ -1,11 +1,14 @@
 """Shows a repair's calls before a person confirms them. The code that makes each call also builds it here."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from backfills import admission, repairs, wording
+from backfills import actions, admission, never_rerun, repairs, wording
 from backfills.detectors.facts import BlockedFacts, MismatchFacts, UndoneFacts
 from backfills.detectors.fault import Kind
+from backfills.errors import PlainError
 from backfills.models import Finding
+from backfills.models.action_json import RerunOptions
 from backfills.records import FAILED, QUEUED
 from backfills.repairs import MOST_CALLS_SHOWN, Repair
 from backfills.storage.bulk import Among
@@ -15,11 +18,16 @@ from scheduler.loops.act import hidden_failures, retry
 MOST_TASKS_NAMED = 20
 
 
-def preview(finding: Finding) -> Repair:
+def preview(finding: Finding, options: RerunOptions | None = None) -> Repair:
     """Returns the calls that a repair would make, or why there is none. It asks nothing of Airflow."""
     if reason := repairs.full_refusal(finding):
         return Repair(refusal=reason)
-    repair = _PREVIEWS[Kind(finding.kind)](finding)
+    try:
+        options = RerunOptions.from_stored(actions.stored_options(finding.dag, options))
+    except PlainError as error:
+        return Repair(refusal=str(error))
+    repair = _PREVIEWS[Kind(finding.kind)](finding, options)
+    repair = replace(repair, notes=[*repair.notes, *_left_out(finding, options)])
     if note := admission.idle_note(finding.dag):
         repair = replace(repair, notes=[note, *repair.notes])
     if (more := len(repair.calls) - MOST_CALLS_SHOWN) > 0:
@@ -28,13 +36,23 @@ def preview(finding: Finding) -> Repair:
     return repair
 
 
-def _stranded(finding: Finding) -> Repair:
+def _left_out(finding: Finding, options: RerunOptions) -> Iterator[str]:
+    if finding.kind == Kind.BLOCKED:
+        return
+    if finding.backfill and finding.backfill.task_ids:
+        yield f"The calls are narrowed to the backfill's own tasks: {wording.names(finding.backfill.task_ids)}."
+    if marked := wording.names(list(never_rerun.marks(finding.dag, overruled=options.overruled))):
+        how = "it stops and asks first" if finding.kind == Kind.STRANDED_RUNS else "the calls are narrowed to spare it"
+        yield f"Task {marked} is marked “never re-run”. Where it had succeeded, {how}."
+
+
+def _stranded(finding: Finding, options: RerunOptions) -> Repair:
     backfill, dag, runs = finding.backfill, finding.dag, repairs.stranded_runs(finding)
     assert backfill is not None
     calls = [client.mark_call(dag.name, run.run_id, FAILED) for run in runs.values()]
     for ends in wording.stretches(runs):
         first, last = sorted(dag.tick_of(runs[ordinal].logical_date) for ordinal in ends)
-        calls.append(client.create_backfill_call(retry.stretch_order(backfill, first, last)))
+        calls.append(client.create_backfill_call(retry.stretch_order(backfill, first, last, options.run_on_latest)))
     notes = [
         f"The runs of {backfill.dates_of(runs)} are marked failed, then re-run with the same conf.",
         "No other date is touched.",
@@ -43,15 +61,18 @@ def _stranded(finding: Finding) -> Repair:
     return Repair(calls=[str(call) for call in calls], notes=notes)
 
 
-def _lost_task(finding: Finding) -> Repair:
+def _lost_task(finding: Finding, options: RerunOptions) -> Repair:
     facts = MismatchFacts.from_stored(finding.facts)
     try_id = "the id of its latest try in that pass of the loop" if facts.region else ""
-    call = client.clear_task_call(finding.dag.name, facts.run_id, facts.task_id, facts.map_index, try_id)
+    task, on_latest = (facts.task_id, facts.map_index), options.run_on_latest
+    call = client.clear_tasks_call(
+        finding.dag.name, facts.run_id, [task], downstream=True, try_id=try_id, run_on_latest=on_latest
+    )
     note = f"Task {facts.task_id} and all that is downstream of it run again, in that one run."
     return Repair(calls=[str(call)], notes=[note])
 
 
-def _out_of_order(finding: Finding) -> Repair:
+def _out_of_order(finding: Finding, options: RerunOptions) -> Repair:
     assert finding.backfill is not None
     dag, backfill_runs = finding.dag, repairs.runs_to_reorder(finding)
     dates = list(backfill_runs.values_list("logical_date", flat=True))
@@ -60,7 +81,9 @@ def _out_of_order(finding: Finding) -> Repair:
     # A trigger's body names the ordered backfill, which does not exist yet.
     trigger = client.trigger_call(dag.name, None)
     calls = [
-        str(client.clear_call(dag.name, run_ids[date])) if date in run_ids else f"{trigger} for {date}"
+        str(client.clear_call(dag.name, run_ids[date], run_on_latest=options.run_on_latest))
+        if date in run_ids
+        else f"{trigger} for {date}"
         for date in dates
     ]
     first = finding.backfill.dates_of([repairs.first_bypassed(finding)])
@@ -71,14 +94,18 @@ def _out_of_order(finding: Finding) -> Repair:
     return Repair(calls=calls, notes=notes)
 
 
-def _hidden_failure(finding: Finding) -> Repair:
+def _hidden_failure(finding: Finding, options: RerunOptions) -> Repair:
     backfill, failed = finding.backfill, repairs.hidden_failures(finding)
     assert backfill is not None
     run_ids = dict(backfill.runs.filter(Among("ordinal", failed)).values_list("ordinal", "dag_run__run_id"))
-    calls = [hidden_failures.clear_call(backfill, run_ids[n], tasks) for n, tasks in failed.items()]
+    on_latest = hidden_failures.runs_on_latest(backfill, options)
+    calls = [
+        client.clear_tasks_call(finding.dag.name, run_ids[ordinal], tasks, downstream=True, run_on_latest=on_latest)
+        for ordinal, tasks in failed.items()
+    ]
     graph, task_ids = finding.dag.definition.graph, UndoneFacts.from_stored(finding.facts).task_ids
     notes = [f"On {backfill.dates_of(failed)}, the failed tasks and all that is downstream of them run again."]
-    if hidden_failures.runs_on_latest(backfill):
+    if on_latest:
         notes.append("They run on the DAG's latest version.")
     if later := graph.in_order(graph.descendants(task_ids) - set(task_ids)):
         notes.append(f"Downstream of {wording.names(task_ids)}: {wording.names(later, MOST_TASKS_NAMED)}.")
@@ -88,7 +115,7 @@ def _hidden_failure(finding: Finding) -> Repair:
     return Repair(calls=[str(call) for call in calls], notes=notes)
 
 
-def _deadlock(finding: Finding) -> Repair:
+def _deadlock(finding: Finding, options: RerunOptions) -> Repair:
     backfill, ordinals = finding.backfill, BlockedFacts.from_stored(finding.facts).ordinals
     assert backfill is not None
     first, holder = (backfill.dates_of([ordinal]) for ordinal in (min(ordinals), max(ordinals)))

@@ -2,16 +2,18 @@
 
 import json
 from datetime import datetime
-from functools import partial
 
-from backfills import actions, admission, wording
+from backfills import actions, admission, never_rerun, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun
-from backfills.models.action_json import stretch_creation
+from backfills.models.action_json import StartFrom, stretch_creation
+from backfills.planning.facts import ExistingRun
+from backfills.progress import reruns
 from backfills.records import FAILED, QUEUED
 from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
-from scheduler.loops.act import controls, once, room
+from scheduler.airflow.api.tasks import Tasks
+from scheduler.loops.act import controls, once, rerunning, room
 from scheduler.loops.act.job import Job, RetryLater
 from scheduler.planner.drafting import find_open_backfill
 
@@ -45,8 +47,11 @@ def rerun_what_is_left(job: Job) -> str:
             raise RetryLater("The backfill is paused. Its runs are cleared once it is resumed.")
     done, first = job.typed_memory.rerun, job.typed_memory.first_cleared
     made_room = room.make_room(job, job.backfill, first) if first else ""
-    passed = asked - done
+    faultless = job.typed_memory.without_failure
+    passed = asked - done - faultless
     ending = f" {passed:,} had changed since, and were left alone." if passed else ""
+    ending += f" {faultless:,} had no task to start from, and were left alone." if faultless else ""
+    ending += rerunning.spared_note(job)
     return f"Sent {wording.count(done, 'run')} to run again.{ending}{made_room}{job.idle_note() if done else ''}"
 
 
@@ -65,8 +70,9 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
     # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
     is_ours = run and backfill_run.dag_run and backfill_run.dag_run.airflow_backfill_id == job.backfill.airflow_id
     if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == backfill_run.queued_at:
-        once.clear(job, run.run_id, str(run.queued_at), partial(job.client.clear, job.dag_id, run.run_id))
-        was_cleared = True
+        wish = rerunning.wish_of(job, from_failed=job.action.typed_arguments.start_from == StartFrom.FAILED_TASKS)
+        was_cleared = rerunning.clear(job, run, wish, run.run_id, str(run.queued_at))
+        job.typed_memory.without_failure += not was_cleared
     if was_cleared and run and (native := controls.current(job)).is_closed and controls.holds_runs(native):
         # Cancelled just before our clear, which would leave the run queued for ever.
         if (cleared := job.client.run(job.dag_id, run.run_id)) and cleared.state == QUEUED:
@@ -134,7 +140,7 @@ def _choose_stretch(job: Job) -> bool:
     dates = [backfill_run.logical_date for backfill_run in backfill_runs if backfill_run.logical_date]
     if len(dates) < len(backfill_runs):
         raise PlainError("Partitions of a cancelled backfill cannot be retried here. Start a new backfill for them.")
-    failed = {run.logical_date for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
+    failed = {run.logical_date: run for run in job.client.runs(job.dag_id, min(dates), max(dates), states=[FAILED])}
     if changed := {backfill_run.ordinal for backfill_run in backfill_runs if backfill_run.logical_date not in failed}:
         job.typed_memory.left = [ordinal for ordinal in _left(job) if ordinal not in changed]
         job.save(f"Left {job.backfill.dates_of(changed)} alone: no longer failed.")
@@ -147,8 +153,25 @@ def _choose_stretch(job: Job) -> bool:
             f"A backfill of {job.backfill.dates_of(range(first, last + 1))} would now run other dates than those, "
             "so it was not started. Has the DAG's schedule changed?"
         )
+    _ask_about_marked_tasks(job, {each.ordinal: failed[each.logical_date] for each in backfill_runs})
     job.typed_memory.stretch, job.typed_memory.range = (first, last), bounds
     return True
+
+
+def _ask_about_marked_tasks(job: Job, runs: dict[int, ExistingRun]) -> None:
+    """A native backfill cannot leave a task out, so it takes a person's word to run a marked one again."""
+    marks = never_rerun.marks(job.action.dag, job.backfill, job.action.typed_arguments.overruled)
+    keys = {(job.dag_id, run.run_id): ordinal for ordinal, run in runs.items()}
+    found = Tasks(job.client).successes(keys, marks) if marks else {}
+    done = {keys[key]: reruns.already_done(successes, marks) for key, successes in found.items()}
+    if task_ids := sorted({task_id for instances in done.values() for task_id, _ in instances}):
+        which = f"{wording.names(task_ids)} on {job.backfill.dates_of([n for n, each in done.items() if each])}"
+        job.require_consent(
+            "The backfill was cancelled, so only a new one of whole runs can retry its dates. That would run "
+            f"{which} again, although it is marked “never re-run” and had succeeded. Go on?",
+            code=f"rerun_marked:{min(runs)}",
+        )
+        job.save(f"With that, “never re-run” is overruled for {which}.")
 
 
 def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> tuple[str, str]:
@@ -157,10 +180,13 @@ def _ticks(job: Job, backfill_runs: list[BackfillRun]) -> tuple[str, str]:
 
 
 def _order(job: Job, first: str, last: str) -> CreateBackfill:
-    return stretch_order(job.backfill, datetime.fromisoformat(first), datetime.fromisoformat(last))
+    on_latest = job.action.typed_arguments.run_on_latest
+    return stretch_order(job.backfill, datetime.fromisoformat(first), datetime.fromisoformat(last), on_latest)
 
 
-def stretch_order(backfill: Backfill, first: datetime, last: datetime) -> CreateBackfill:
+def stretch_order(
+    backfill: Backfill, first: datetime, last: datetime, run_on_latest: bool | None = None
+) -> CreateBackfill:
     """The request that re-runs a backfill's failed dates from one tick to another, with its own settings."""
     return CreateBackfill(
         dag_id=backfill.dag.name,
@@ -170,4 +196,5 @@ def stretch_order(backfill: Backfill, first: datetime, last: datetime) -> Create
         cap=max(backfill.max_active_runs, 1),
         is_reversed=backfill.is_reversed,
         conf=json.loads(backfill.conf or "null"),
+        run_on_latest=run_on_latest,
     )

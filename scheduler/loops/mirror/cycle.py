@@ -19,7 +19,7 @@ from backfills.records import EventKind, EventRecord
 from backfills.storage.batches import batched
 from backfills.storage.bulk import Among
 from scheduler.leases import INTERRUPTIONS, Lease
-from scheduler.loops.mirror import definitions, mismatches, ordinals, setbacks, store, tries, waits
+from scheduler.loops.mirror import definitions, mismatches, ordinals, repeats, setbacks, store, tries, waits
 from scheduler.loops.mirror.cursor import Cursor
 from scheduler.loops.mirror.full_read import FullRead
 from scheduler.loops.mirror.polling_policy import polling_policy_for
@@ -107,6 +107,7 @@ class MirrorCycle:
             )
             self.lease.update(cursor=cursor.to_stored())
         if changes.has_all_events and not self.source.gaps.lacks_tasks:
+            self.has_backlog |= repeats.mirror_repeats(self.deployment, self.lease, self.source)
             # Runs come first: finished backfills get their tasks once nothing else is left over.
             tasks = TaskMirror(self.deployment, self.lease, self.source, self.now)
             self.has_backlog |= tasks.run(of_running_runs=examines, in_background=not self.has_backlog)

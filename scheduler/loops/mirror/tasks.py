@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db.models import F, Q, QuerySet
@@ -14,10 +14,11 @@ from backfills.detectors.work import ORDINARY_RUNS_COMPARED, Habits
 from backfills.models import Backfill, BackfillRun, Deployment, TaskTry
 from backfills.progress import failures, stored_tasks
 from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
+from backfills.progress.reruns import Rerun
 from backfills.progress.status import ACTIVE, Status
 from backfills.progress.stored_tasks import Column, Place
 from backfills.progress.task_matrix import RunState
-from backfills.progress.task_states import RunSpan, TaskState, cells_of
+from backfills.progress.task_states import RunSpan, TaskCell, TaskState, cells_of
 from backfills.records import FAILED, RunKey, TaskRecord, TryRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
@@ -31,7 +32,8 @@ _GREEN = (Outcome.SUCCESS, Outcome.MARKED_SUCCESS)
 _NOT_IN_AIRFLOW = (*LOST, Outcome.WAITING, Outcome.SKIPPED)
 _FIELDS = (
     *("pk", "backfill", "ordinal", "outcome", "queued_at", "start_date", "end_date", "tasks_due"),
-    *("dag_run", "dag_run__dag__name", "dag_run__run_id", "dag_run__queued_at"),
+    *("dag_run", "dag_run__dag__name", "dag_run__run_id", "dag_run__queued_at", "dag_run__bundle_version"),
+    "stored_rerun",
 )
 
 
@@ -48,6 +50,8 @@ class _Run(NamedTuple):
     dag_id: str
     run_id: str
     last_queued_at: datetime | None
+    bundle_version: str
+    stored_rerun: Any
 
     @property
     def key(self) -> RunKey:
@@ -234,11 +238,27 @@ def _columns(
             state = RunState.UNFINISHED if run.outcome in UNSETTLED else RunState.OTHER
             found[run.backfill_pk, run.ordinal] = Column(
                 run=RunState.GREEN if run.outcome in _GREEN else state,
-                cells=cells_of(records, span, retried),
+                cells=_cells(run, backfills[run.backfill_pk], records, span, retried),
                 seconds=round(took.total_seconds()) if took is not None and run.outcome == Outcome.SUCCESS else None,
-                bundle_version=max(task.bundle_version for task in records),
+                bundle_version=run.bundle_version,
             )
     return found
+
+
+def _cells(
+    run: _Run, backfill: Backfill, tasks: Sequence[TaskRecord], span: RunSpan, retried: Sequence[TryRecord]
+) -> dict[str, TaskCell]:
+    """Those of the backfill's own tasks. One that it has spared or has yet to clear still shows an earlier result."""
+    if backfill.task_ids is not None:
+        tasks = [task for task in tasks if task.task_id in backfill.task_ids]
+    cells = cells_of(tasks, span, retried)
+    if run.stored_rerun:
+        rerun = Rerun.from_stored(run.stored_rerun)
+        owed = {task_id for task_id, _ in rerun.owed}
+        kept = {task_id for task_id, map_index in rerun.spared if map_index < 0}
+        cells |= {task_id: TaskCell(TaskState.NOT_STARTED.value) for task_id in owed & cells.keys()}
+        cells |= {task_id: TaskCell(TaskState.KEPT.value) for task_id in kept & cells.keys()}
+    return cells
 
 
 def _failed_tries(runs: list[_Run]) -> dict[int, list[TryRecord]]:

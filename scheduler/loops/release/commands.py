@@ -6,6 +6,7 @@ from datetime import datetime
 from backfills import actions, admission, wording
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind, ActionState
+from backfills.models.action_json import StartFrom
 from backfills.progress.outcomes import FAILURES, Outcome
 
 _RUN_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
@@ -71,7 +72,11 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
     backfill_runs = [
         backfill_run for backfill_run in actions.retryable(backfill) if chosen is None or backfill_run.ordinal in chosen
     ]
+    for backfill_run in _refused(backfill):
+        _take_options(action, backfill_run)
+        backfill_run.save(update_fields=_RUN_FIELDS)
     for backfill_run in backfill_runs:
+        _take_options(action, backfill_run)
         if backfill_run.outcome == Outcome.DELETED:
             backfill_run.is_rerun, backfill_run.run_id = False, backfill.run_id_for(backfill_run.logical_date)
             BackfillRun.objects.filter(pk=backfill_run.pk).update(dag_run=None)
@@ -92,8 +97,29 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
     return f"{news} {admission.idle_note(backfill.dag, backfill)}".rstrip()
 
 
+def _take_options(action: Action, backfill_run: BackfillRun) -> None:
+    options = action.typed_arguments
+    # A date that has not been run yet has no failure of ours to start from.
+    has_run = backfill_run.rerun.from_failed if backfill_run.stage else backfill_run.sent_at is not None
+    backfill_run.note_rerun(
+        from_failed=has_run and options.start_from == StartFrom.FAILED_TASKS,
+        run_on_latest=options.run_on_latest,
+        overruled=options.overruled,
+        sending=[],
+        is_refused=False,
+    )
+
+
+def _refused(backfill: Backfill) -> list[BackfillRun]:
+    return list(backfill.runs.filter(outcome=Outcome.WAITING, stored_rerun__is_refused=True))
+
+
 def _skip(action: Action, backfill: Backfill, now: datetime) -> str:
     backfill.halt_reason = ""
+    for backfill_run in _refused(backfill):
+        # Not "skipped", or the backfill could end green with that date's work undone.
+        backfill_run.note_rerun(is_refused=False)
+        _move(backfill_run, Outcome.CANCELLED, now)
     for backfill_run in backfill.runs.filter(stage=BackfillRun.Stage.IN_DOUBT):
         backfill_run.skip_reason = "passed over"
         _move(backfill_run, Outcome.SKIPPED, now)

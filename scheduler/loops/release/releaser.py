@@ -20,12 +20,14 @@ from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome,
 from backfills.progress.past_waits import MAKING_ROOM
 from backfills.progress.summary import events_of
 from backfills.progress.tally import summary_or_tally
-from backfills.records import QUEUED, UNFINISHED
+from backfills.records import FAILED, QUEUED, UNFINISHED, EventRecord, Instance
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 from scheduler.leases import Lease
 from scheduler.loops.act import once
-from scheduler.loops.release import commands
+from scheduler.loops.clearing import Clear, Unsafe
+from scheduler.loops.release import commands, task_reruns
+from scheduler.loops.release.task_reruns import TaskReruns
 
 Stage = BackfillRun.Stage
 FEW_IN_FLIGHT = 4
@@ -44,6 +46,7 @@ class Releaser:
         is_recent = summed_at and timezone.now() - summed_at < SUM_AT_LEAST_EVERY
         self._has_news, self._next_sum = bool(self.backfill.completed_at or not is_recent), 0.0
         last_sent = self.backfill.runs.filter(outcome__in=IN_FLIGHT).order_by("-ordinal").first()
+        self._task_reruns: TaskReruns | None = None
         self._changed_at = (last_sent and last_sent.sent_at) or timezone.now() - timedelta(minutes=1)
 
     def reload(self) -> None:
@@ -78,11 +81,16 @@ class Releaser:
         return is_over and not (self._in_flight().exists() or self.backfill.runs.filter(recheck_due=True).exists())
 
     def advance(self, client: Client) -> None:
-        self.client = client
+        if self._task_reruns is None or self._task_reruns.client is not client:
+            self._task_reruns = TaskReruns(self.backfill, client)
+        self.client, self.tasks = client, self._task_reruns
+        self._between_steps: dict[int, tuple[BackfillRun, ExistingRun, list[Instance]]] = {}
         self.obey()
         self._observe()
         self._stop_on_failures()
         self._end_deadlock()
+        if self._between_steps:
+            self._send_next_step()
         for _ in range(MOST_RELEASES_PER_LOOK):
             backfill_run = self._next_to_release()
             if backfill_run is None:
@@ -134,7 +142,42 @@ class Releaser:
             self._record(backfill_run, Outcome.TAKEN_OVER)
         else:
             mark = None if run.state in UNFINISHED else latest_marks(events_of(self.backfill)).get(run.run_id)
-            self._record(backfill_run, outcome_of_own(run, mark), run)
+            self._see(backfill_run, run, mark)
+
+    def _see(self, backfill_run: BackfillRun, run: ExistingRun, mark: EventRecord | None = None) -> None:
+        """Record how a run of ours stands. Between two clears of one date, that date is still running."""
+        task_reruns.note_landing(backfill_run, run)
+        outcome = self.tasks.outcome(backfill_run, run, mark)
+        if backfill_run.rerun.sending:
+            # As the answer to this clear was lost, it is a person who sends it again, with a retry.
+            is_late = backfill_run.sent_at and timezone.now() - backfill_run.sent_at > once.CLEAR_SETTLES_IN
+            outcome = Outcome.FAILED if is_late else Outcome.RUNNING
+        elif due := self.tasks.due_next(backfill_run, outcome):
+            self._between_steps[backfill_run.ordinal], outcome = (backfill_run, run, due), Outcome.RUNNING
+        self._record(backfill_run, outcome, run._replace(end_date=None) if outcome == Outcome.RUNNING else run)
+
+    def _send_next_step(self) -> None:
+        """Clear the tasks that were waiting for others of their date. A released date goes on to its end."""
+        if self._in_flight().filter(outcome=Outcome.QUEUED).exists():
+            return
+        backfill_run, run, due = self._between_steps[min(self._between_steps)]
+        try:
+            clear = self.tasks.next_clear(backfill_run, run, due)
+            backfill_run.queued_before, backfill_run.sent_at = run.queued_at, timezone.now()
+            backfill_run.note_rerun(sending=[each for each in due if each not in clear.later])
+            self._save(backfill_run)
+            assert clear.call is not None
+            self.client.send(clear.call)
+        except (Unsafe, ApiError) as error:
+            if isinstance(error, ApiError) and error.had_no_effect:
+                backfill_run.note_rerun(sending=[])
+                self._save(backfill_run)
+            if isinstance(error, ApiError) and (error.is_transient or error.status == 401):
+                raise
+            self._halt(f"Stopped: the later tasks of {self._date(backfill_run)} cannot be cleared", str(error))
+            self._record(backfill_run, Outcome.FAILED, run)
+        else:
+            self._take_in(backfill_run, self.client.run(self.dag_id, backfill_run.run_id))
 
     def _is_taken_over(self, backfill_run: BackfillRun, run: ExistingRun) -> bool:
         """Whether it was a later backfill that queued the run again, rather than a person."""
@@ -159,7 +202,7 @@ class Releaser:
         if run and (not backfill_run.is_rerun or run.queued_at != backfill_run.queued_before):
             if backfill_run.stage == Stage.IN_DOUBT:
                 self._set_halt_reason("")
-            self._record(backfill_run, outcome_of_own(run), run)
+            self._see(backfill_run, run)
         elif run is None and backfill_run.is_rerun:
             self._record(backfill_run, Outcome.DELETED)
         elif run is None and not (self.backfill.is_cancelled or self.backfill.is_paused):
@@ -196,6 +239,8 @@ class Releaser:
         backfill = self.backfill
         if backfill.is_paused or backfill.is_cancelled or backfill.halt_reason or self._being_sent():
             return None
+        if self._between_steps:
+            return None
         in_flight = list(self._in_flight().values_list("outcome", flat=True))
         slots = usable_slots(
             backfill.max_active_runs, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots
@@ -229,32 +274,53 @@ class Releaser:
             self.sum_up()  # That replaces the wait, which is not to be acted on twice.
 
     def _release(self, backfill_run: BackfillRun) -> None:
-        if backfill_run.is_rerun:
-            run = self.client.run(self.dag_id, backfill_run.run_id)
-            # Once we have tried a date, a retry of it is for its failure only.
-            reprocess = "failed" if backfill_run.sent_at else self.backfill.reprocess
-            if run is None:
+        run = self.client.run(self.dag_id, backfill_run.run_id) if backfill_run.is_rerun else None
+        if run is None and backfill_run.is_rerun and (self.backfill.task_ids or backfill_run.interval_end is None):
+            self._record(backfill_run, Outcome.DELETED)  # A new run would have every task, or a guessed interval.
+        elif run is None:
+            if backfill_run.is_rerun:
                 backfill_run.is_rerun, backfill_run.run_id = False, self.backfill.run_id_for(backfill_run.logical_date)
-            elif step_for(run.state, reprocess) == Step.SKIP:
-                self._pass_over(backfill_run, run)
-                return
-            elif self._is_held(backfill_run):
-                self._halt(
-                    f"Stopped: a cancelled native backfill holds the run of {self._date(backfill_run)}",
-                    "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill.",
-                )
-                self._record(backfill_run, Outcome.CANCELLED)
-                return
-            else:
-                backfill_run.queued_before = run.queued_at
-                # Before the clear, so that the mirror knows whose it is when it sees the run move.
-                mirrored = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None).first()
-                self.backfill.runs.filter(pk=backfill_run.pk).update(dag_run=mirrored)
-        self._send(backfill_run)
+            backfill_run.stored_rerun = None
+            self._send(backfill_run)
+        elif not self._is_due(backfill_run, run):
+            self._pass_over(backfill_run, run)
+        elif self._is_held(backfill_run):
+            self._halt(
+                f"Stopped: a cancelled native backfill holds the run of {self._date(backfill_run)}",
+                "Cleared, it would stay queued for ever. Skip it, and re-run it with a native backfill.",
+            )
+            self._record(backfill_run, Outcome.CANCELLED)
+        else:
+            self._rerun(backfill_run, run)
+
+    def _is_due(self, backfill_run: BackfillRun, run: ExistingRun) -> bool:
+        """Once we have tried a date, a retry of it is for its failure only."""
+        if backfill_run.sent_at and run.state not in UNFINISHED:
+            has_failed = self.tasks.outcome(backfill_run, run) in (*FAILURES, Outcome.CANCELLED)
+            return has_failed or bool(backfill_run.rerun.owed)
+        return step_for(run.state, FAILED if backfill_run.rerun.is_empty else self.backfill.reprocess) != Step.SKIP
+
+    def _rerun(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
+        try:
+            clear = self.tasks.first_clear(backfill_run, run)
+        except Unsafe as error:
+            backfill_run.note_rerun(is_refused=True)
+            self._save(backfill_run)
+            self._halt(f"Stopped: {self._date(backfill_run)} cannot be run as asked", str(error))
+            return
+        if clear.call is None:
+            backfill_run.skip_reason = "never re-run"
+            self._record(backfill_run, Outcome.SKIPPED)
+            return
+        backfill_run.queued_before = run.queued_at
+        # Before the clear, so that the mirror knows whose it is when it sees the run move.
+        mirrored = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None).first()
+        self.backfill.runs.filter(pk=backfill_run.pk).update(dag_run=mirrored)
+        self._send(backfill_run, clear)
 
     def _pass_over(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
         if backfill_run.sent_at:
-            self._record(backfill_run, outcome_of_own(run), run)  # Someone retried it before we did.
+            self._see(backfill_run, run)  # Someone retried it before we did.
         else:
             backfill_run.skip_reason = "in flight" if run.state in UNFINISHED else "already exists"
             self._record(backfill_run, Outcome.SKIPPED)
@@ -264,24 +330,29 @@ class Releaser:
         runs = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None)
         return runs.filter(airflow_backfill_id__in=paused.values("airflow_id")).exists()
 
-    def _send(self, backfill_run: BackfillRun) -> None:
+    def _send(self, backfill_run: BackfillRun, clear: Clear | None = None) -> None:
         if refusal := self.backfill.deployment.write_refusal:
             raise PlainError(refusal)
         # A trigger that is being repeated may have landed the first time, whatever this one's fate.
         is_repeat, sent_before = bool(backfill_run.stage), backfill_run.sent_at
-        backfill_run.sent_at = timezone.now()
+        backfill_run.sent_at, rerun_before = timezone.now(), backfill_run.stored_rerun
+        if clear:
+            task_reruns.note_sending(backfill_run, clear)
         self._record(backfill_run, Outcome.WAITING, stage=Stage.SENDING)
         try:
-            run = self._clear(backfill_run) if backfill_run.is_rerun else self._trigger(backfill_run)
+            run = self._clear(backfill_run, clear) if clear else self._trigger(backfill_run)
         except ApiError as error:
             if error.had_no_effect and not (is_repeat and error.is_transient):
-                backfill_run.sent_at = sent_before
+                backfill_run.sent_at, backfill_run.stored_rerun = sent_before, rerun_before
                 self._record(backfill_run, Outcome.CANCELLED if self.backfill.is_cancelled else Outcome.WAITING)
             if error.is_transient or error.status == 401:
                 raise
             self._halt(f"Stopped: Airflow refused to release {self._date(backfill_run)}", str(error))
         else:
-            self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
+            if clear and clear.tasks:
+                self._settle(backfill_run)
+            else:
+                self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
 
     def _trigger(self, backfill_run: BackfillRun) -> ExistingRun | None:
         assert backfill_run.logical_date is not None
@@ -296,8 +367,13 @@ class Releaser:
             backfill_run.skip_reason = "another run"
         return run
 
-    def _clear(self, backfill_run: BackfillRun) -> ExistingRun | None:
-        run = self.client.clear(self.dag_id, backfill_run.run_id, run_on_latest=self.backfill.run_on_latest)
+    def _clear(self, backfill_run: BackfillRun, clear: Clear) -> ExistingRun | None:
+        """Airflow's answer has the run only if that was cleared as a whole."""
+        assert clear.call is not None
+        if clear.tasks:
+            self.client.send(clear.call)
+            return None
+        run = self.client.send_for_run(clear.call)
         if run.queued_at == backfill_run.queued_before:
             backfill_run.skip_reason = "no task to clear"
             return None
@@ -324,10 +400,13 @@ class Releaser:
         is_news = backfill_run.observe(outcome, run, self._now())
         if is_news or stage or backfill_run.stage:
             backfill_run.stage = stage
-            with self.lease.transaction():
-                backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
-                self.backfill.mark_changed()
-            self._note_change()
+            self._save(backfill_run)
+
+    def _save(self, backfill_run: BackfillRun) -> None:
+        with self.lease.transaction():
+            backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
+            self.backfill.mark_changed()
+        self._note_change()
 
     def _note_change(self) -> None:
         self._has_news, self._changed_at = True, timezone.now()

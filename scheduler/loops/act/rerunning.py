@@ -1,0 +1,40 @@
+"""Clears a run or some of its tasks for a retry or a repair, as its options and the DAG's marks say."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from backfills import never_rerun
+from backfills.planning.facts import ExistingRun
+from scheduler.loops.act import once
+from scheduler.loops.act.job import Job, RetryLater
+from scheduler.loops.clearing import Clearer, StillAtWork, Wish
+
+
+def wish_of(job: Job, **fields: Any) -> Wish:
+    """What the action's options and its backfill ask for. `fields` say where to start, and may say more."""
+    options, backfill = job.action.typed_arguments, job.action.backfill
+    given: dict[str, Any] = {
+        "task_ids": backfill.task_ids if backfill else None,
+        "marks": never_rerun.marks(job.action.dag, backfill, options.overruled),
+        "run_on_latest": options.run_on_latest,
+    }
+    return Wish(**given | fields)
+
+
+def clear(job: Job, run: ExistingRun, wish: Wish, what: str, marker: str) -> bool:
+    """As `once.clear`. False if there was nothing to clear."""
+    try:
+        found = Clearer(job.client, job.dag_id).work_out(run, wish)
+    except StillAtWork as error:
+        raise RetryLater(str(error)) from None
+    if job.typed_memory.clearing is None:
+        job.typed_memory.spared = Counter(job.typed_memory.spared) + Counter(found.spared_ids)
+    if found.call:
+        once.clear(job, what, marker, partial(job.client.send, found.call))
+    return found.call is not None
+
+
+def spared_note(job: Job) -> str:
+    """An ending for the action's message."""
+    return never_rerun.left_out(job.typed_memory.spared)

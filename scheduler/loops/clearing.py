@@ -1,0 +1,191 @@
+"""Works out the clear that runs some of a run's tasks again, and no other. Retries, repairs and releases all use it."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from backfills import wording
+from backfills.errors import PlainError
+from backfills.planning.facts import DagFacts, ExistingRun
+from backfills.planning.task_graph import TaskShape
+from backfills.progress import reruns
+from backfills.progress.reruns import Marks
+from backfills.records import QUEUED, UNFINISHED, Instance, TaskRecord
+from scheduler.airflow.api import client as calls
+from scheduler.airflow.api.client import Call, Client
+from scheduler.airflow.api.tasks import Tasks
+
+# A DAG's tasks are asked for again after this long, since one may have been added.
+DAG_KEPT_SECONDS = 5
+
+
+class Unsafe(PlainError):
+    """Airflow would run a task that is to be left out."""
+
+
+class StillAtWork(PlainError):
+    """A task is running, and a clear would kill it."""
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What is to run again."""
+
+    task_ids: Collection[str] | None = None
+    """No task outside these may run. None allows all."""
+    marks: Marks = field(default_factory=dict)
+    run_on_latest: bool | None = None
+    from_failed: bool = False
+    start: Collection[Instance] = ()
+    """Tasks to start from, with those that failed if `from_failed`. With neither, it is all of them."""
+    try_id: str = ""
+    """Names the one task of `start`, if that is a pass of a loop."""
+
+    def allows(self, task_id: str) -> bool:
+        return self.task_ids is None or task_id in self.task_ids
+
+
+@dataclass(frozen=True)
+class Clear:
+    call: Call | None = None
+    """None if there is nothing to clear."""
+    tasks: Collection[Instance] = ()
+    """What the call clears, unless that is the whole run."""
+    later: Collection[Instance] = ()
+    """To be cleared once those have ended."""
+    spared: Collection[Instance] = ()
+    """Left out, as marked "never re-run"."""
+
+    @property
+    def spared_ids(self) -> list[str]:
+        return sorted({task_id for task_id, _ in self.spared})
+
+
+class Clearer:
+    """Asks Airflow how a run's tasks stand, and changes nothing."""
+
+    def __init__(self, client: Client, dag_id: str, shapes: Sequence[TaskShape] | None = None) -> None:
+        """Given the DAG's stored `shapes`, even none, it leaves a task that would start too early for a later clear."""
+        self.client, self.dag_id, self.shapes = client, dag_id, shapes
+        self._dag: tuple[float, DagFacts] | None = None
+
+    @property
+    def dag(self) -> DagFacts:
+        if self._dag is None or time.monotonic() - self._dag[0] > DAG_KEPT_SECONDS:
+            if (dag := self.client.dag(self.dag_id)) is None:
+                raise PlainError(f"Airflow no longer has DAG {self.dag_id}.")
+            self._dag = time.monotonic(), replace(dag, tasks=self.client.tasks(self.dag_id))
+        return self._dag[1]
+
+    def tasks_of(self, run: ExistingRun) -> Sequence[TaskRecord]:
+        key = (self.dag_id, run.run_id)
+        return Tasks(self.client).task_states([key]).get(key, ())
+
+    def work_out(self, run: ExistingRun, wish: Wish) -> Clear:
+        """The clear for a wish. Raises Unsafe or StillAtWork if there is none that does only what is wished."""
+        whole_run = Clear(calls.clear_call(self.dag_id, run.run_id, run_on_latest=wish.run_on_latest))
+        is_from_the_top = not (wish.from_failed or wish.start)
+        if is_from_the_top and wish.task_ids is None and not wish.marks:
+            return whole_run
+        reader, key = Tasks(self.client), (self.dag_id, run.run_id)
+        tasks = reader.task_states([key]).get(key, ())
+        done = reruns.already_done(reader.successes([key], wish.marks).get(key, {}), wish.marks)
+        if is_from_the_top:
+            call, found = None, {(each.task_id, each.map_index) for each in tasks if each.state != reruns.REMOVED}
+        else:
+            call, found = self._with_downstream(run, tasks, wish)
+        allowed = {instance for instance in found if wish.allows(instance[0])}
+        wanted, spared = allowed - done, reruns.whole_tasks(allowed & done, tasks)
+        if is_from_the_top and wish.task_ids is None and not spared:
+            return whole_run
+        if wanted:
+            clear = self.next_step(run, reruns.whole_tasks(wanted, tasks), wish, tasks, done)
+            # Airflow's own idea of downstream is finer than ids and indexes can say, as within a loop.
+            is_as_asked = call and wanted == found and not clear.later
+            return replace(clear, call=self._sparing(call) if call and is_as_asked else clear.call, spared=spared)
+        return replace(self._only_new(run, tasks, wish, done) if is_from_the_top else Clear(), spared=spared)
+
+    def next_step(
+        self,
+        run: ExistingRun,
+        owed: Collection[Instance],
+        wish: Wish,
+        tasks: Sequence[TaskRecord],
+        done: Collection[Instance],
+    ) -> Clear:
+        """The clear of those among `owed` that can go now. None of `done` may run."""
+        task_ids = {task_id for task_id, _ in owed}
+        held = set() if self.shapes is None else replace(self.dag, shapes=self.shapes).cleared_later(task_ids)
+        now = {instance for instance in owed if instance[0] not in held}
+        self._require_safe(run, tasks, now, wish, done)
+        call = calls.clear_tasks_call(self.dag_id, run.run_id, now, run_on_latest=wish.run_on_latest)
+        cleared = self._dry_run(run, call)
+        # Airflow 3.0 takes every index of a mapped task, and adds setups and teardowns.
+        if extra := sorted({each[0] for each in cleared if _is_barred(each, wish, done)}):
+            raise Unsafe(f"Airflow would clear {wording.names(extra)} too, which is to be left out.")
+        going = now | cleared | reruns.unfinished(tasks)
+        return Clear(self._sparing(call), now, {each for each in owed if each not in going})
+
+    def _with_downstream(
+        self, run: ExistingRun, tasks: Sequence[TaskRecord], wish: Wish
+    ) -> tuple[Call | None, set[Instance]]:
+        """The call that clears where the wish starts and all that follows, and what that comes to."""
+        start = set(wish.start)
+        if wish.from_failed:
+            ours = [task for task in tasks if wish.allows(task.task_id)]
+            start |= reruns.undone(ours, run, self.dag.run_timeout_seconds)
+        if not start:
+            return None, set()
+        call = calls.clear_tasks_call(
+            self.dag_id, run.run_id, start, downstream=True, try_id=wish.try_id, run_on_latest=wish.run_on_latest
+        )
+        return call, self._dry_run(run, call)
+
+    def _only_new(self, run: ExistingRun, tasks: Sequence[TaskRecord], wish: Wish, done: Collection[Instance]) -> Clear:
+        """For a run from before the chosen tasks were added to the DAG, which so has none to clear."""
+        new = [(each, -1) for each in reruns.lacking(run, tasks, self.dag.tasks, wish.run_on_latest)]
+        if not any(wish.allows(task_id) for task_id, _ in new):
+            return Clear()
+        self._require_safe(run, tasks, (), wish, done)
+        if not run.bundle_version:
+            return Clear(calls.mark_call(self.dag_id, run.run_id, QUEUED), new)
+        return Clear(calls.add_new_tasks_call(self.dag_id, run.run_id), new) if self.dag.can_clear_only_new else Clear()
+
+    def _require_safe(
+        self,
+        run: ExistingRun,
+        tasks: Sequence[TaskRecord],
+        cleared: Collection[Instance],
+        wish: Wish,
+        done: Collection[Instance],
+    ) -> None:
+        has_ended = run.state not in UNFINISHED
+        at_work = ((task.task_id, task.map_index) for task in tasks if task.state in reruns.AT_WORK)
+        if busy := sorted({each[0] for each in at_work if has_ended or reruns.is_among(each, cleared)}):
+            raise StillAtWork(f"Task {wording.names(busy)} is still at work in {run.run_id}. Waiting for it to end.")
+        pending = reruns.unfinished(tasks) if has_ended else set()
+        if stray := sorted({each[0] for each in pending if _is_barred(each, wish, done)}):
+            raise Unsafe(
+                f"Task {wording.names(stray)} is to be left out, but has no final state in {run.run_id}, so Airflow "
+                "would run it. Mark it successful or skipped there first."
+            )
+        new = reruns.lacking(run, tasks, self.dag.tasks, wish.run_on_latest) if wish.task_ids is not None else ()
+        if stray := [task_id for task_id in new if not wish.allows(task_id)]:
+            raise Unsafe(
+                f"Task {wording.names(stray)} has been added to the DAG since {run.run_id} ran. Airflow would add it "
+                "to that run and run it, although it was not chosen."
+            )
+
+    def _dry_run(self, run: ExistingRun, call: Call) -> set[Instance]:
+        cleared = self.client.cleared_by(call)
+        ours = cleared.pop((self.dag_id, run.run_id), set())
+        if others := sorted({dag_id for dag_id, _ in cleared}):
+            raise Unsafe(f"Airflow would also clear other runs, of {wording.names(others)}. Clear the tasks there.")
+        return ours
+
+    def _sparing(self, call: Call) -> Call:
+        return calls.sparing_running_tasks(call) if self.dag.can_spare_running_tasks else call
+
+
+def _is_barred(instance: Instance, wish: Wish, done: Collection[Instance]) -> bool:
+    return reruns.is_among(instance, done) or not wish.allows(instance[0])

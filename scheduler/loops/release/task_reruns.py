@@ -1,0 +1,75 @@
+"""What an ordered backfill clears on a date where not every task is to run, and how it judges that date."""
+
+from backfills import never_rerun
+from backfills.models import Backfill, BackfillRun
+from backfills.planning.facts import ExistingRun
+from backfills.progress import reruns
+from backfills.progress.outcomes import Outcome, outcome_of_own
+from backfills.records import EventRecord, Instance
+from scheduler.airflow.api.client import Client
+from scheduler.loops.clearing import Clear, Clearer, Unsafe, Wish
+
+
+class TaskReruns:
+    """It only reads Airflow, and saves nothing."""
+
+    def __init__(self, backfill: Backfill, client: Client) -> None:
+        self.backfill, self.client, self.definition = backfill, client, backfill.dag.definition
+        self._clearer = Clearer(client, backfill.dag.name, list(self.definition.graph.shapes.values()))
+
+    def first_clear(self, backfill_run: BackfillRun, run: ExistingRun) -> Clear:
+        """The clear that releases a date. It has no call if every task that was to run is spared."""
+        clear = self._clearer.work_out(run, self._wish(backfill_run))
+        if clear.call is None and backfill_run.rerun.from_failed:
+            raise Unsafe("No task of its run has failed that may run again. Retry it from the first task, or skip it.")
+        if clear.call is None and not clear.spared:
+            raise Unsafe("Its run has none of the chosen tasks, and this Airflow will not add them to it.")
+        return clear
+
+    def due_next(self, backfill_run: BackfillRun, outcome: Outcome) -> list[Instance]:
+        """The tasks that are owed and may follow a step which has ended so. After a failure, those are teardowns."""
+        owed = backfill_run.rerun.owed
+        if outcome == Outcome.FAILED:
+            return [each for each in owed if self.definition.graph[each[0]].is_teardown]
+        return owed if outcome == Outcome.SUCCESS else []
+
+    def next_clear(self, backfill_run: BackfillRun, run: ExistingRun, due: list[Instance]) -> Clear:
+        tasks, spared = self._clearer.tasks_of(run), backfill_run.rerun.spared
+        return self._clearer.next_step(run, due, self._wish(backfill_run), tasks, spared)
+
+    def outcome(self, backfill_run: BackfillRun, run: ExistingRun, mark: EventRecord | None = None) -> Outcome:
+        """That of the tasks which have been sent to run. Airflow's colour also reflects those that were kept."""
+        outcome, rerun, chosen = outcome_of_own(run, mark), backfill_run.rerun, self.backfill.task_ids
+        aside = [*rerun.spared, *rerun.owed]
+        if outcome not in (Outcome.SUCCESS, Outcome.FAILED) or (chosen is None and not aside):
+            return outcome
+        ours = [
+            task
+            for task in self._clearer.tasks_of(run)
+            if (chosen is None or task.task_id in chosen) and not reruns.is_among((task.task_id, task.map_index), aside)
+        ]
+        is_done = ours and not reruns.undone(ours, run, self.definition.run_timeout_seconds)
+        return Outcome.SUCCESS if is_done else Outcome.FAILED
+
+    def _wish(self, backfill_run: BackfillRun) -> Wish:
+        backfill, rerun = self.backfill, backfill_run.rerun
+        return Wish(
+            task_ids=backfill.task_ids,
+            marks=never_rerun.marks(backfill.dag, backfill, rerun.overruled),
+            run_on_latest=backfill.run_on_latest if rerun.run_on_latest is None else rerun.run_on_latest,
+            from_failed=rerun.from_failed,
+            start=rerun.owed if rerun.from_failed else (),
+        )
+
+
+def note_sending(backfill_run: BackfillRun, clear: Clear) -> None:
+    """Notes a date's first clear. It owes all of its tasks until that is known to have landed."""
+    if clear.tasks or backfill_run.stored_rerun:
+        owed, sending = sorted({*clear.tasks, *clear.later}), sorted(clear.tasks)
+        backfill_run.note_rerun(owed=owed, sending=sending, spared=sorted(clear.spared), is_refused=False)
+
+
+def note_landing(backfill_run: BackfillRun, run: ExistingRun) -> None:
+    rerun = backfill_run.rerun
+    if rerun.sending and run.queued_at != backfill_run.queued_before:
+        backfill_run.note_rerun(owed=[each for each in rerun.owed if each not in rerun.sending], sending=[])

@@ -1,0 +1,192 @@
+"""What a plan says of a task selection, and of tasks marked "never re-run"."""
+
+import pytest
+
+from backfills import never_rerun
+from backfills.planning import selection_checks
+from scheduler.planner import tasks as task_planning
+from tests.support.fake_airflow import day
+from tests.support.fake_tasks import REPORT, TEARDOWN
+
+THREE_DAYS = {"to_date": "2025-01-03"}
+CLUSTER = {"up": ["extract", "down"], "extract": ["transform"], "transform": ["down"], "down": []}
+AROUND = {"up": {"is_setup": True}, "down": TEARDOWN}
+both_ways = pytest.mark.parametrize("by_api", [False, True])
+
+
+def told(issues):
+    return {issue.code: issue.text for issue in issues}
+
+
+def plan(rig, **typed):
+    return rig.plan(**THREE_DAYS | typed)
+
+
+def mark(rig, task_id="notify"):
+    never_rerun.mark(rig.deployment.dags.get(), task_id, "it mails customers", user="ada")
+
+
+@both_ways
+def test_it_says_what_runs_and_estimates_from_those_tasks(with_tasks, by_api):
+    made = plan(with_tasks(by_api=by_api), tasks="transform", downstream_tasks="yes", except_tasks="notify")
+
+    said = made.as_json()
+    assert (said["mode"], made.reprocess, said["counts"]["rerun"]) == ("ordered", "completed", 3)
+    assert (said["tasks"], said["kept_tasks"], said["task_count"]) == (["transform", "load"], ["extract", "notify"], 6)
+    assert made.warnings == []
+    assert made.seconds == 2 * (10 + selection_checks.HANDOVER_SECONDS) + selection_checks.HANDOVER_SECONDS
+
+
+@both_ways
+def test_setups_and_teardowns_come_along(with_tasks, by_api):
+    made = plan(with_tasks(CLUSTER, by_api=by_api, **AROUND), tasks="transform")
+    assert made.tasks.roles == [("up", "setup"), ("extract", "kept"), ("transform", "chosen"), ("down", "teardown")]
+
+
+def test_3_0_cannot_leave_a_setup_out_or_clear_in_steps_around_one(with_tasks):
+    rig = with_tasks(CLUSTER, version="3.0.6", **AROUND)
+    assert (
+        "clears up with the chosen"
+        in told(plan(rig, tasks="transform", except_tasks="up").blocker_remarks)["clears_more"]
+    )
+    assert "Task down will not wait" in told(plan(rig, tasks="extract").warning_remarks)["starts_early"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "code", "text", "offer"),
+    [
+        ({"tasks": "load tranform"}, "unknown_task", "Did you mean transform?", {"tasks": "load transform"}),
+        ({"except_tasks": "notfy*"}, "unknown_task", "matches notfy*", {"except_tasks": "notify"}),
+        ({"tasks": "load", "except_tasks": "l*"}, "no_tasks", "nothing would run", None),
+        ({"downstream_tasks": "yes"}, "no_tasks", "Choose the tasks", None),
+        ({"tasks": "load", "mode": "native"}, "needs_ordered", "Only an ordered backfill", None),
+        ({"overrule_never_rerun": "load"}, "not_marked", "nothing to overrule", {"overrule_never_rerun": ""}),
+    ],
+)
+def test_wrong_names_are_blockers(with_tasks, typed, code, text, offer):
+    (blocker,) = with_tasks().blockers(**THREE_DAYS | typed)
+    assert (blocker.code, blocker.offer) == (code, offer) and text in blocker.text
+
+
+@both_ways
+def test_it_warns_of_inputs_that_had_not_succeeded_and_of_what_is_set_off(with_tasks, by_api):
+    trigger = {"class_ref": {"class_name": "TriggerDagRunOperator"}}
+    rig = with_tasks(days=2, by_api=by_api, notify=trigger)
+    rig.airflow.add_run(day(3), "failed", tasks=dict.fromkeys(REPORT, "upstream_failed") | {"extract": "failed"})
+    producers = [{"dag_id": "orders", "task_id": "load"}]
+    rig.airflow.assets = [{"producing_tasks": producers, "scheduled_dags": [{"dag_id": "mart"}]}]
+    rig.sync()
+
+    assert told(plan(rig, tasks="transform", downstream_tasks="yes").warning_remarks) == {
+        "upstream_not_succeeded": "Upstream task extract has not succeeded on 1 date (2025-01-03 00:00 UTC), and is "
+        "not chosen. What follows it will not run there, or will run without its output.",
+        "triggers_downstream": "On each date, load emits asset events, which can trigger mart.",
+        "triggers_dags": "Task notify triggers another DAG, and does so again on each date that is re-run.",
+    }
+    assert plan(rig, tasks="extract").warnings == []
+
+
+def test_only_the_chosen_tasks_own_limits_count(with_tasks):
+    rig = with_tasks(notify={"depends_on_past": True, "pool": "gone", "start_date": day(9).isoformat()})
+    made = plan(rig, tasks="load", direction="reverse")
+    assert (made.blockers, made.warnings) == ([], [])
+
+
+def test_a_newer_task_is_warned_of_if_chosen_and_blocks_if_airflow_would_run_it_unasked(with_tasks):
+    rig = with_tasks(dag={"bundle_version": "old"})
+    rig.airflow.define(REPORT | {"notify": ["audit"], "audit": []})
+    rig.airflow.dag["bundle_version"] = "new"
+    rig.sync()
+
+    (blocker,) = plan(rig, tasks="load", run_on_latest="yes").blocker_remarks
+    assert (blocker.code, blocker.offer) == ("new_task_would_run", {"run_on_latest": "no"})
+    pinned = plan(rig, tasks="load", run_on_latest="no")
+    assert pinned.blockers == [] and pinned.code.startswith("What they ran on before, bundle version old.")
+    assert "Airflow adds it" in told(plan(rig, tasks="audit", run_on_latest="yes").warning_remarks)["task_absent"]
+    assert told(plan(rig, tasks="audit").warning_remarks).keys() == {"task_absent", "old_code"}
+
+
+def test_a_kept_task_with_no_state_blocks(with_tasks):
+    rig = with_tasks(days=2)
+    rig.airflow.add_run(day(3), "failed", tasks={"notify": None})
+    rig.sync()
+    assert "notify is to be left out" in told(plan(rig, tasks="load").blocker_remarks)["left_out_would_run"]
+
+
+@pytest.mark.parametrize(("rule", "is_safe"), [("all_success", False), ("one_success", False), ("none_failed", True)])
+def test_without_a_run_a_task_can_be_left_out_only_if_its_skip_does_not_spread(with_tasks, rule, is_safe):
+    made = plan(with_tasks(days=1, notify={"trigger_rule": rule}), except_tasks="load")
+
+    assert list(told(made.blocker_remarks)) == ([] if is_safe else ["skip_would_spread"])
+    assert "no run on 2 dates" in told(made.warning_remarks)["makes_empty_runs"]
+
+
+def test_a_draining_dag_is_not_paused(with_tasks):
+    rig = with_tasks(days=0, dag={"scheduling_state": "draining"})
+    assert list(told(plan(rig, except_tasks="notify").blocker_remarks)) == ["dag_draining"]
+
+
+class TestMarkedTasks:
+    @pytest.fixture
+    def rig(self, with_tasks):
+        rig = with_tasks(days=2)
+        rig.airflow.add_run(day(3), "failed", tasks={"load": "failed", "notify": "upstream_failed"})
+        rig.sync()
+        mark(rig)
+        return rig
+
+    def test_a_request_that_names_no_mode_becomes_ordered_and_spares_them(self, rig):
+        made = plan(rig, reprocess="completed")
+
+        assert (made.request.mode, made.tasks.spared, made.task_total) == ("ordered", {"notify": 2}, 10)
+        assert told(made.warning_remarks)["never_rerun"].endswith("2025-01-02 00:00 UTC). It runs on the other dates.")
+        assert plan(rig, from_date="2025-01-04", to_date="2025-01-05").request.mode == "native"
+
+    def test_a_native_one_is_blocked_only_where_it_would_repeat_one(self, rig):
+        (blocker,) = plan(rig, mode="native", reprocess="completed").blocker_remarks
+
+        assert (blocker.code, blocker.offer) == ("reruns_marked_task", {"mode": "ordered"})
+        assert plan(rig, mode="native", reprocess="failed").blockers == []
+
+    def test_a_native_one_is_blocked_if_not_every_run_was_looked_at(self, rig, monkeypatch):
+        monkeypatch.setattr(task_planning, "MOST_TASKS_BY_DATABASE", 1)
+        rig.airflow.runs[rig.airflow.run_on(day(1)).run_id].instances["notify"].state = "skipped"
+        rig.sync()
+        assert (
+            "too many runs"
+            in told(plan(rig, mode="native", reprocess="completed").blocker_remarks)["reruns_marked_task"]
+        )
+
+    def test_choosing_one_does_not_overrule_its_mark(self, rig):
+        assert list(told(plan(rig, tasks="notify", to_date="2025-01-02").blocker_remarks)) == ["nothing_to_run"]
+        made = plan(rig, tasks="notify", to_date="2025-01-02", overrule_never_rerun="notify")
+        assert (made.blockers, list(told(made.warning_remarks))) == ([], ["overrules_never_rerun"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "mode", "why"),
+    [
+        ({}, "native", "nothing here needs more"),
+        ({"max_active_runs": "1"}, "ordered", "cap of one"),
+        ({"stop_after_failures": "2"}, "ordered", "stop after failures"),
+        ({"dates": "2025-01-05", "to_date": ""}, "ordered", "only a range"),
+        ({"from_date": "2005-01-01"}, "ordered", "5,000 runs"),
+        ({"except_tasks": "notify"}, "ordered", "run every task"),
+    ],
+)
+def test_the_mode_is_chosen_from_the_answers(with_tasks, typed, mode, why):
+    request = plan(with_tasks(days=0), mode="auto", **typed).request
+    assert request.mode == mode and why in request.mode_reason
+
+
+def test_a_dag_that_cannot_be_ordered_stays_native_at_a_cap_of_one(with_tasks):
+    rig = with_tasks(days=0, dag={"catchup": True}, load={"depends_on_past": True})
+    made = plan(rig, mode="auto", max_active_runs="1", reprocess="failed")
+    assert (made.request.mode, made.blockers) == ("native", [])
+
+
+def test_unknown_data_intervals_block_only_where_a_run_must_be_made(with_tasks):
+    rig = with_tasks(by_api=True)
+    assert plan(rig, tasks="load").blockers == rig.plan(dates="2025-01-01, 2025-01-03", tasks="load").blockers == []
+    (blocker,) = plan(rig, except_tasks="notify", to_date="2025-01-04").blocker_remarks
+    assert (blocker.code, blocker.offer) == ("uncertain_intervals", None)
