@@ -12,4 +12,4 @@ if [[ $release == 3.4.* ]]; then
   packages=(--override "$override" "apache-airflow-core==$release" psycopg2-binary 'psycopg[binary]' asyncpg)
 fi
 "$uv" venv --quiet --allow-existing --python 3.11 "$venv"
-"$uv" pip install --quiet --compile-bytecode --python "$venv" --exclude-newer "$day" "${packages[@]}"
+"$uv" pip install --quiet --compile-bytecode --python "$venv" --exclude-newer "$day" "${packages[@]}" apache-airflow-providers-git

@@ -98,3 +98,35 @@ def test_ten_thousand_dates_to_the_first_running_run_and_their_page(airflow, cre
         f"The state of {len(listed):,} runs: our page {showing * 1000:.0f} ms, "
         f"paging Airflow's API {paging:.1f} s, {paging / showing:.0f}x"
     )
+
+
+def test_one_task_of_ten_on_thirty_dates(airflow, create):
+    """The bare clear keeps the runs in their native backfill, and so under the same cap."""
+    dag, days, cap = "ten_steps", ("2025-01-01", "2025-01-30"), 3
+    by_range = {"start_date": f"{days[0]}T00:00:00Z", "end_date": f"{days[1]}T00:00:00Z", "task_ids": ["step_5"]}
+    bare = by_range | {"only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    ended = "SELECT count(*), min(queued_at), max(end_date) FROM dag_run WHERE dag_id = %s AND state = 'success'"
+
+    def cost(begin):
+        """In task executions, and in seconds from the first run being queued to the last one's end."""
+        before, since = len(airflow.executed(dag)), datetime.now(UTC)
+        begin()
+        query = f"{ended} AND queued_at > %s"
+        wait_for(dag, lambda: time.sleep(1) or airflow.sql(query, dag, since)[0][0] == 30, 1800)
+        _, first, last = airflow.sql(query, dag, since)[0]
+        return len(airflow.executed(dag)) - before, (last - first).total_seconds()
+
+    native = cost(lambda: create(dag, *days, cap))
+    wait_for("its closing", lambda: time.sleep(1) or airflow.client.backfills(dag)[0].is_closed, 120)
+    rounds = [
+        (
+            cost(lambda: airflow.client.api.call("POST", f"/dags/{dag}/clearTaskInstances", json=bare))[1],
+            *cost(lambda: time.sleep(10) or create(dag, *days, cap, "--task", "step_5")),
+        )
+        for _ in range(3)
+    ]
+    print(
+        f"1 task of 10 on 30 dates: {rounds[0][1]} task executions, against {native[0]} in {native[1]:.0f} s natively"
+    )
+    for cleared, _, chosen in rounds:
+        print(f"It took {chosen:.1f} s, and one bare range clear {cleared:.1f} s: {chosen / cleared:.2f}x")

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.real_airflow import LiveLoops, real_airflow
 
-# Each test starts by mirroring all that earlier ones left, so those that leave most come last, and that which
-# mirrors by the API in every turn comes first.
-FIRST = "test_work"
+# Each test starts by mirroring all that earlier ones left, so those that leave most come last, and those that
+# mirror by the API come first.
+FIRST = ("test_work", "test_chosen_tasks")
 LAST = ("test_timetables", "test_creating", "test_contract", "test_without_the_database")
 
 
@@ -18,7 +18,7 @@ def pytest_collection_modifyitems(items):
     live = [item for item in items if _needs_airflow(item)]
     for item in live:
         item.add_marker(pytest.mark.live)
-    ranks = {name: rank for rank, name in enumerate(LAST, start=1)} | {FIRST: -1}
+    ranks = {name: rank for rank, name in enumerate(LAST, start=1)} | dict.fromkeys(FIRST, -1)
     in_order = iter(sorted(live, key=lambda item: ranks.get(item.path.stem, 0)))
     items[:] = [next(in_order) if _needs_airflow(item) else item for item in items]
 

@@ -8,8 +8,9 @@ from datetime import timedelta
 import pytest
 
 from backfills.planning.facts import Period
-from scheduler.airflow.api.client import CreateBackfill
+from scheduler.airflow.api.client import CreateBackfill, clear_tasks_call
 from scheduler.airflow.api.rest import ApiError
+from scheduler.airflow.api.tasks import Tasks
 from tests.support.fake_airflow import day
 
 
@@ -109,3 +110,52 @@ class Contract:
         assert cancelled.is_paused and cancelled.is_closed
         assert {(run.state, run.end_date) for run in client.runs(dag_id, first, last)} == {("failed", None)}
         assert status_of(client.control_backfill, created.airflow_id, "resume") == 409
+
+
+class ContractOfTasks:
+    """`dag_id` is of a paused DAG: up (a setup) >> extract >> transform >> down (its teardown)."""
+
+    def states(self, client, dag_id, run_id):
+        tasks = Tasks(client).task_states([(dag_id, run_id)])[dag_id, run_id]
+        return {task.task_id: task.state for task in tasks}
+
+    def empty_run(self, client, dag_id, number):
+        run = client.trigger(dag_id, f"day_{number}", Period(day(number)), {})
+        client.skip_task(dag_id, run.run_id, "down", -1)
+        return client.mark(dag_id, run.run_id, "failed")
+
+    def test_failing_a_run_skips_its_tasks_but_waits_for_a_teardown(self, client, dag_id):
+        client.trigger(dag_id, "held_open", Period(day(1)), {})
+
+        assert client.mark(dag_id, "held_open", "failed").state == "queued"
+        skipped = dict.fromkeys(["up", "extract", "transform"], "skipped")
+        assert self.states(client, dag_id, "held_open") == skipped | {"down": ""}
+        assert self.empty_run(client, dag_id, 2).state == "failed"
+
+    def test_what_a_clear_brings_along(self, client, dag_id):
+        run = self.empty_run(client, dag_id, 3)
+
+        def cleared(task_id, **options):
+            found = client.cleared_by(clear_tasks_call(dag_id, run.run_id, [(task_id, -1)], **options))
+            return {task_id for task_id, _ in found.get((dag_id, run.run_id), ())}
+
+        unasked = {"up", "down"} if client.dag(dag_id).clears_setups_unasked else set()
+        assert cleared("transform") == {"transform"} | unasked
+        assert cleared("transform", downstream=True) == {"up", "transform", "down"}
+        assert cleared("no_such_task") == set()
+        assert client.run(dag_id, run.run_id) == run
+
+    def test_a_clear_of_tasks_queues_the_run_and_leaves_the_others(self, client, dag_id):
+        run = self.empty_run(client, dag_id, 4)
+
+        client.send(clear_tasks_call(dag_id, run.run_id, [(each, -1) for each in ("up", "transform", "down")]))
+
+        cleared = client.run(dag_id, run.run_id)
+        assert (cleared.state, cleared.end_date) == ("queued", None) and cleared.queued_at > run.queued_at
+        assert self.states(client, dag_id, run.run_id) == {"up": "", "extract": "skipped", "transform": "", "down": ""}
+
+    def test_a_run_that_is_marked_queued_keeps_its_tasks(self, client, dag_id):
+        run = self.empty_run(client, dag_id, 5)
+
+        assert client.mark(dag_id, run.run_id, "queued").queued_at > run.queued_at
+        assert set(self.states(client, dag_id, run.run_id).values()) == {"skipped"}

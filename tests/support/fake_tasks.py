@@ -9,7 +9,8 @@ from tests.support.fake_airflow import UNFINISHED, FakeAirflow, Refusal, day
 
 REPORT = {"extract": ["transform"], "transform": ["load"], "load": ["notify"], "notify": []}
 ENDED = ("success", "failed", "skipped", "upstream_failed")
-TEARDOWN = {"is_teardown": True, "trigger_rule": "all_done_setup_success"}
+CLUSTER = {"up": ["extract", "down"], "extract": ["transform"], "transform": ["down"], "down": []}
+AROUND = {"up": {"is_setup": True}, "down": {"is_teardown": True, "trigger_rule": "all_done_setup_success"}}
 
 
 class FakeWithTasks(FakeAirflow):

@@ -3,9 +3,11 @@
 TEST_AIRFLOW_VENV names the environment of another release to use instead of the demo's.
 """
 
+import json
 import os
 import shutil
 import signal
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +24,8 @@ from tests.support.rig import Loops
 from tests.support.waiting import wait_for
 
 DAGS = Path(__file__).parents[1] / "live/dags"
+AWAITED = ("contract", "changing", "hiding", "versioned")
+VERSIONED = DAGS.with_name("in_git") / "versioned.py"
 
 
 class RealAirflow(LocalAirflow):
@@ -50,7 +54,16 @@ class RealAirflow(LocalAirflow):
     def switch(self, name, on=True):
         """Flip a file that the DAGs look at, and have Airflow parse the small DAG file at once."""
         (self.home / name).touch() if on else (self.home / name).unlink()
-        token = self.client.api.call("GET", "/dags/changing")["file_token"]
+        self._parse("changing")
+
+    def commit(self, text):
+        """Make this the DAG file of the Git bundle, and have Airflow fetch it at once. Returns the commit."""
+        commit = _commit(self.home / "repository", text)
+        self._parse("versioned")
+        return commit
+
+    def _parse(self, dag_id):
+        token = self.client.api.call("GET", f"/dags/{dag_id}")["file_token"]
         with suppress(ApiError):  # A request for that file is already waiting.
             self.client.api.call("PUT", f"/parseDagFile/{token}")
 
@@ -68,11 +81,36 @@ class RealAirflow(LocalAirflow):
         product.succeed("connect", "production", *flags, PW=self.password)
 
 
+def _commit(repository, text):
+    def git(*arguments):
+        author = ("-c", "user.name=tests", "-c", "user.email=tests@example.com", "-c", "commit.gpgsign=false")
+        return subprocess.check_output(["git", *author, *arguments], cwd=repository, text=True).strip()
+
+    repository.mkdir(exist_ok=True)
+    (repository / "versioned.py").write_text(text)
+    git("init", "--quiet", "--initial-branch=main")
+    git("add", ".")
+    git("commit", "--quiet", "--message=Change the DAG")
+    return git("rev-parse", "HEAD")
+
+
+def _bundles(home):
+    """The folder of DAGs, and a Git repository beside it."""
+    _commit(home / "repository", VERSIONED.read_text())
+    in_git = {"tracking_ref": "main", "repo_url": str(home / "repository")}
+    return [
+        {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},
+        {"name": "git", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": in_git},
+    ]
+
+
 @contextmanager
 def real_airflow(home, postgres):
     dags = shutil.copytree(DAGS, home / "dags")
     options = {"SCHEDULER__PARSING_CLEANUP_INTERVAL": "5", "DAG_PROCESSOR__STALE_DAG_THRESHOLD": "1"}
     options["DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "100"  # A test that changes a file asks for its parse.
+    options["DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"] = json.dumps(_bundles(home))
+    options["DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH"] = str(home / "bundles")
     venv = os.environ.get("TEST_AIRFLOW_VENV")
     with Supervisor() as supervisor:
         database_url = postgres.new_database().replace("postgresql:", "postgresql+psycopg2:")
@@ -86,7 +124,7 @@ def real_airflow(home, postgres):
         threading.Thread(target=supervisor.watch, daemon=True).start()
         with airflow.api() as api:
             airflow.client = Client(api)
-            airflow.wait_for("the DAGs", lambda: all(map(airflow.client.dag, ("contract", "changing", "hiding"))))
+            airflow.wait_for("the DAGs", lambda: all(map(airflow.client.dag, AWAITED)))
             yield airflow
 
 

@@ -10,7 +10,7 @@ import pendulum
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.latest_only import LatestOnlyOperator
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
-from airflow.sdk import DAG, TaskGroup, get_parsing_context, task
+from airflow.sdk import DAG, TaskGroup, chain, get_parsing_context, task
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 DATES = {"start_date": pendulum.datetime(2020, 1, 1), "end_date": pendulum.datetime(2025, 12, 31)}
@@ -20,7 +20,7 @@ def dag(*dag_ids, **options):
     def define(tasks):
         for dag_id in dag_ids:
             if get_parsing_context().dag_id in (None, dag_id):
-                with DAG(dag_id, schedule="@daily", is_paused_upon_creation=True, **DATES, **options):
+                with DAG(dag_id, schedule="@daily", is_paused_upon_creation=True, **DATES | options):
                     tasks()
 
     return define
@@ -108,3 +108,24 @@ def starving_itself():
 @dag("cleared_past_its_cap")
 def cleared_past_its_cap():
     EmptyOperator(task_id="first") >> EmptyOperator(task_id="second") >> EmptyOperator(task_id="third")
+
+
+def four_steps():
+    step("extract") >> step("transform") >> step("load") >> step("notify")
+
+
+dag("chosen_by_database")(four_steps)
+# By the API alone, it takes a next run to tell the data interval of a new one.
+dag("chosen_by_api", end_date=None)(four_steps)
+
+
+@dag("contract_of_tasks", "around_a_cluster")
+def around_a_cluster():
+    up, down = EmptyOperator(task_id="up").as_setup(), EmptyOperator(task_id="down").as_teardown()
+    up >> EmptyOperator(task_id="extract") >> EmptyOperator(task_id="transform") >> down
+    up >> down
+
+
+@dag("ten_steps")
+def ten_steps():
+    chain(*(step(f"step_{number}") for number in range(10)))

@@ -6,11 +6,9 @@ from backfills import never_rerun
 from backfills.planning import selection_checks
 from scheduler.planner import tasks as task_planning
 from tests.support.fake_airflow import day
-from tests.support.fake_tasks import REPORT, TEARDOWN
+from tests.support.fake_tasks import AROUND, CLUSTER, REPORT
 
 THREE_DAYS = {"to_date": "2025-01-03"}
-CLUSTER = {"up": ["extract", "down"], "extract": ["transform"], "transform": ["down"], "down": []}
-AROUND = {"up": {"is_setup": True}, "down": TEARDOWN}
 both_ways = pytest.mark.parametrize("by_api", [False, True])
 
 

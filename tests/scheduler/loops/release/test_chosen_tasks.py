@@ -12,13 +12,11 @@ from backfills.progress import failures, report_text, stored_tasks
 from backfills.progress.report import report_of
 from scheduler.loops.act import empty_runs, once
 from tests.support.fake_airflow import Crash, day
-from tests.support.fake_tasks import REPORT, TEARDOWN
+from tests.support.fake_tasks import AROUND, CLUSTER, REPORT
 from tests.support.rig import outcomes
 
 CLEAR = "POST /dags/orders/clearTaskInstances$"
 FROM_FAILED = RerunOptions(start_from="failed_tasks")
-CLUSTER = {"up": ["extract", "down"], "extract": ["transform"], "transform": ["down"], "down": []}
-AROUND = {"up": {"is_setup": True}, "down": TEARDOWN}
 
 
 def launch(rig, **typed):

@@ -18,29 +18,32 @@ from scheduler import leases
 from scheduler.loops import release
 from scheduler.loops.act import once
 from tests.support.fake_airflow import Crash, FakeAirflow, day
+from tests.support.fake_tasks import REPORT
 from tests.support.rig import outcomes
 
 pytestmark = pytest.mark.both_databases
 
 DATES = 5
-WRITE = "POST /dags/orders/dagRuns"
+WRITE = "POST /dags/orders/(dagRuns|clearTaskInstances$)"
 FAULTS = st.sampled_from([Crash(), httpx.ReadTimeout("slow"), httpx.ReadError("cut"), 500])
 
 
 class Guarantees(RuleBasedStateMachine):
     rig = monkeypatch = None
 
+    selection, chosen = {}, None
+
     @initialize(cap=st.integers(1, 3), reverse=st.booleans(), existing=st.sets(st.integers(1, DATES)))
     def launch(self, cap, reverse, existing):
         self.savepoint = transaction.savepoint()
         self.airflow = self.rig.airflow
-        FakeAirflow.__init__(self.airflow)
+        type(self.airflow).__init__(self.airflow)
         self.old = {day(number): copy.copy(self.airflow.add_run(day(number))) for number in sorted(existing)}
         self.order = sorted((day(number) for number in range(1, DATES + 1)), reverse=reverse)
         self.cap, self.released, self.is_held = cap, [], False
         self.watch_releases()
         typed = {"max_active_runs": str(cap), "direction": "reverse" if reverse else "forward"}
-        action = self.rig.request_launch(mode="ordered", reprocess="completed", **typed)
+        action = self.rig.request_launch(mode="ordered", reprocess="completed", **typed, **self.selection)
         self.rig.work()
         action.refresh_from_db()
         self.backfill = action.backfill
@@ -55,15 +58,18 @@ class Guarantees(RuleBasedStateMachine):
         """Judge each release at the moment that Airflow carries it out. The loop would swallow an assertion."""
         airflow = self.airflow
 
-        def check(date):
+        def check(date, task_ids=None):
             ours = [run for each in self.released if (run := airflow.run_on(each))]
+            if task_ids and date in self.released:
+                self.check_later_step(date, task_ids, ours)
+                return
             problems = {
                 "once": date in self.released,
                 "clear of a run at work": (there := airflow.run_on(date)) and there.state in ("queued", "running"),
                 "order": any(self.order.index(each) > self.order.index(date) for each in self.released),
                 "gate": any(run.state == "queued" for run in ours),
                 "cap": sum(run.state == "running" for run in ours) >= self.cap,
-                "stop on failure": self.cap == 1 and any(run.state == "failed" for run in ours),
+                "stop on failure": self.cap == 1 and any(map(self.has_failed, ours)),
                 "pause or cancel": self.is_held and date not in self.may_still_go,
             }
             self.broken = [*getattr(self, "broken", []), *(name for name, is_so in problems.items() if is_so)]
@@ -71,15 +77,21 @@ class Guarantees(RuleBasedStateMachine):
 
         def trigger(body):
             date = datetime.fromisoformat(body["logical_date"])
-            if not airflow.run_on(date):
+            if not (airflow.run_on(date) or self.selection):
                 check(date)
             return FakeAirflow._trigger(airflow, body)
 
-        def clear(run):
-            check(run.logical_date)
-            return FakeAirflow.clear(airflow, run)
+        def clear(run, *task_ids, **options):
+            check(run.logical_date, *task_ids)
+            return type(airflow).clear(airflow, run, *task_ids, **options)
 
         airflow._trigger, airflow.clear = trigger, clear
+
+    def has_failed(self, run):
+        return run.state == "failed"
+
+    def is_true(self, outcome, run):
+        return outcome.endswith(run.state)
 
     def step(self):
         Backfill.objects.filter(completed_at=None).update(due_at=timezone.now())
@@ -179,7 +191,7 @@ class Guarantees(RuleBasedStateMachine):
         for place in self.backfill.runs.all():
             if place.outcome.endswith(("success", "failed")):
                 assert place.logical_date in self.released
-                assert place.outcome.endswith(self.airflow.run_on(place.logical_date).state)
+                assert self.is_true(place.outcome, self.airflow.run_on(place.logical_date))
             elif place.outcome == "cancelled":
                 assert place.logical_date not in self.released
         if self.backfill.completed_at:
@@ -192,7 +204,7 @@ class Guarantees(RuleBasedStateMachine):
         self.every_run_fails_and_a_worker_looks()
         with self.monkeypatch.context() as patch:
             patch.setattr(once, "CLEAR_SETTLES_IN", timedelta(seconds=-1))
-            for _ in range(3 * DATES):
+            for _ in range(6 * DATES):
                 if self.backfill.completed_at or self.backfill.halt_reason:
                     break
                 self.airflow.schedule()
@@ -200,6 +212,61 @@ class Guarantees(RuleBasedStateMachine):
         assert self.backfill.completed_at or self.backfill.halt_reason
         self.no_release_broke_a_rule()
         self.outcomes_are_true_and_completion_waits_for_them()
+
+
+class GuaranteesOfASelection(Guarantees):
+    """The same, and each chosen task runs at most once for a date, after those before it. No other task changes."""
+
+    @initialize(
+        cap=st.integers(1, 3),
+        reverse=st.booleans(),
+        existing=st.sets(st.integers(1, DATES)),
+        chosen=st.sets(st.sampled_from(list(REPORT)), min_size=1, max_size=3),
+    )
+    def launch(self, cap, reverse, existing, chosen):
+        self.chosen, self.selection = chosen, {"tasks": " ".join(chosen)}
+        can_do_without_runs = chosen == set(list(REPORT)[: len(chosen)])
+        super().launch(cap, reverse, existing if can_do_without_runs else range(1, DATES + 1))
+        self.kept = self.others()
+
+    def others(self):
+        tasks = ((run, task) for run in self.airflow.runs.values() for task in run.instances.values())
+        return {(run.id, task.task_id): task.state for run, task in tasks if task.task_id not in self.chosen}
+
+    def check_later_step(self, date, task_ids, ours):
+        cleared = {each for number, task_ids in self.airflow.clears if number == date.day for each in task_ids}
+        problems = {
+            "once": cleared & task_ids,
+            "clear of a run at work": self.airflow.run_on(date).state in ("queued", "running"),
+            "gate": any(run.state == "queued" for run in ours),
+            "after a failure": self.has_failed(self.airflow.run_on(date)),
+        }
+        self.broken += [name for name, is_so in problems.items() if is_so]
+
+    def has_failed(self, run):
+        was_marked = run.start_date is None and run.state == "failed"
+        return was_marked or any(run.instances[each].state == "failed" for each in self.chosen)
+
+    def is_true(self, outcome, run):
+        if outcome == "success":
+            return all(f"{each}@{run.logical_date.day}" in self.airflow.executed for each in self.chosen)
+        if outcome == "failed":  # Or the answer to a later step's clear was lost.
+            return not all(f"{each}@{run.logical_date.day}" in self.airflow.executed for each in self.chosen) or (
+                self.has_failed(run)
+            )
+        return outcome.endswith(run.state)
+
+    @invariant()
+    def only_the_chosen_tasks_ran_once_and_in_their_order(self):
+        assert self.others() == self.kept
+        in_order = [each for each in REPORT if each in self.chosen]
+        for number in range(1, DATES + 1):
+            ran = [each.partition("@")[0] for each in self.airflow.executed if each.endswith(f"@{number}")]
+            assert ran == in_order[: len(ran)]
+
+    def can_still_finish(self):
+        super().can_still_finish()
+        self.only_the_chosen_tasks_ran_once_and_in_their_order()
 
 
 @pytest.fixture
@@ -210,6 +277,11 @@ def machine(fake, monkeypatch):
 
 def test_the_guarantees_hold(machine):
     run_state_machine_as_test(machine, settings=settings(max_examples=30, stateful_step_count=25))
+
+
+def test_they_hold_for_a_task_selection(with_tasks, monkeypatch):
+    GuaranteesOfASelection.rig, GuaranteesOfASelection.monkeypatch = with_tasks(days=0), monkeypatch
+    run_state_machine_as_test(GuaranteesOfASelection, settings=settings(max_examples=20, stateful_step_count=25))
 
 
 class TestWhatChanceMayMiss:
