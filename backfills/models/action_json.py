@@ -104,6 +104,9 @@ class ActionMemory(StoredJson):
     spared: dict[str, int] = {}
     """For each task marked "never re-run", on how many dates it has been left out."""
 
+    accepts_early_start: bool = False
+    """Whether a person has agreed that tasks behind one that is left out start at once."""
+
     # Launching a task selection on dates that have no run.
     emptied: int = 0
     """How many of those dates have been given an empty run."""

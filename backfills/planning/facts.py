@@ -1,7 +1,7 @@
 """What planning knows of a DAG, and what it concludes."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -92,12 +92,6 @@ class DagFacts:
         """The same DAG with just the tasks that run. With no roles, that is all of them."""
         return replace(self, tasks=[each for each in self.tasks if roles.get(each.task_id, Role.CHOSEN).runs])
 
-    def cleared_later(self, task_ids: Collection[str]) -> set[str]:
-        """The tasks among these that are held back for a later clear, so that they do not start before their inputs."""
-        if self.clears_setups_unasked and any(self.graph[each].is_teardown for each in task_ids):
-            return set()  # Each clear would run the setups and teardowns once more.
-        return self.graph.too_early(task_ids)
-
     def allows(self, run_type: str) -> bool:
         return self.allowed_run_types is None or run_type in self.allowed_run_types
 
@@ -111,9 +105,9 @@ class DagFacts:
         return self.airflow_version >= (3, 1)
 
     @property
-    def clears_setups_unasked(self) -> bool:
-        """Whether a clear of chosen tasks always takes their setups and teardowns too."""
-        return self.airflow_version < (3, 1)
+    def holds_teardowns(self) -> bool:
+        """Whether a teardown waits for every task since its setup, and not only for its parents."""
+        return self.airflow_version >= (3, 2)
 
     @property
     def can_clear_only_new(self) -> bool:
@@ -123,7 +117,7 @@ class DagFacts:
     @property
     def can_spare_running_tasks(self) -> bool:
         """Whether a clear can be told to fail rather than kill a task."""
-        return self.airflow_version >= (3, 3)
+        return self.airflow_version >= (3, 2)
 
     @property
     def reprocess_replaces_conf(self) -> bool:

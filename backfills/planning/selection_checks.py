@@ -191,7 +191,7 @@ def warnings(evidence: TaskEvidence) -> Iterator[PlanIssue]:
             text = f"{fact}, so it is left out where it has succeeded: on {proposal.describe(dates)}.{rest}"
             yield PlanIssue("never_rerun", "tasks", text)
     if proposal.request.mode == Mode.ORDERED:
-        yield from _steps(evidence)
+        yield from _around_kept_tasks(evidence)
     if evidence.roles:
         yield from _doubtful_inputs(evidence)
         yield from _absent(evidence)
@@ -214,13 +214,22 @@ def _is_long(evidence: TaskEvidence) -> bool:
     return len(evidence.dates_without_a_run) > EMPTY_RUNS_PER_PAUSE
 
 
-def _steps(evidence: TaskEvidence) -> Iterator[PlanIssue]:
+def _around_kept_tasks(evidence: TaskEvidence) -> Iterator[PlanIssue]:
+    """What follows from a kept task that lies between two which run."""
     dag, to_run = evidence.proposal.dag, set(evidence.to_run) - evidence.spared.keys()
-    early = dag.graph.in_order(dag.graph.too_early(to_run))
-    if early and not dag.cleared_later(to_run):
+    graph, setups = dag.graph, {each for each in to_run if dag.graph[each].is_setup}
+    teardowns = {each for each in to_run if graph[each].is_teardown and graph.parents(each) & setups}
+    if later := graph.in_order(graph.too_early(to_run - setups - teardowns)):
+        again = f" Airflow runs {wording.names(graph.in_order(setups | teardowns))} with each step." * bool(setups)
         text = (
-            f"Task {wording.names(early)} will not wait for the other chosen tasks, since a kept task lies between "
-            "them, and Airflow 3.0 cannot clear it apart from its setup. Choose the tasks in between too."
+            f"Task {wording.names(later)} follows a kept task, and would start at once. So each date is cleared in "
+            f"steps, and Airflow ends its run after each.{again}"
+        )
+        yield PlanIssue("cleared_in_steps", "tasks", text)
+    if not dag.holds_teardowns and (early := graph.in_order(graph.too_early(to_run) & teardowns)):
+        text = (
+            f"Teardown {wording.names(early)} will not wait for the chosen tasks: before 3.2, Airflow looks only at "
+            "the kept task just before it. Choose the tasks in between too."
         )
         yield PlanIssue("starts_early", "tasks", text)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.planning.facts import DagFacts, ExistingRun
-from backfills.planning.task_graph import TaskShape
 from backfills.progress import reruns
 from backfills.progress.reruns import Marks
 from backfills.records import QUEUED, UNFINISHED, Instance, TaskRecord
@@ -64,9 +63,9 @@ class Clear:
 class Clearer:
     """Asks Airflow how a run's tasks stand, and changes nothing."""
 
-    def __init__(self, client: Client, dag_id: str, shapes: Sequence[TaskShape] | None = None) -> None:
-        """Given the DAG's stored `shapes`, even none, it leaves a task that would start too early for a later clear."""
-        self.client, self.dag_id, self.shapes = client, dag_id, shapes
+    def __init__(self, client: Client, dag_id: str, *, in_steps: bool = False) -> None:
+        """With `in_steps`, a task that would start too early is left for a later clear."""
+        self.client, self.dag_id, self.in_steps = client, dag_id, in_steps
         self._dag: tuple[float, DagFacts] | None = None
 
     @property
@@ -114,17 +113,27 @@ class Clearer:
         done: Collection[Instance],
     ) -> Clear:
         """The clear of those among `owed` that can go now. None of `done` may run."""
-        task_ids = {task_id for task_id, _ in owed}
-        held = set() if self.shapes is None else replace(self.dag, shapes=self.shapes).cleared_later(task_ids)
-        now = {instance for instance in owed if instance[0] not in held}
+        now, later = self._split(run, owed) if self.in_steps else (set(owed), set())
         self._require_safe(run, tasks, now, wish, done)
         call = calls.clear_tasks_call(self.dag_id, run.run_id, now, run_on_latest=wish.run_on_latest)
         cleared = self._dry_run(run, call)
-        # Airflow 3.0 takes every index of a mapped task, and adds setups and teardowns.
+        # Airflow adds setups and teardowns, and 3.0 takes every index of a mapped task.
         if extra := sorted({each[0] for each in cleared if _is_barred(each, wish, done)}):
             raise Unsafe(f"Airflow would clear {wording.names(extra)} too, which is to be left out.")
-        going = now | cleared | reruns.unfinished(tasks)
-        return Clear(self._sparing(call), now, {each for each in owed if each not in going})
+        going = cleared | reruns.unfinished(tasks)
+        return Clear(self._sparing(call), now, later - going)
+
+    def _split(self, run: ExistingRun, owed: Collection[Instance]) -> tuple[set[Instance], set[Instance]]:
+        """What to clear now, and what would then start too early."""
+        graph, left = self.dag.graph, set(owed)
+        if early := graph.too_early({task_id for task_id, _ in left}):
+            # Airflow brings the setups of the later tasks along with those, so they need no step of their own.
+            call = calls.clear_tasks_call(self.dag_id, run.run_id, [(task_id, -1) for task_id in early])
+            setups = {task_id for task_id, _ in self._dry_run(run, call)} - early
+            left = {each for each in left if each[0] not in setups} or left
+            early = graph.too_early({task_id for task_id, _ in left})
+        later = {each for each in left if each[0] in early}
+        return left - later, later
 
     def _with_downstream(
         self, run: ExistingRun, tasks: Sequence[TaskRecord], wish: Wish

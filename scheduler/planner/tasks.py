@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from backfills import wording
 from backfills.models import Deployment, NeverRerun
-from backfills.planning import selection
 from backfills.planning.checks import Proposal
 from backfills.planning.facts import DagFacts, ExistingRun
 from backfills.planning.request import Mode
+from backfills.planning.selection import Role
 from backfills.planning.selection_checks import TaskEvidence
 from backfills.records import SUCCESS, RunKey, Successes, TaskRecord
 from scheduler.access import database_of
@@ -34,14 +34,13 @@ def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> 
     """It reads no task unless the request has a selection, or re-runs a DAG that has marked ones."""
     request, rerun_ids = proposal.request, {run.existing_run_id for run in proposal.reruns()}
     runs = sorted((run for run in proposal.existing if run.run_id in rerun_ids), key=lambda run: run.run_id)
-    roles = {}
-    if request.selection.is_partial:
-        if runs and not proposal.dag.shapes:
-            proposal = replace(proposal, dag=_with_setups(proposal, client, runs[-1]))
-        roles = request.selection.roles(proposal.dag.graph)
+    roles = request.selection.roles(proposal.dag.graph) if request.selection.is_partial else {}
+    evidence = TaskEvidence(proposal, roles, {})
+    if roles and runs:
+        evidence = _tried(evidence, client, runs[-1])
     known = marks_of(deployment, proposal.dag.dag_id) if request.mode != Mode.MARK_SUCCESS else {}
-    marks = {task_id: why for task_id, why in known.items() if not roles or (task_id in roles and roles[task_id].runs)}
-    evidence = TaskEvidence(proposal, roles, marks)
+    marks = {task_id: why for task_id, why in known.items() if task_id in evidence.to_run}
+    evidence = replace(evidence, marks=marks)
     if not (roles or (marks and runs)):
         return evidence
     others = _latest_successes(deployment, proposal.dag.dag_id) if roles else []
@@ -51,7 +50,7 @@ def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> 
                 evidence = _read(evidence, airflow, _spread(runs, proposal.dag, MOST_TASKS_BY_DATABASE), others)
     if not evidence.tasks:
         evidence = _read(evidence, Tasks(client), _spread(runs, proposal.dag, MOST_TASKS_BY_API), others)
-    return replace(evidence, unasked_clears=_trial(evidence, client, runs[-1])) if roles and runs else evidence
+    return evidence
 
 
 def _spread(runs: Sequence[ExistingRun], dag: DagFacts, most_tasks: int) -> Sequence[ExistingRun]:
@@ -81,26 +80,24 @@ def _read(
     )
 
 
-def _with_setups(proposal: Proposal, client: Client, run: ExistingRun) -> DagFacts:
-    """The API does not say which tasks are setups. They are the upstream ones that a dry run brings along."""
-    dag, chosen = proposal.dag, proposal.request.selection
-    graph, setups = dag.graph, set[str]()
-    to_run = {task_id for task_id, role in chosen.roles(graph).items() if role.runs}
-    excepted = selection.matching(graph, chosen.exceptions)
-    for task_id in to_run:
-        if graph.parents(task_id) - to_run and graph.ancestors([task_id]) - to_run - excepted:
-            cleared = client.cleared_by(clear_tasks_call(dag.dag_id, run.run_id, [(task_id, -1)], downstream=True))
-            setups |= graph.ancestors([task_id]) & {each for each, _ in cleared.get((dag.dag_id, run.run_id), ())}
-    shapes = [each._replace(is_setup=each.task_id in setups and not each.is_teardown) for each in graph.shapes.values()]
-    return replace(dag, shapes=shapes)
-
-
-def _trial(evidence: TaskEvidence, client: Client, run: ExistingRun) -> str:
-    """Tries the clear on one run, as a dry run. Says what it would take besides, if anything."""
-    dag_id = evidence.proposal.dag.dag_id
-    cleared = client.cleared_by(clear_tasks_call(dag_id, run.run_id, [(each, -1) for each in evidence.to_run]))
-    extra = sorted({task_id for task_id, _ in cleared.pop((dag_id, run.run_id), ())} - set(evidence.to_run))
+def _tried(evidence: TaskEvidence, client: Client, run: ExistingRun) -> TaskEvidence:
+    """Tries the clear on one run, as a dry run. That shows the setups, of which the API tells nothing else."""
+    dag = evidence.proposal.dag
+    cleared = client.cleared_by(clear_tasks_call(dag.dag_id, run.run_id, [(each, -1) for each in evidence.to_run]))
+    brought = {each for each, _ in cleared.pop((dag.dag_id, run.run_id), ())} & evidence.roles.keys() - {
+        *evidence.to_run
+    }
     if cleared:
         others = wording.names(sorted({other for other, _ in cleared}))
-        return f"This Airflow follows ExternalTaskMarker, and would clear runs of {others} too. Leave the marker out."
-    return f"This Airflow clears {wording.names(extra)} with the chosen tasks, so it cannot be left out." * bool(extra)
+        text = f"This Airflow follows ExternalTaskMarker, and would clear runs of {others} too. Leave the marker out."
+        return replace(evidence, unasked_clears=text)
+    if excepted := sorted(each for each in brought if evidence.roles[each] == Role.EXCEPTED):
+        text = f"Airflow clears setups and teardowns with their tasks, so {wording.names(excepted)} cannot be left out."
+        return replace(evidence, unasked_clears=text)
+    roles = {each: Role.TEARDOWN if dag.graph[each].is_teardown else Role.SETUP for each in brought}
+    shapes = [
+        each._replace(is_setup=True) if roles.get(each.task_id) == Role.SETUP else each
+        for each in dag.graph.shapes.values()
+    ]
+    proposal = replace(evidence.proposal, dag=replace(dag, shapes=shapes))
+    return replace(evidence, proposal=proposal, roles={**evidence.roles, **roles})

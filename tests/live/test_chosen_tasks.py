@@ -4,15 +4,16 @@ from datetime import timedelta
 
 import pytest
 
-from backfills import never_rerun
+from backfills import actions, never_rerun
 from backfills.models import Action, Backfill
+from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
 from backfills.planning.facts import Period
 from scheduler.airflow.api.tasks import Tasks
 from scheduler.loops.act import once
 from tests.support.fake_airflow import day
 from tests.support.killing import Killing
-from tests.support.real_airflow import VERSIONED, LiveLoops
+from tests.support.real_airflow import IN_GIT, LiveLoops
 from tests.support.waiting import wait_for
 
 TWO_DAYS = {"from_date": "2025-01-01", "to_date": "2025-01-02", "max_active_runs": "1"}
@@ -49,7 +50,8 @@ def test_exactly_the_chosen_tasks_run_once_with_the_worker_killed_at_each_step(a
             assert not list(Action.objects.filter(state="failed").values_list("message"))
             # A kill just before a clear leaves it unknown whether that landed, so a person decides.
             for backfill in backfills.filter(status__in=["stopped", "failed"]):
-                watchers[backfill.dag.name].control(backfill, "retry", options=FROM_FAILED)
+                if not actions.refusal(backfill, ActionKind.RETRY):
+                    watchers[backfill.dag.name].control(backfill, "retry", options=FROM_FAILED)
             return backfills.filter(status="success").count() == 2
 
         wait_for("both backfills", have_succeeded, 240)
@@ -86,13 +88,13 @@ def test_a_setup_and_its_teardown_come_along_by_database_and_by_api(airflow, loo
 
 
 def test_a_retry_runs_the_commit_that_fixes_it_from_the_failed_task(airflow, loops, admin_client):
-    dag = "versioned"
+    dag = "rates"
     airflow.unpause(dag)
     backfill = loops.run_to(loops.launch(dag=dag, from_date="2025-01-01", to_date="2025-01-01"), "failed")
     broken, page = backfill.runs.get().dag_run.bundle_version, f"/backfills/{backfill.pk}/retry/"
     assert "The DAG has not changed since the failure" in admin_client.get(page).text
 
-    fixed = airflow.commit(VERSIONED.read_text().replace('CODE = "broken"', 'CODE = "fixed"'))
+    fixed = airflow.commit(IN_GIT.read_text().replace('CODE = "broken"', 'CODE = "fixed"'))
     loops.until("the commit", lambda: loops.deployment.dags.filter(bundle_version=fixed).exists())
     shown = admin_client.get(page).text
     assert broken[:8] in shown and fixed[:8] in shown and "has not changed" not in shown

@@ -1,6 +1,7 @@
 """Green runs that did not do their work, and waits that cannot end. Each test runs its cases side by side."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -181,7 +182,8 @@ def test_ordinary_runs_that_wait_for_the_backfill_that_they_starve(airflow, loop
             assert "fewer than 20" in finding.advice
     finally:
         for run in later[1:]:
-            airflow.client.mark(dag, run.run_id, "failed")
+            # Airflow answers 500 if the request deadlocks with its scheduler.
+            airflow.wait_for("the mark", partial(airflow.client.mark, dag, run.run_id, "failed"))
     loops.run_to(backfill, "success")
     assert not open_finding(backfill, "blocked")
 

@@ -139,16 +139,16 @@ class ContractOfTasks:
             found = client.cleared_by(clear_tasks_call(dag_id, run.run_id, [(task_id, -1)], **options))
             return {task_id for task_id, _ in found.get((dag_id, run.run_id), ())}
 
-        unasked = {"up", "down"} if client.dag(dag_id).clears_setups_unasked else set()
-        assert cleared("transform") == {"transform"} | unasked
-        assert cleared("transform", downstream=True) == {"up", "transform", "down"}
+        assert cleared("extract") == {"up", "extract", "down"}
+        assert cleared("extract", downstream=True) == {"up", "extract", "transform", "down"}
+        assert (cleared("up"), cleared("down")) == ({"up", "down"}, {"down"})
         assert cleared("no_such_task") == set()
         assert client.run(dag_id, run.run_id) == run
 
     def test_a_clear_of_tasks_queues_the_run_and_leaves_the_others(self, client, dag_id):
         run = self.empty_run(client, dag_id, 4)
 
-        client.send(clear_tasks_call(dag_id, run.run_id, [(each, -1) for each in ("up", "transform", "down")]))
+        client.send(clear_tasks_call(dag_id, run.run_id, [("transform", -1)]))
 
         cleared = client.run(dag_id, run.run_id)
         assert (cleared.state, cleared.end_date) == ("queued", None) and cleared.queued_at > run.queued_at

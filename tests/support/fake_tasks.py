@@ -75,6 +75,8 @@ class FakeWithTasks(FakeAirflow):
         served = {each for each in self.graph.setups_and_teardowns([task.task_id]) if self.graph[each].is_setup}
         parents = (self.graph.parents(task.task_id) | served) & (run.instances.keys() - {task.task_id})
         states = {run.instances[each].state for each in parents}
+        if self.graph[task.task_id].is_teardown and self.version >= "3.2":
+            states |= {run.instances[each].state for each in self.graph.ancestors([task.task_id])}
         rule = next((each.get("trigger_rule") for each in self.tasks if each["task_id"] == task.task_id), None)
         if not states <= set(ENDED):
             return None
@@ -157,8 +159,7 @@ class FakeWithTasks(FakeAirflow):
         run, task_ids = self._run(body["dag_run_id"]), set(body["task_ids"])
         if body["include_downstream"]:
             task_ids |= self.graph.descendants(task_ids)
-        if body["include_downstream"] or self.version < "3.1":
-            task_ids |= self.graph.setups_and_teardowns(task_ids)
+        task_ids |= self.graph.setups_and_teardowns(task_ids)
         if self.version < "3.1" and body.keys() & {"run_on_latest_version", "prevent_running_task"}:
             raise Refusal(422, "Extra inputs are not permitted")
         task_ids &= run.instances.keys()

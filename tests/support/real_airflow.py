@@ -24,8 +24,8 @@ from tests.support.rig import Loops
 from tests.support.waiting import wait_for
 
 DAGS = Path(__file__).parents[1] / "live/dags"
-AWAITED = ("contract", "changing", "hiding", "versioned")
-VERSIONED = DAGS.with_name("in_git") / "versioned.py"
+AWAITED = ("contract", "changing", "hiding", "rates")
+IN_GIT = DAGS.with_name("in_git") / "rates.py"
 
 
 class RealAirflow(LocalAirflow):
@@ -59,7 +59,7 @@ class RealAirflow(LocalAirflow):
     def commit(self, text):
         """Make this the DAG file of the Git bundle, and have Airflow fetch it at once. Returns the commit."""
         commit = _commit(self.home / "repository", text)
-        self._parse("versioned")
+        self._parse("rates")
         return commit
 
     def _parse(self, dag_id):
@@ -87,7 +87,7 @@ def _commit(repository, text):
         return subprocess.check_output(["git", *author, *arguments], cwd=repository, text=True).strip()
 
     repository.mkdir(exist_ok=True)
-    (repository / "versioned.py").write_text(text)
+    (repository / "rates.py").write_text(text)
     git("init", "--quiet", "--initial-branch=main")
     git("add", ".")
     git("commit", "--quiet", "--message=Change the DAG")
@@ -96,7 +96,7 @@ def _commit(repository, text):
 
 def _bundles(home):
     """The folder of DAGs, and a Git repository beside it."""
-    _commit(home / "repository", VERSIONED.read_text())
+    _commit(home / "repository", IN_GIT.read_text())
     in_git = {"tracking_ref": "main", "repo_url": str(home / "repository")}
     return [
         {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
-from backfills import never_rerun
+from backfills import never_rerun, wording
 from backfills.planning.facts import ExistingRun
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, RetryLater
@@ -28,11 +28,27 @@ def clear(job: Job, run: ExistingRun, wish: Wish, what: str, marker: str) -> boo
         found = Clearer(job.client, job.dag_id).work_out(run, wish)
     except StillAtWork as error:
         raise RetryLater(str(error)) from None
+    if found.spared or wish.task_ids:
+        _ask_about_order(job, {task_id for task_id, _ in found.tasks})
     if job.typed_memory.clearing is None:
         job.typed_memory.spared = Counter(job.typed_memory.spared) + Counter(found.spared_ids)
     if found.call:
         once.clear(job, what, marker, partial(job.client.send, found.call))
     return found.call is not None
+
+
+def _ask_about_order(job: Job, task_ids: set[str]) -> None:
+    """Only an ordered backfill's own loop can clear a run in steps."""
+    graph = job.action.dag.definition.graph
+    if (
+        early := [each for each in graph.in_order(graph.too_early(task_ids)) if not graph[each].is_teardown]
+    ) and not job.typed_memory.accepts_early_start:
+        job.require_consent(
+            f"Task {wording.names(early)} would start at once, without waiting for the tasks before it, because one "
+            "between them is left out. “Run again” on the backfill keeps their order. Go on all the same?",
+            code="early_start",
+        )
+        job.typed_memory.accepts_early_start = True
 
 
 def spared_note(job: Job) -> str:

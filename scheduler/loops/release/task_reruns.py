@@ -15,7 +15,7 @@ class TaskReruns:
 
     def __init__(self, backfill: Backfill, client: Client) -> None:
         self.backfill, self.client, self.definition = backfill, client, backfill.dag.definition
-        self._clearer = Clearer(client, backfill.dag.name, list(self.definition.graph.shapes.values()))
+        self._clearer = Clearer(client, backfill.dag.name, in_steps=True)
 
     def first_clear(self, backfill_run: BackfillRun, run: ExistingRun) -> Clear:
         """The clear that releases a date. It has no call if every task that was to run is spared."""

@@ -56,6 +56,7 @@ def test_no_list_asks_more_for_more_rows(client, watch, monkeypatch):
     for role, dag in zip(("viewer", "operator", "none"), production.dags.all(), strict=False):
         ApiToken.issue(make_user(role), "script")
         production.actions.create(dag=dag, kind="launch")
+        dag.never_rerun.create(task_id="notify", reason="It mails the customers")
         production.plans.create(typed={}, created_at=production.mirrored_at)
     # The lists of alerts have a test of their own, and those of sign-ins are django-axes's.
     for model in (

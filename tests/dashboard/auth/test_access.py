@@ -22,9 +22,10 @@ NEEDS = {
     "viewer": """overview backfill findings dags dag deployments activity action plan new_token metrics
         alerts remove_subscription test_mail mails mail export report report_file api:tasks api:report
         api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
-        api:plan api:plan_runs api:actions api:action""",
+        api:plan api:plan_runs api:actions api:action api:marks""",
     "operator": """new_backfill dag_details launch control answer repair new_silence end_silence
         acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names dismiss undismiss
+        answers never_rerun allow_rerun api:mark_task api:mark
         api:plans api:launch api:answer api:acknowledge api:unacknowledge api:repair
         api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",

@@ -34,7 +34,7 @@ pytestmark = pytest.mark.servers
 
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
     revoke_token remove_subscription test_mail end_silence unacknowledge acknowledge_storm unacknowledge_storm
-    dag_names report_file dismiss undismiss"""
+    dag_names report_file dismiss undismiss answers never_rerun allow_rerun"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # This one is slow, and never serious.
 ALL_RULES = {"rules": {"region": {"enabled": False}}}
@@ -116,6 +116,7 @@ def pages(transactional_db, fake, tmp_path):
         run.tries.create(task_id="load_orders", try_number=1, state="failed", is_current=True, error=error)
     Deployment.objects.filter(name="production").update(history_starts_at=day(90))
     asking = fake.control(ordered, "retry")
+    native.dag.never_rerun.create(task_id="notify", reason="It mails the customers", created_by="admin")
     Action.objects.filter(pk=asking.pk).update(state="asking", message="Airflow did not answer. Keep trying?")
     Silence.objects.create(
         dag_pattern="stock_*", reason="Upgrade", created_by="admin", expires_at=timezone.now() + timedelta(hours=4)
@@ -192,7 +193,7 @@ def signed_out_pages(tour, settings):
 
 def pages_of_trouble(tour, monkeypatch):
     page = tour.page
-    page.goto("/backfills/new/?mode=ordered&dag=orders&from_date=05/06/2026&to_date=2026-07-01&conf={")
+    page.goto("/backfills/new/?mode=ordered&dag=orders&tasks=load&from_date=05/06/2026&to_date=2026-07-01&conf={")
     tour.press("new-backfill", "Preview the plan")
     tour.visit("404", "/nowhere/", 404)
     monkeypatch.setattr(dags, "live_page", lambda *given: 1 / 0)

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from backfills.models import Plan
 from tests.support.browser import signed_in_page
 from tests.support.fake_airflow import day
+from tests.support.fake_tasks import REPORT
 from tests.support.people import make_user
 from tests.support.zoned_airflow import zoned_rig
 
@@ -76,5 +77,31 @@ def test_an_offer_keeps_later_edits_and_enter_takes_no_offer(open_page, rig):
             send()
             page.wait_for_url("**/plans/*/")
 
-    sent = [(plan.typed["note"], plan.typed["reprocess"]) for plan in Plan.objects.order_by("pk")[1:]]
-    assert sent == [("by Enter", "none"), ("by the offer", "failed")]
+    sent = [(plan.typed["note"], plan.typed.get("reprocess")) for plan in Plan.objects.order_by("pk")[1:]]
+    assert sent == [("by Enter", None), ("by the offer", "failed")]
+
+
+def test_the_tasks_params_and_kinds_follow_the_dag_and_the_result_follows_each_tick(open_page, rig):
+    tasks = [{"task_id": name, "downstream": REPORT[name]} for name in REPORT]
+    definition = {"zone_name": "UTC", "tasks": tasks, "catchup": True, "params": {"limit": {"default": 5}}}
+    rig.deployment.dags.create(name="sales", is_stale=False, stored_definition=definition)
+    with open_page() as page:
+        page.goto("/backfills/new/")
+        choose_dag(page, "sales", "UTC")
+        expect(page.get_by_label("limit")).to_have_value("5")
+        expect(page.locator("#mode-sentence")).to_contain_text("a native backfill")
+
+        page.get_by_text("Only some tasks").click()
+        for label in ("Run transform", "With all that is downstream of them", "Leave out notify"):
+            page.get_by_label(label).check()
+
+        results = ["kept as it is", "runs", "runs as downstream", "left out"]
+        expect(page.locator("[data-task] td:last-child")).to_have_text(results)
+        expect(page.locator("#mode-sentence")).to_contain_text("an ordered backfill")
+        page.get_by_text("Choose the kind yourself").click()
+        expect(page.locator("#marking")).to_be_visible()
+
+        choose_dag(page, "invoices", "Europe/Berlin")
+        expect(page.locator("[data-task], [name='param.limit']")).to_have_count(0)
+        expect(page.locator("#marking")).to_be_hidden()
+        expect(page.locator("#mode-sentence")).to_contain_text("a native backfill")

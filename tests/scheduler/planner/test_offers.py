@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from backfills import never_rerun
 from tests.support.fake_airflow import DAY, day
+from tests.support.fake_tasks import REPORT
 from tests.support.remarks import codes, remark, remarks
 from tests.support.zoned_airflow import zoned_rig
 
@@ -103,6 +105,32 @@ def test_an_offer_settles_its_remark_and_leads_to_no_dead_end(request, code, air
         assert {end.state for end in follow(rig, plan, offered)} == {"ready"}
 
 
+OF_TASKS = {
+    "unknown_task": {"tasks": "extract tranform", "run_on_latest": "no"},
+    "not_marked": {"tasks": "load", "overrule_never_rerun": "load", "run_on_latest": "no"},
+    "reruns_marked_task": {"mode": "native", "reprocess": "completed", "run_on_latest": "yes"},
+    "new_task_would_run": {"tasks": "load", "run_on_latest": "yes"},
+    "task_absent": {"tasks": "audit", "run_on_latest": "no"},
+    "old_code": {"tasks": "load audit"},
+}
+
+
+@pytest.mark.parametrize("code", OF_TASKS)
+def test_so_does_an_offer_on_tasks(with_tasks, code):
+    """A commit has added a task since the runs."""
+    rig = with_tasks(days=5, dag={"bundle_version": "old"})
+    rig.airflow.define(REPORT | {"audit": []})
+    rig.airflow.dag["bundle_version"] = "new"
+    rig.sync()
+    never_rerun.mark(rig.deployment.dags.get(), "notify", "it mails customers", user="ada")
+    plan = rig.plan(**OF_TASKS[code])
+
+    following = rig.plan(**plan.typed | remark(plan, code).offer)
+
+    assert following.state == "ready"
+    assert not any(each.offer for each in remarks(following) if each.code == code)
+
+
 def offering_codes():
     """The code of every Remark in the source that is given an offer."""
     for path in (
@@ -115,7 +143,7 @@ def offering_codes():
 
 
 def test_every_offer_in_the_source_has_a_case():
-    assert set(offering_codes()) == {each.values[0] for each in CASES}
+    assert set(offering_codes()) == {each.values[0] for each in CASES} | OF_TASKS.keys()
 
 
 @pytest.mark.parametrize(

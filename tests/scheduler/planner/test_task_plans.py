@@ -41,13 +41,24 @@ def test_setups_and_teardowns_come_along(with_tasks, by_api):
     assert made.tasks.roles == [("up", "setup"), ("extract", "kept"), ("transform", "chosen"), ("down", "teardown")]
 
 
-def test_3_0_cannot_leave_a_setup_out_or_clear_in_steps_around_one(with_tasks):
-    rig = with_tasks(CLUSTER, version="3.0.6", **AROUND)
+@both_ways
+def test_a_setup_cannot_be_left_out(with_tasks, by_api):
+    made = plan(with_tasks(CLUSTER, by_api=by_api, **AROUND), tasks="transform", except_tasks="up")
+    assert "up cannot be left out" in told(made.blocker_remarks)["clears_more"]
+
+
+@both_ways
+@pytest.mark.parametrize(("version", "codes"), [("3.0.6", ["starts_early"]), ("3.3.2", [])])
+def test_before_3_2_a_teardown_behind_a_kept_task_does_not_wait(with_tasks, by_api, version, codes):
+    rig = with_tasks(CLUSTER, by_api=by_api, version=version, **AROUND)
+    assert list(told(plan(rig, tasks="extract").warning_remarks)) == codes
+    assert plan(rig, tasks="transform").warnings == []
+
+
+def test_it_says_when_dates_are_cleared_in_steps(with_tasks):
     assert (
-        "clears up with the chosen"
-        in told(plan(rig, tasks="transform", except_tasks="up").blocker_remarks)["clears_more"]
+        "Task load follows a kept" in told(plan(with_tasks(), tasks="extract load").warning_remarks)["cleared_in_steps"]
     )
-    assert "Task down will not wait" in told(plan(rig, tasks="extract").warning_remarks)["starts_early"]
 
 
 @pytest.mark.parametrize(

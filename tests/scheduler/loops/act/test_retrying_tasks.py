@@ -120,6 +120,16 @@ class TestMarkedTasks:
         assert ("admin overruled" in str(action.steps)) == bool(overruled)
         assert ("Left notify out on 1 date" in action.message) == (mode == "native" and not overruled)
 
+    def test_a_native_retry_asks_before_it_lets_a_task_start_too_early(self, with_tasks):
+        rig = with_tasks(days=0)
+        backfill = failed_at(rig, "notify")
+        mark(rig, "transform")
+
+        action = rig.finish(rig.control(backfill, "retry"))
+        assert action.state == "asking" and "Task load, notify would start at once" in action.message
+        actions.answer(action.pk, user="ada", go_on=True)
+        assert rig.finish(action).state == "done" and rig.airflow.clears == [(1, ["extract", "load", "notify"])]
+
     def test_only_a_marked_task_can_be_overruled(self, rig):
         with pytest.raises(PlainError, match="nothing to overrule"):
             rig.control(failed_at(rig, "other"), "retry", options=RerunOptions(overruled=["load"]))

@@ -73,9 +73,8 @@ def test_the_repair_clears_the_failed_instances_and_names_what_follows(tasks):
 
     preview = repair_preview.preview(backfill.findings.get())
 
-    assert (
-        len(preview.calls) == 1 and '"task_ids": [["transform", 1]], "run_on_latest_version": true' in preview.calls[0]
-    )
+    assert len(preview.calls) == 1 and '"task_ids": [["transform", 1]]' in preview.calls[0]
+    assert '"run_on_latest_version": true' in preview.calls[0]
     assert "Downstream of transform: tidy." in preview.notes
     assert backfill.task_columns.get(ordinal=2).cells["transform"][:5] == ("f", 1, 1, 2, 1)
 

@@ -115,18 +115,24 @@ class TestInSteps:
         assert sorted(rig.airflow.executed, key=lambda each: each[-1]) == on_each_day("extract", "load")
         assert not backfill.findings.exists()
 
-    def test_after_a_failure_only_the_teardown_follows_and_a_retry_does_the_rest(self, with_tasks):
-        graph = CLUSTER | {"transform": ["load"], "load": ["down"]}
-        rig = with_tasks(graph, days=1, **AROUND)
+    @pytest.mark.parametrize("by_api", [False, True])
+    @pytest.mark.parametrize("task_id", ["extract", "transform"])
+    def test_a_setup_needs_no_step_of_its_own(self, with_tasks, by_api, task_id):
+        rig = with_tasks(CLUSTER, by_api=by_api, **AROUND)
+        rig.run_to(launch(rig, tasks=task_id), "success")
+        assert rig.airflow.executed == on_each_day("up", task_id, "down")
+
+    def test_after_a_failure_only_a_teardown_follows_and_a_retry_does_the_rest(self, with_tasks):
+        rig = with_tasks(REPORT | {"load": ["down"], "down": []}, days=1, down=AROUND["down"])
         rig.airflow.breaking = {"extract@1"}
-        backfill = rig.run_to(launch(rig, tasks="extract load", to_date="2025-01-01"), "failed")
-        assert rig.airflow.executed == ["up@1", "extract@1", "down@1"]
+        backfill = rig.run_to(launch(rig, tasks="extract load down", to_date="2025-01-01"), "failed")
+        assert rig.airflow.executed == ["extract@1", "down@1"]
         assert stored_tasks.matrix_of(backfill).state("load", 1) == "n"
 
         rig.airflow.breaking, rig.airflow.executed = set(), []
         rig.control(backfill, "retry", options=FROM_FAILED)
         rig.run_to(backfill, "success")
-        assert rig.airflow.executed == on_each_day("up", "extract", "load", "down", days=[1])
+        assert rig.airflow.executed == on_each_day("extract", "load", "down", days=[1])
 
     @pytest.mark.parametrize("landed", [True, False])
     def test_a_later_clear_whose_answer_is_lost_is_never_repeated_on_a_guess(self, with_tasks, landed, monkeypatch):

@@ -12,11 +12,11 @@ DATES = {"start_date": pendulum.datetime(2020, 1, 1), "end_date": pendulum.datet
 
 @task
 def step(ti):
-    with (Path(os.environ["AIRFLOW_HOME"]) / "executed_versioned").open("a") as record:
+    with (Path(os.environ["AIRFLOW_HOME"]) / "executed_rates").open("a") as record:
         record.write(f"{ti.task_id}@{CODE}\n")
     if (ti.task_id, CODE) == ("transform", "broken"):
         raise ValueError("wrong rate")
 
 
-with DAG("versioned", schedule="@daily", is_paused_upon_creation=True, **DATES):
+with DAG("rates", schedule="@daily", is_paused_upon_creation=True, **DATES):
     step.override(task_id="extract")() >> step.override(task_id="transform")() >> step.override(task_id="load")()
