@@ -20,7 +20,7 @@ class Kind(StrEnum):
 
     @property
     def label(self) -> str:
-        return self.value.replace("_", " ").capitalize()
+        return self.value.replace("_", " ").replace("rerun", "re-run").capitalize()
 
 
 class Severity(StrEnum):

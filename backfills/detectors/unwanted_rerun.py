@@ -9,8 +9,8 @@ from backfills.records import UNFINISHED, BackfillSnapshot
 
 MOST_EVIDENCE_LINES = 5
 ADVICE = (
-    "Pause the backfill. Then mark that task successful in Airflow on those dates, acknowledge this and resume. "
-    "If it is meant to run again, only acknowledge this."
+    "Pause the backfill; runs that have started go on. Then mark that task successful in Airflow on those dates, "
+    "acknowledge this and resume. If it is meant to run again, only acknowledge this."
 )
 
 
@@ -25,7 +25,7 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     return Fault(
         kind=Kind.UNWANTED_RERUN,
         severity=Severity.WARNING,
-        summary=f"{wording.names(list(found), 3)} is marked “never re-run”, and will run again on "
+        summary=f"Task {wording.names(list(found), 3)} is marked “never re-run”, and will run again on "
         + wording.count(len(ordinals), "date"),
         evidence=[
             f"Task {task_id} had succeeded on {whole.dates.of(its)}, and this backfill has cleared it."

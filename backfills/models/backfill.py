@@ -104,7 +104,7 @@ class Backfill(Leased):
     tasks_read_upto = models.PositiveIntegerField(null=True, default=0, help_text="Empty once all have been read.")
     stored_habits = models.JSONField(null=True, help_text="What its DAG's scheduled runs do, once a task was skipped.")
     stored_repeats = models.JSONField(null=True, help_text="By task marked “never re-run”, where it had succeeded.")
-    repeats_read_upto = models.PositiveIntegerField(null=True, default=0, help_text="Empty once all have been read.")
+    repeats_read_upto = models.PositiveIntegerField(default=0, help_text="The last ordinal looked at for those.")
     caveat = models.CharField(max_length=40, blank=True, default="", help_text="How green runs left work undone.")
 
     dismissed_at = models.DateTimeField(null=True, help_text="When a person took its failures off the overview.")

@@ -71,14 +71,20 @@ class ChosenTasks(StoredJson):
     """In dependency order. It is empty if the plan has no selection."""
     spared: dict[str, int] = {}
     """For each task marked "never re-run", on how many dates it is left out."""
+    always_spared: list[str] = []
+    """Those of them that so run on no date."""
 
     @property
-    def to_run(self) -> list[str]:
+    def chosen(self) -> list[str]:
         return [task_id for task_id, role in self.roles if role.runs]
 
     @property
+    def to_run(self) -> list[str]:
+        return [task_id for task_id in self.chosen if task_id not in self.always_spared]
+
+    @property
     def not_to_run(self) -> list[str]:
-        return [task_id for task_id, role in self.roles if not role.runs]
+        return [task_id for task_id, role in self.roles if not role.runs or task_id in self.always_spared]
 
 
 def parse_names(text: str) -> list[str]:

@@ -58,6 +58,10 @@ class TaskEvidence:
         return {task_id: dates for task_id, dates in self.had_succeeded.items() if task_id not in overruled}
 
     @cached_property
+    def always_spared(self) -> list[str]:
+        return [task_id for task_id, dates in self.spared.items() if len(dates) == len(self.proposal.dates_to_run)]
+
+    @cached_property
     def dates_without_a_run(self) -> list[datetime]:
         return [run.period.date for run in self.proposal.runs if run.step == Step.CREATE] if self.roles else []
 
@@ -78,7 +82,7 @@ class TaskEvidence:
     @property
     def chosen(self) -> ChosenTasks:
         spared = {task_id: len(dates) for task_id, dates in self.spared.items()}
-        return ChosenTasks(roles=list(self.roles.items()), spared=spared)
+        return ChosenTasks(roles=list(self.roles.items()), spared=spared, always_spared=self.always_spared)
 
 
 def name_blockers(request: Request, dag: DagFacts, marked: Collection[str]) -> Iterator[PlanIssue]:
@@ -106,8 +110,7 @@ def blockers(evidence: TaskEvidence) -> Iterator[PlanIssue]:
         yield PlanIssue("clears_more", "tasks", evidence.unasked_clears)
     yield from _left_out_would_run(evidence)
     yield from _no_safe_empty_run(evidence)
-    total = len(evidence.proposal.dates_to_run)
-    if evidence.spared and all(len(evidence.spared.get(task_id, ())) == total for task_id in evidence.to_run):
+    if evidence.spared and evidence.always_spared == evidence.to_run:
         text = (
             f"Nothing is left to run: {wording.names(evidence.to_run)} is marked “never re-run”, and has succeeded on "
             "every date. Overrule that to run it again."
@@ -277,11 +280,12 @@ def seconds_per_run(evidence: TaskEvidence) -> float | None:
     samples = defaultdict(list)
     for task in (task for tasks in evidence.tasks.values() for task in tasks if task.state == SUCCESS):
         samples[task.task_id].append(task)
-    if not samples.keys() >= set(evidence.to_run):
+    to_run = set(evidence.to_run) - set(evidence.always_spared)
+    if not samples.keys() >= to_run:
         return None
     graph, seconds = evidence.proposal.dag.graph, dict[str, float]()
     for task_id in graph.in_order(graph.shapes):
-        took = median(map(_took, samples[task_id])) + HANDOVER_SECONDS if task_id in evidence.to_run else 0
+        took = median(map(_took, samples[task_id])) + HANDOVER_SECONDS if task_id in to_run else 0
         seconds[task_id] = took + max((seconds[each] for each in graph.parents(task_id)), default=0)
     return max(seconds.values())
 

@@ -83,7 +83,7 @@ def _asked(report: Report) -> Iterator[str]:
     order = "newest first" if asked.is_reversed else "oldest first"
     yield f"It runs {order}, at most {asked.max_active_runs} at a time, with reprocess {asked.reprocess}."
     if asked.tasks:
-        yield f"It runs only these tasks, and keeps the others as they are: {wording.names(asked.tasks, MOST_LINES)}."
+        yield f"Only these tasks were chosen: {wording.names(asked.tasks, MOST_LINES)}."
     if asked.overruled:
         yield f"“Never re-run” was overruled for {wording.names(asked.overruled, MOST_LINES)}."
     if asked.conf_keys:

@@ -48,7 +48,7 @@ def forget(backfill: Backfill) -> None:
     """Drop a backfill's tasks and have them read again, since its ordinals have changed their meaning."""
     backfill.task_columns.all().delete()
     backfill.task_blocks.all().delete()
-    Backfill.objects.filter(pk=backfill.pk).update(tasks_read_upto=0)
+    Backfill.objects.filter(pk=backfill.pk).update(tasks_read_upto=0, repeats_read_upto=0)
 
 
 class Update:

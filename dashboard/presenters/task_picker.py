@@ -27,9 +27,10 @@ class Row(NamedTuple):
 
 class Picker:
     def __init__(self, typed: Mapping[str, str], dag: KnownDag) -> None:
-        self._dag_id, self._graph, self._marked = typed.get("dag", "").strip(), dag.definition.graph, dag.never_rerun
+        self._dag_id, self._graph = typed.get("dag", "").strip(), dag.definition.graph
         self.request: Request = read_request(typed, timezone.now(), dag)[0]
         self._automatic = read_request({**typed, "mode": AUTOMATIC}, timezone.now(), dag)[0]
+        self._spared = set(dag.never_rerun) - set(self.request.overruled)
         self._is_automatic = typed.get("mode", "") in ("", AUTOMATIC)
         chosen, listed = self.request.selection, list(_listed(self._graph))
         self.rows = [
@@ -50,24 +51,23 @@ class Picker:
     @property
     def labels(self) -> str:
         """What happens to each task, as JSON for the page's script."""
-        spared = set(self._marked) - set(self.request.overruled)
         labels = {task_id: (role.runs, role.label) for task_id, role in self._roles.items()}
-        for task_id in (each for each in spared if labels.get(each, (True,))[0]):
-            labels[task_id] = (False, "never re-run")
+        for task_id in (each for each in self._spared if labels.get(each, (True,))[0]):
+            labels[task_id] = (False, "only where it never succeeded")
         return json.dumps(labels)
 
     @property
     def result(self) -> str:
         chosen, graph = self.request.selection, self._graph
         if not chosen.is_partial:
-            return "Every task runs."
+            return "Every task is chosen."
         if not graph.shapes:
             return "The DAG's tasks are not known here yet. The plan will list those that run."
         if unknown := [name for name in (*chosen.tasks, *chosen.exceptions) if not selection.matching(graph, [name])]:
             return selection.unknown(graph, self._dag_id, unknown[0])
-        to_run = [task_id for task_id, role in self._roles.items() if role.runs]
+        to_run = [task_id for task_id, role in self._roles.items() if role.runs and task_id not in self._spared]
         if not to_run:
-            return "No task runs."
+            return "No task runs again."
         return f"{len(to_run):,} of {wording.count(len(graph.shapes), 'task')} will run: {wording.names(to_run, 8)}."
 
     @property

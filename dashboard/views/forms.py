@@ -34,7 +34,7 @@ class BackfillForm(forms.Form):
     reprocess = _choice(
         "Reprocess",
         {
-            "": "Only missing dates, or every date if tasks are chosen",
+            "": "Missing dates (all, for chosen tasks)",
             "none": "None: only missing dates",
             "failed": "Failed dates too",
             "completed": "Every date",

@@ -47,7 +47,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
     return {
         "plan": plan,
         "wanted": wanted,
-        "to_run": [(task_id, role) for task_id, role in plan.tasks.roles if role.runs],
+        "to_run": [(task_id, role) for task_id, role in plan.tasks.roles if task_id in plan.tasks.to_run],
         "grid": preview_of(runs, zone, wanted.mode),
         "legend": [(*kind, number) for kind, number in kinds.items()],
         "stretches": rows[:MOST_STRETCHES],

@@ -53,7 +53,7 @@ def require_unchanged(job: Job, plan: Plan) -> None:
     if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
         steps = "mark" if request.mode == Mode.MARK_SUCCESS else "create, re-run"
         news.insert(0, f"The dates to {steps} or skip are different now.")
-    if not draft.blockers and draft.tasks.to_run != plan.tasks.to_run:
+    if not draft.blockers and draft.tasks.chosen != plan.tasks.chosen:
         news.insert(0, "The DAG's tasks are different now.")
     if not news:
         return
@@ -71,7 +71,7 @@ def require_unchanged(job: Job, plan: Plan) -> None:
         )
     # A warning can be new because we check more than the release that made the plan did.
     is_same = not draft.blockers and _essence(draft.runs) == _essence(plan.runs)
-    is_same &= draft.tasks.to_run == plan.tasks.to_run
+    is_same &= draft.tasks.chosen == plan.tasks.chosen
     cause = "There is a new warning" if is_same else "Airflow has changed"
     raise PlainError(f"{cause} since this plan was made, so nothing was launched. {news[0]}")
 
@@ -157,7 +157,7 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
         stop_after_failures=request.failure_limit,
         use_all_slots=request.use_all_slots,
         run_on_latest=request.run_on_latest,
-        task_ids=plan.tasks.to_run or None,
+        task_ids=plan.tasks.chosen or None,
         created_by=job.action.created_by,
         created_at=now,
         read_due=False,

@@ -5,7 +5,7 @@ from functools import partial
 from django.db.models import Exists, OuterRef
 
 from backfills import never_rerun
-from backfills.models import Action, Backfill, Deployment, NeverRerun
+from backfills.models import Action, Backfill, BackfillRun, Deployment, NeverRerun
 from backfills.progress.outcomes import IN_FLIGHT
 from backfills.progress.status import ACTIVE
 from scheduler.airflow.reading import Reader
@@ -15,16 +15,16 @@ from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 
 def mirror_repeats(deployment: Deployment, lease: Lease, reader: Reader) -> bool:
-    """Read the next page of one such backfill. Each is read once, and again when the marks change. True if it did."""
+    """Read the next ordinals of one such backfill, if any is unread since the marks changed. True if it did."""
     # Until an action of ours has finished, the backfill may turn out to be that action's.
     is_ours_yet = Exists(Action.objects.filter(dag=OuterRef("dag"), finished_at=None))
     due = deployment.backfills.in_airflow().filter(
         Exists(NeverRerun.objects.filter(dag=OuterRef("dag"))),
+        Exists(BackfillRun.objects.filter(backfill=OuterRef("pk"), ordinal__gt=OuterRef("repeats_read_upto"))),
         ~is_ours_yet,
         status__in=ACTIVE,
         launched_by="",
         read_due=False,
-        repeats_read_upto__isnull=False,
     )
     due = due.exclude(reprocess="none").exclude(dag__name__in=setbacks.resting(deployment, setbacks.Part.TASKS))
     backfill = due.select_related("dag").order_by("pk").first()
@@ -36,8 +36,11 @@ def mirror_repeats(deployment: Deployment, lease: Lease, reader: Reader) -> bool
 
 def _read_page(backfill: Backfill, lease: Lease, reader: Reader, size: int) -> None:
     marks, after = never_rerun.marks(backfill.dag), backfill.repeats_read_upto
-    runs = backfill.runs.filter(ordinal__gt=after, outcome__in=IN_FLIGHT, dag_run__isnull=False).order_by("ordinal")
-    page = {(backfill.dag.name, run_id): n for n, run_id in runs.values_list("ordinal", "dag_run__run_id")[:size]}
+    runs = backfill.runs.filter(ordinal__gt=after).order_by("ordinal")
+    rows = list(runs.values_list("ordinal", "outcome", "dag_run__run_id")[:size])
+    page = {
+        (backfill.dag.name, run_id): ordinal for ordinal, outcome, run_id in rows if outcome in IN_FLIGHT and run_id
+    }
     with reader.snapshot() as airflow:
         found = airflow.successes(page, list(marks))
     repeats = backfill.stored_repeats if after and backfill.stored_repeats else {}
@@ -46,6 +49,5 @@ def _read_page(backfill: Backfill, lease: Lease, reader: Reader, size: int) -> N
             repeats.setdefault(task_id, []).append(page[key])
     with lease.transaction():
         if never_rerun.marks(backfill.dag) == marks:
-            upto = max(page.values()) if len(page) == size else None
             row = Backfill.objects.filter(pk=backfill.pk, repeats_read_upto=after)
-            row.update(stored_repeats=repeats, repeats_read_upto=upto, sum_due=True, sum_not_before=None)
+            row.update(stored_repeats=repeats, repeats_read_upto=rows[-1][0], sum_due=True, sum_not_before=None)

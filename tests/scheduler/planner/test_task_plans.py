@@ -166,6 +166,10 @@ class TestMarkedTasks:
             in told(plan(rig, mode="native", reprocess="completed").blocker_remarks)["reruns_marked_task"]
         )
 
+    def test_one_that_is_spared_on_every_date_is_listed_as_kept(self, rig):
+        said = plan(rig, tasks="load", downstream_tasks="yes", to_date="2025-01-02").as_json()
+        assert (said["tasks"], said["kept_tasks"][-1], said["task_count"]) == (["load"], "notify", 2)
+
     def test_choosing_one_does_not_overrule_its_mark(self, rig):
         assert list(told(plan(rig, tasks="notify", to_date="2025-01-02").blocker_remarks)) == ["nothing_to_run"]
         made = plan(rig, tasks="notify", to_date="2025-01-02", overrule_never_rerun="notify")

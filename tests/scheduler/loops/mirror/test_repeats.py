@@ -8,6 +8,9 @@ from tests.support.fake_airflow import day
 
 pytestmark = pytest.mark.both_databases
 
+ORDER = {"from_date": day(1).isoformat(), "to_date": day(4).isoformat(), "reprocess_behavior": "completed"}
+ORDER |= {"max_active_runs": 1, "run_backwards": False}
+
 
 @pytest.fixture
 def rig(with_tasks):
@@ -21,8 +24,7 @@ def mark(rig):
 
 
 def made_in_airflow(rig, reprocess="completed"):
-    order = {"from_date": day(1).isoformat(), "to_date": day(4).isoformat(), "reprocess_behavior": reprocess}
-    rig.airflow.create_backfill(order | {"max_active_runs": 1, "run_backwards": False})
+    rig.airflow.create_backfill(ORDER | {"reprocess_behavior": reprocess})
     rig.sync()
 
 
@@ -68,3 +70,13 @@ def test_nor_is_a_backfill_that_was_launched_here_to_do_just_that(rig):
     rig.launch(reprocess="completed", overrule_never_rerun="notify")
     rig.sync()
     assert rig.airflow.backfills and not Finding.objects.exists()
+
+
+def test_a_backfill_that_is_first_seen_before_its_runs(rig):
+    mark(rig)
+    rig.airflow.create_backfill(ORDER)
+    links, rig.airflow.links = rig.airflow.links, []
+    rig.sync()
+    rig.airflow.links = links
+    rig.sync()
+    assert open_findings().get().facts["ordinals"] == [1, 2]

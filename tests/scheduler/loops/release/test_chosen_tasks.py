@@ -36,7 +36,7 @@ def test_only_the_chosen_tasks_run_and_only_they_are_shown(with_tasks, by_api):
     assert rig.airflow.clears == [(number, ["load", "transform"]) for number in (1, 2, 3)]
     if not by_api:
         assert list(stored_tasks.matrix_of(backfill).rows) == ["load", "transform"]
-    assert "It runs only these tasks" in report_text.markdown(report_of(backfill))
+    assert "Only these tasks were chosen" in report_text.markdown(report_of(backfill))
 
 
 def test_the_outcome_is_that_of_the_chosen_tasks_whatever_the_runs_colour(with_tasks):
