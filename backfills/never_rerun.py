@@ -1,5 +1,6 @@
 """Marks tasks that must not run twice for a date, such as one that sends mail or charges cards."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from django.db import transaction
@@ -25,7 +26,9 @@ def mark(dag: Dag, name: str, reason: str, *, user: str) -> list[NeverRerun]:
         raise PlainError("Name one task or group.")
     if not reason or len(reason) > LONGEST_REASON or "\0" in reason:
         raise PlainError(f"Give a reason of at most {LONGEST_REASON} characters, such as “it mails the customers”.")
-    # Without the DAG's definition, the name is taken on trust.
+    if not graph.shapes and not re.fullmatch(r"[\w.-]+", name):
+        raise PlainError(f"The tasks of {dag.name} are not known here, so name one task by its id.")
+    # Without the DAG's definition, the id is taken on trust. A plan checks it.
     task_ids = graph.in_order(selection.matching(graph, [name])) if graph.shapes else [name]
     if not task_ids:
         raise PlainError(selection.unknown(graph, dag.name, name))
@@ -37,11 +40,13 @@ def mark(dag: Dag, name: str, reason: str, *, user: str) -> list[NeverRerun]:
 
 
 @transaction.atomic
-def unmark(dag: Dag, task_id: str, *, user: str) -> None:
+def unmark(dag: Dag, name: str, *, user: str) -> None:
     dag.deployment.lock()
-    if not dag.never_rerun.filter(task_id=task_id.replace("\0", "")).delete()[0]:
-        raise PlainError(f"Task {task_id[:250]} of {dag.name} is not marked “never re-run”.")
-    _note(dag, ActionKind.ALLOW_RERUN, f"Task {task_id} may be re-run again.", user)
+    named = {name, *selection.matching(dag.definition.graph, [name[: selection.LONGEST_NAME]])}
+    if not (task_ids := [task_id for task_id in marks(dag) if task_id in named]):
+        raise PlainError(f"Task {name[:250]} of {dag.name} is not marked “never re-run”.")
+    dag.never_rerun.filter(task_id__in=task_ids).delete()
+    _note(dag, ActionKind.ALLOW_RERUN, f"Task {wording.names(task_ids)} may be re-run again.", user)
 
 
 def _note(dag: Dag, kind: ActionKind, message: str, user: str) -> None:

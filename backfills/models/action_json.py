@@ -104,6 +104,8 @@ class ActionMemory(StoredJson):
     spared: dict[str, int] = {}
     """For each task marked "never re-run", on how many dates it has been left out."""
 
+    accepts_whole_runs: bool = False
+    """Whether a person has agreed that it starts from the first task after all."""
     accepts_early_start: bool = False
     """Whether a person has agreed that tasks behind one that is left out start at once."""
 
@@ -143,9 +145,18 @@ class ActionMemory(StoredJson):
     @property
     def backfill_ids(self) -> set[int]:
         """Airflow's ids of all the backfills that it created, also where an earlier release left `created` out."""
-        names = (name for name in self._stored if name == LAUNCH_CREATION or name.startswith(_STRETCH_PREFIX))
-        noted = (creation.id for name in names if (creation := self.creation(name)))
+        noted = (creation.id for creation in self._creations)
         return {each for each in (*noted, *self.created, self.previous) if each is not None}
+
+    @property
+    def is_creating(self) -> bool:
+        """Whether Airflow may have a backfill of its making whose id it does not know yet."""
+        return any(each.id is None for each in self._creations)
+
+    @property
+    def _creations(self) -> list[Creation]:
+        names = (name for name in self._stored if name == LAUNCH_CREATION or name.startswith(_STRETCH_PREFIX))
+        return [creation for name in names if (creation := self.creation(name))]
 
     def creation(self, name: str) -> Creation | None:
         """Returns the creation of this name, if it has been sent."""

@@ -1,7 +1,8 @@
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING
 
 from django.db import models
+from django.utils import timezone
 
 from backfills.models.deployment import Deployment
 from backfills.planning.definition import Definition
@@ -12,6 +13,8 @@ from backfills.records import FAILED, RUNS_IN_HISTORY, SUCCESS, UNFINISHED, DagR
 if TYPE_CHECKING:
     from backfills.models.backfill import Backfill
     from backfills.models.dag_run import DagRun
+
+FRESH_FOR = timedelta(minutes=1)
 
 
 class Dag(models.Model):
@@ -26,6 +29,7 @@ class Dag(models.Model):
     bundle_version = models.CharField(max_length=250, blank=True, default="")
     stored_definition = models.JSONField(default=dict)
     defined_at = models.DateTimeField(null=True)
+    wants_definition = models.BooleanField(default=False, db_default=False, help_text="A page has asked for it anew.")
 
     class Meta:
         verbose_name = "DAG"
@@ -50,6 +54,14 @@ class Dag(models.Model):
     def is_unread(self) -> bool:
         """Whether only a run or a backfill has named it so far. Until it is read, such a row is marked stale."""
         return self.is_stale and self.max_active_runs is None
+
+    def ask_for_definition(self) -> bool:
+        """Have the mirror read its definition soon, since by the API alone that can take hours. True if it has none."""
+        if not self.deployment.is_api_only or self.is_stale:
+            return False
+        if not self.wants_definition and not (self.defined_at and timezone.now() - self.defined_at < FRESH_FOR):
+            Dag.objects.filter(pk=self.pk).update(wants_definition=True)
+        return self.defined_at is None
 
     def open_backfill(self, but_for: "Backfill | None" = None) -> "Backfill | None":
         """Its newest backfill that is still open.

@@ -97,6 +97,12 @@ def name_blockers(request: Request, dag: DagFacts, marked: Collection[str]) -> I
             yield PlanIssue("unknown_task", name_field, selection.unknown(graph, dag.dag_id, name), offer, label=label)
     if is_known and chosen.is_partial and not any(role.runs for role in chosen.roles(graph).values()):
         yield PlanIssue("no_tasks", "except_tasks", "Every chosen task is also left out, so nothing would run.")
+    if request.reprocess != "none" and (lost := [task_id for task_id in marked if task_id not in graph.shapes]):
+        text = (
+            f"{wording.names(lost)} is marked “never re-run”, but {dag.dag_id} has no such task, so the mark protects "
+            "nothing. On the DAG's page, mark the task that was meant, and take this mark away."
+        )
+        yield PlanIssue("lost_mark", "dag", text)
     if unmarked := [task_id for task_id in request.overruled if task_id not in marked]:
         text = selection.not_marked(dag.dag_id, unmarked)
         yield PlanIssue("not_marked", "overrule_never_rerun", text, {"overrule_never_rerun": ""}, label="Drop that")
@@ -109,6 +115,7 @@ def blockers(evidence: TaskEvidence) -> Iterator[PlanIssue]:
     if evidence.unasked_clears:
         yield PlanIssue("clears_more", "tasks", evidence.unasked_clears)
     yield from _left_out_would_run(evidence)
+    yield from _new_tasks_cannot_run(evidence)
     yield from _no_safe_empty_run(evidence)
     if evidence.spared and evidence.always_spared == evidence.to_run:
         text = (
@@ -160,25 +167,51 @@ def _left_out_would_run(evidence: TaskEvidence) -> Iterator[PlanIssue]:
         yield PlanIssue("new_task_would_run", "tasks", text, offer, label="Keep their own version")
 
 
+def _new_tasks_cannot_run(evidence: TaskEvidence) -> Iterator[PlanIssue]:
+    request, dag, to_run = evidence.proposal.request, evidence.proposal.dag, set(evidence.to_run)
+    early = dag.graph.too_early(to_run) if evidence.roles else set()
+    if found := evidence.dates_by_task(
+        lambda run: early.intersection(reruns.lacking(run, evidence.of(run), dag.tasks, request.run_on_latest))
+    ):
+        text = reruns.starts_too_early(list(found), f"the runs of {evidence.tell(found)[1]}")
+        yield PlanIssue("new_task_starts_early", "tasks", text)
+    if not (request.run_on_latest and dag.can_clear_only_new) and (
+        found := evidence.dates_by_task(
+            lambda run: to_run if run.bundle_version and to_run.isdisjoint(t.task_id for t in evidence.of(run)) else ()
+        )
+    ):
+        which, dates = evidence.tell(found)
+        way_out = "Run them on the latest." if dag.can_clear_only_new else "Choose a task that they have as well."
+        text = f"Task {which} is absent from the runs of {dates}, which stay on their own version. {way_out}"
+        offer = {"run_on_latest": "yes"} if dag.can_clear_only_new else None
+        yield PlanIssue("all_absent", "tasks", text, offer, label="Use the latest version")
+
+
 def _no_safe_empty_run(evidence: TaskEvidence) -> Iterator[PlanIssue]:
     proposal, dag, to_run = evidence.proposal, evidence.proposal.dag, set(evidence.to_run)
-    if not evidence.dates_without_a_run:
+    # Such as the empty runs of an earlier plan, or those that a person marked.
+    never_ran = [
+        run.logical_date
+        for run in evidence.examined
+        if run.logical_date and {(task.state, task.try_number) for task in evidence.of(run)} == {(SKIPPED, 0)}
+    ]
+    if not (evidence.roles and (dates := [*evidence.dates_without_a_run, *never_ran])):
         return
-    fact = f"There is no run on {proposal.describe(evidence.dates_without_a_run)}"
+    fact = f"No task has ever run on {proposal.describe(dates)}"
     rules = {task.task_id: task.trigger_rule for task in dag.tasks}
     for task_id in evidence.to_run:
         parents, rule = dag.graph.parents(task_id), rules.get(task_id, "")
         skipped = dag.graph.in_order(parents - to_run)
         if skipped and not (rule in _BEARS_SKIPS or (rule in _BEARS_SOME_SKIPS and parents & to_run)):
             text = (
-                f"{fact}. A new run can leave {wording.names(skipped)} out only by skipping it, and with its trigger "
+                f"{fact}. There, {wording.names(skipped)} can be left out only as skipped, and with its trigger "
                 f"rule, {rule}, {task_id} would then be skipped too. Let {wording.names(skipped)} run as well, or "
                 "leave those dates out."
             )
             yield PlanIssue("skip_would_spread", "tasks", text)
             return
-    if dag.is_draining:
-        text = f"{fact}. Making one with only some tasks takes pausing the DAG, which would end its draining."
+    if dag.is_draining and evidence.dates_without_a_run:
+        text = f"{fact}. Making a run with only some tasks takes pausing the DAG, which would end its draining."
         yield PlanIssue("dag_draining", "dag", text)
 
 

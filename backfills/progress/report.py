@@ -14,7 +14,7 @@ from backfills.models import Action, Backfill, Finding, TaskTry
 from backfills.progress import failures, outlines, stored_tasks
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import LOST, Outcome
-from backfills.progress.task_matrix import TaskMatrix
+from backfills.progress.task_matrix import UNREAD, TaskMatrix
 from backfills.progress.task_states import SUCCEEDED, TaskState
 from backfills.progress.time_spent import timing_of
 
@@ -165,6 +165,7 @@ def report_of(backfill: Backfill) -> Report:
         tasks=[
             TaskTotal(task_id=task_id, succeeded=sum(map(matrix.rows[task_id].count, SUCCEEDED)))
             for task_id in graph.in_order(matrix.rows)
+            if matrix.rows[task_id].strip(UNREAD + TaskState.KEPT) or TaskState.KEPT not in matrix.rows[task_id]
         ],
         code=_code(backfill),
         failed=of_tasks(failures.groups(backfill, matrix)),

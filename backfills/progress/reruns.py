@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
+from backfills import wording
 from backfills.planning.facts import ExistingRun, TaskFacts
+from backfills.planning.task_graph import TaskGraph
 from backfills.progress.task_states import RunSpan, TaskState, cells_of
 from backfills.records import FAILED, SKIPPED, SUCCESS, TASK_ENDINGS, Instance, Successes, TaskRecord
 from backfills.storage.stored_json import StoredJson
@@ -25,17 +27,20 @@ class Rerun(StoredJson):
     is_refused: bool = False
     """The backfill has stopped at it, since its run cannot be cleared as it should be."""
     from_failed: bool = False
-    run_on_latest: bool | None = None
     overruled: list[str] = []
     spared: list[Instance] = []
     """Left out, as marked "never re-run"."""
     owed: list[Instance] = []
     """Still to be cleared, once the tasks before them have run."""
+    queued_at: datetime | None = None
+    """When our last clear queued the run."""
     sending: list[Instance] = []
-    """Those among them whose clear has been sent, and is not yet known to have landed."""
+    """Those of the owed whose clear has been sent, and is not yet known to have landed."""
 
 
-def undone(tasks: Sequence[TaskRecord], run: ExistingRun, timeout_seconds: float | None) -> set[Instance]:
+def undone(
+    tasks: Sequence[TaskRecord], run: ExistingRun, timeout_seconds: float | None, *, may_be_marked: bool = True
+) -> set[Instance]:
     """The tasks of an ended run that failed, or never got to do their work.
 
     A run that timed out or was marked may have no failed task: Airflow skips what it had not finished.
@@ -43,19 +48,24 @@ def undone(tasks: Sequence[TaskRecord], run: ExistingRun, timeout_seconds: float
     span = RunSpan(run.state == FAILED, run.start_date, run.end_date, timeout_seconds)
     cut = (TaskState.TIMED_OUT, TaskState.CUT_OFF)
     timed_out = {task_id for task_id, cell in cells_of(tasks, span).items() if cell.state in cut}
-    has_failure = any(task.state == FAILED for task in tasks)
 
     def is_undone(task: TaskRecord) -> bool:
         if task.state != SKIPPED:
             return task.state not in (SUCCESS, REMOVED)
-        if run.state != FAILED or run.end_date is None:
-            return False
-        if task.task_id in timed_out or task.end_date is None or task.end_date >= run.end_date - SAME_REQUEST:
-            return True
-        # A clear leaves a task's old times in place. Beside a failure, such a skip is likelier to be a branch's.
-        return not has_failure and task.end_date < (run.queued_at or task.end_date)
+        if task.task_id in timed_out or not (may_be_marked and run.state == FAILED and run.end_date):
+            return task.task_id in timed_out
+        # A branch skips in the midst of a run. A mark does at its end, but keeps the end that a task had before.
+        return not (task.end_date and (run.queued_at or task.end_date) <= task.end_date < run.end_date - SAME_REQUEST)
 
     return {(task.task_id, task.map_index) for task in tasks if is_undone(task)}
+
+
+def skipped_for_nothing(tasks: Sequence[TaskRecord], chosen: Collection[str], graph: TaskGraph) -> set[str]:
+    """The chosen tasks that were skipped behind kept ones of which none has ever run, so that no branch chose that."""
+    skipped = {task.task_id for task in tasks if task.state == SKIPPED and task.task_id in chosen}
+    has_run = {task.task_id for task in tasks if task.state == SUCCESS or (task.state == SKIPPED and task.try_number)}
+    before = {task_id: graph.ancestors([task_id]) for task_id in skipped - has_run}
+    return {task_id for task_id, each in before.items() if each - set(chosen) and not each & has_run}
 
 
 def already_done(successes: Successes, marks: Marks) -> set[Instance]:
@@ -101,3 +111,11 @@ def whole_tasks(wanted: Collection[Instance], tasks: Sequence[TaskRecord]) -> se
 def is_among(instance: Instance, named: Collection[Instance]) -> bool:
     """Whether it is named, by itself or with its whole task."""
     return instance in named or (instance[0], -1) in named
+
+
+def starts_too_early(new_tasks: Sequence[str], where: str) -> str:
+    """Why tasks that a run lacks cannot wait for a later step."""
+    return (
+        f"Task {wording.names(new_tasks)} is newer than {where}, so Airflow would add it and start it at once, before "
+        "the chosen tasks upstream of it. Choose the tasks in between too."
+    )

@@ -9,6 +9,7 @@ from backfills import actions, admission, wording
 from backfills.errors import PlainError
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
+from backfills.models.action_json import RerunOptions
 from backfills.planning.request import parse_cap, parse_failure_limit
 from backfills.storage.bulk import Among
 from dashboard.views import rerun_options
@@ -63,4 +64,5 @@ def _confirmation(request: HttpRequest, backfill: Backfill, kind: ActionKind, pi
     if kind == ActionKind.RETRY:
         runs = backfill.runs.filter(Among("ordinal", ordinals)).values("dag_run")
         context |= rerun_options.context_for(backfill.dag, backfill.dag.runs.filter(pk__in=runs))
+        context["options"] = RerunOptions(run_on_latest=backfill.run_on_latest)
     return render(request, "control.html", context)

@@ -19,7 +19,7 @@ from dashboard.presenters.calendar import WORST_FIRST, months_of
 from dashboard.presenters.form_links import FormLinks
 from dashboard.presenters.progress import Progress
 from dashboard.views.live import live_page
-from dashboard.views.requests import whole_number
+from dashboard.views.requests import is_htmx, whole_number
 
 PAGE_SIZE = 50
 MOST_ROWS = 20
@@ -41,6 +41,8 @@ def dag_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def dag_page(request: HttpRequest, pk: int) -> HttpResponse:
     dag = get_object_or_404(Dag.objects.select_related("deployment"), pk=pk)
+    if not is_htmx(request):
+        dag.ask_for_definition()
     return live_page(request, "dag.html", [dag.deployment], lambda: _context(request, dag))
 
 

@@ -92,6 +92,7 @@ def _context(
     return {
         "deployment": deployment,
         "dag": dag,
+        "awaits_tasks": dag is not None and dag.ask_for_definition(),
         "default_zone": default_zone(dag),
         "form": BackfillForm(initial, deployments, blockers, warnings, dag),
         "picker": picker,

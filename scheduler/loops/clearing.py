@@ -9,9 +9,10 @@ from backfills.errors import PlainError
 from backfills.planning.facts import DagFacts, ExistingRun
 from backfills.progress import reruns
 from backfills.progress.reruns import Marks
-from backfills.records import QUEUED, UNFINISHED, Instance, TaskRecord
-from scheduler.airflow.api import client as calls
-from scheduler.airflow.api.client import Call, Client
+from backfills.records import QUEUED, UNFINISHED, Instance, Successes, TaskRecord
+from scheduler.airflow.api import calls
+from scheduler.airflow.api.calls import Call
+from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.tasks import Tasks
 
 # A DAG's tasks are asked for again after this long, since one may have been added.
@@ -80,6 +81,10 @@ class Clearer:
         key = (self.dag_id, run.run_id)
         return Tasks(self.client).task_states([key]).get(key, ())
 
+    def successes_of(self, run: ExistingRun, task_ids: Collection[str]) -> Successes:
+        key = (self.dag_id, run.run_id)
+        return Tasks(self.client).successes([key], task_ids).get(key, {})
+
     def work_out(self, run: ExistingRun, wish: Wish) -> Clear:
         """The clear for a wish. Raises Unsafe or StillAtWork if there is none that does only what is wished."""
         whole_run = Clear(calls.clear_call(self.dag_id, run.run_id, run_on_latest=wish.run_on_latest))
@@ -114,7 +119,7 @@ class Clearer:
     ) -> Clear:
         """The clear of those among `owed` that can go now. None of `done` may run."""
         now, later = self._split(run, owed) if self.in_steps else (set(owed), set())
-        self._require_safe(run, tasks, now, wish, done)
+        self._require_safe(run, tasks, owed, wish, done)
         call = calls.clear_tasks_call(self.dag_id, run.run_id, now, run_on_latest=wish.run_on_latest)
         cleared = self._dry_run(run, call)
         # Airflow adds setups and teardowns, and 3.0 takes every index of a mapped task.
@@ -158,19 +163,20 @@ class Clearer:
         self._require_safe(run, tasks, (), wish, done)
         if not run.bundle_version:
             return Clear(calls.mark_call(self.dag_id, run.run_id, QUEUED), new)
-        return Clear(calls.add_new_tasks_call(self.dag_id, run.run_id), new) if self.dag.can_clear_only_new else Clear()
+        can_move = wish.run_on_latest and self.dag.can_clear_only_new
+        return Clear(calls.add_new_tasks_call(self.dag_id, run.run_id), new) if can_move else Clear()
 
     def _require_safe(
         self,
         run: ExistingRun,
         tasks: Sequence[TaskRecord],
-        cleared: Collection[Instance],
+        owed: Collection[Instance],
         wish: Wish,
         done: Collection[Instance],
     ) -> None:
         has_ended = run.state not in UNFINISHED
         at_work = ((task.task_id, task.map_index) for task in tasks if task.state in reruns.AT_WORK)
-        if busy := sorted({each[0] for each in at_work if has_ended or reruns.is_among(each, cleared)}):
+        if busy := sorted({each[0] for each in at_work if has_ended or reruns.is_among(each, owed)}):
             raise StillAtWork(f"Task {wording.names(busy)} is still at work in {run.run_id}. Waiting for it to end.")
         pending = reruns.unfinished(tasks) if has_ended else set()
         if stray := sorted({each[0] for each in pending if _is_barred(each, wish, done)}):
@@ -184,6 +190,8 @@ class Clearer:
                 f"Task {wording.names(stray)} has been added to the DAG since {run.run_id} ran. Airflow would add it "
                 "to that run and run it, although it was not chosen."
             )
+        if new and (early := sorted(self.dag.graph.too_early({*new, *(each for each, _ in owed)}).intersection(new))):
+            raise Unsafe(reruns.starts_too_early(early, run.run_id))
 
     def _dry_run(self, run: ExistingRun, call: Call) -> set[Instance]:
         cleared = self.client.cleared_by(call)

@@ -16,7 +16,8 @@ from backfills.progress.outcomes import Outcome
 from scheduler import leases, polling
 from scheduler.access import client_of
 from scheduler.airflow.api import logs
-from scheduler.airflow.api.client import Client, dag_path
+from scheduler.airflow.api.calls import dag_path
+from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 
 LOGS_PER_STEP = 25

@@ -14,7 +14,8 @@ from backfills.planning.selection import Role
 from backfills.planning.selection_checks import TaskEvidence
 from backfills.records import SUCCESS, RunKey, Successes, TaskRecord
 from scheduler.access import database_of
-from scheduler.airflow.api.client import Client, clear_tasks_call
+from scheduler.airflow.api.calls import clear_tasks_call
+from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.tasks import Tasks
 from scheduler.airflow.db.causes import DatabaseUnreadable
 from scheduler.airflow.reading import AirflowSnapshot

@@ -74,9 +74,9 @@ def test_failures_are_grouped_by_their_real_logs_and_retried_as_a_group(airflow,
     airflow.unpause("grouped")
     backfill = loops.run_to(loops.launch(dag="grouped", from_date="2025-01-01", to_date="2025-01-03"), "failed")
     url = reverse("backfill", args=[backfill.pk])
-    assert errors.due_ids() == [] and "reading the logs" in page(admin_client, url)
+    assert errors.due_ids() and "reading the logs" in page(admin_client, url)
 
-    errors.step(*errors.due_ids())
+    errors.catch_up(loops.deployment)
 
     told = "2 runs load, ValueError: source partition missing: s3://lake/grouped/&lt;date&gt;"
     assert told in words(page(admin_client, url))

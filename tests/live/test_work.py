@@ -13,7 +13,7 @@ from backfills.progress.report import report_of
 from scheduler import checking
 from scheduler.access import database_of
 from scheduler.airflow import releases
-from scheduler.airflow.api.client import task_path
+from scheduler.airflow.api.calls import task_path
 from scheduler.loops import errors
 from tests.support.fake_airflow import day
 from tests.support.real_airflow import LiveLoops

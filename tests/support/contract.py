@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 
 from backfills.planning.facts import Period
-from scheduler.airflow.api.client import CreateBackfill, clear_tasks_call
+from scheduler.airflow.api.calls import clear_tasks_call
+from scheduler.airflow.api.client import CreateBackfill
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.api.tasks import Tasks
 from tests.support.fake_airflow import day

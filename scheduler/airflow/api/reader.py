@@ -25,7 +25,8 @@ from backfills.records import (
 )
 from scheduler.airflow import events
 from scheduler.airflow.api import inference, layouts, rows
-from scheduler.airflow.api.client import Client, dag_path, optional_time, required_time, run_path
+from scheduler.airflow.api.calls import dag_path, run_path
+from scheduler.airflow.api.client import Client, optional_time, required_time
 from scheduler.airflow.api.layout_finder import LayoutFinder
 from scheduler.airflow.api.layouts import Layout, key_of
 from scheduler.airflow.api.memory import Memory as Memory

@@ -34,7 +34,8 @@ from backfills.records import (
 )
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
-from scheduler.airflow.api.client import Client, dag_path, instance_path, optional_time, required_time
+from scheduler.airflow.api.calls import dag_path, instance_path
+from scheduler.airflow.api.client import Client, optional_time, required_time
 from scheduler.airflow.api.release import region_of
 from scheduler.airflow.db.wait_evidence import RECENTLY
 

@@ -12,6 +12,7 @@ from backfills.models.action_json import RerunOptions
 from backfills.records import FAILED, QUEUED
 from backfills.repairs import MOST_CALLS_SHOWN, Repair
 from backfills.storage.bulk import Among
+from scheduler.airflow.api import calls as airflow_calls
 from scheduler.airflow.api import client
 from scheduler.loops.act import hidden_failures, retry
 
@@ -49,7 +50,7 @@ def _left_out(finding: Finding, options: RerunOptions) -> Iterator[str]:
 def _stranded(finding: Finding, options: RerunOptions) -> Repair:
     backfill, dag, runs = finding.backfill, finding.dag, repairs.stranded_runs(finding)
     assert backfill is not None
-    calls = [client.mark_call(dag.name, run.run_id, FAILED) for run in runs.values()]
+    calls = [airflow_calls.mark_call(dag.name, run.run_id, FAILED) for run in runs.values()]
     for ends in wording.stretches(runs):
         first, last = sorted(dag.tick_of(runs[ordinal].logical_date) for ordinal in ends)
         calls.append(client.create_backfill_call(retry.stretch_order(backfill, first, last, options.run_on_latest)))
@@ -65,7 +66,7 @@ def _lost_task(finding: Finding, options: RerunOptions) -> Repair:
     facts = MismatchFacts.from_stored(finding.facts)
     try_id = "the id of its latest try in that pass of the loop" if facts.region else ""
     task, on_latest = (facts.task_id, facts.map_index), options.run_on_latest
-    call = client.clear_tasks_call(
+    call = airflow_calls.clear_tasks_call(
         finding.dag.name, facts.run_id, [task], downstream=True, try_id=try_id, run_on_latest=on_latest
     )
     note = f"Task {facts.task_id} and all that is downstream of it run again, in that one run."
@@ -79,9 +80,9 @@ def _out_of_order(finding: Finding, options: RerunOptions) -> Repair:
     runs = dag.runs.filter(logical_date__in=backfill_runs.values("logical_date"), removed_at=None)
     run_ids = dict(runs.values_list("logical_date", "run_id"))
     # A trigger's body names the ordered backfill, which does not exist yet.
-    trigger = client.trigger_call(dag.name, None)
+    trigger = airflow_calls.trigger_call(dag.name, None)
     calls = [
-        str(client.clear_call(dag.name, run_ids[date], run_on_latest=options.run_on_latest))
+        str(airflow_calls.clear_call(dag.name, run_ids[date], run_on_latest=options.run_on_latest))
         if date in run_ids
         else f"{trigger} for {date}"
         for date in dates
@@ -100,7 +101,9 @@ def _hidden_failure(finding: Finding, options: RerunOptions) -> Repair:
     run_ids = dict(backfill.runs.filter(Among("ordinal", failed)).values_list("ordinal", "dag_run__run_id"))
     on_latest = hidden_failures.runs_on_latest(backfill, options)
     calls = [
-        client.clear_tasks_call(finding.dag.name, run_ids[ordinal], tasks, downstream=True, run_on_latest=on_latest)
+        airflow_calls.clear_tasks_call(
+            finding.dag.name, run_ids[ordinal], tasks, downstream=True, run_on_latest=on_latest
+        )
         for ordinal, tasks in failed.items()
     ]
     graph, task_ids = finding.dag.definition.graph, UndoneFacts.from_stored(finding.facts).task_ids
@@ -121,7 +124,7 @@ def _deadlock(finding: Finding, options: RerunOptions) -> Repair:
     first, holder = (backfill.dates_of([ordinal]) for ordinal in (min(ordinals), max(ordinals)))
     run_id = backfill.runs.values_list("dag_run__run_id", flat=True).get(ordinal=max(ordinals))
     note = f"{holder} goes back into the queue, so that {first} takes its place. None of its tasks is changed."
-    return Repair(calls=[str(client.mark_call(finding.dag.name, run_id, QUEUED))], notes=[note])
+    return Repair(calls=[str(airflow_calls.mark_call(finding.dag.name, run_id, QUEUED))], notes=[note])
 
 
 _PREVIEWS = {

@@ -153,6 +153,12 @@ def _choose_stretch(job: Job) -> bool:
             f"A backfill of {job.backfill.dates_of(range(first, last + 1))} would now run other dates than those, "
             "so it was not started. Has the DAG's schedule changed?"
         )
+    if job.action.typed_arguments.start_from == StartFrom.FAILED_TASKS and not job.typed_memory.accepts_whole_runs:
+        job.require_consent(
+            "The backfill was cancelled, so its dates can be retried only as whole runs. Start from the first task?",
+            code="whole_runs",
+        )
+        job.typed_memory.accepts_whole_runs = True
     _ask_about_marked_tasks(job, {each.ordinal: failed[each.logical_date] for each in backfill_runs})
     job.typed_memory.stretch, job.typed_memory.range = (first, last), bounds
     return True

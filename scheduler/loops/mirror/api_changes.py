@@ -246,7 +246,8 @@ class ApiChanges:
         owing = owing.exclude(wants_tasks=False).exclude(dag__name__in=setbacks.resting(self._deployment, Part.DETAILS))
         with_tasks = list(owing.values_list("dag__name", flat=True).distinct()[: DEFINITIONS_FOR_TASKS_PER_CYCLE + 1])
         self.has_backlog |= len(with_tasks) > DEFINITIONS_FOR_TASKS_PER_CYCLE
-        airflow.definitions_wanted = {*swept, *undefined, *with_tasks}
+        asked = self._deployment.dags.filter(wants_definition=True).values_list("name", flat=True)
+        airflow.definitions_wanted = {*swept, *undefined, *with_tasks, *asked[:DEFINITIONS_FOR_TASKS_PER_CYCLE]}
 
     def _read_dag(self, dag_id: str) -> None:
         self.dags += self._airflow.dags([dag_id])

@@ -40,6 +40,7 @@ def mirror_definitions(deployment: Deployment, lease: Lease, source: Reader, cur
             first = Among("dag", [pk for *_, pk in rows])
             deployment.backfills.filter(first, dag__defined_at=None, tasks_read_upto=None).update(tasks_read_upto=0)
             bulk.update(Dag, ("stored_definition", "defined_at"), rows)
+            deployment.dags.filter(Among("name", read), wants_definition=True).update(wants_definition=False)
             deployment.mark_changed()
     cursor.are_definitions_owed, cursor.defined_until = len(changed) > DEFINITIONS_PER_CYCLE, now
     return cursor.are_definitions_owed

@@ -5,7 +5,7 @@ from functools import partial
 from django.db.models import Exists, OuterRef
 
 from backfills import never_rerun
-from backfills.models import Action, Backfill, BackfillRun, Deployment, NeverRerun
+from backfills.models import Backfill, BackfillRun, Deployment, NeverRerun
 from backfills.progress.outcomes import IN_FLIGHT
 from backfills.progress.status import ACTIVE
 from scheduler.airflow.reading import Reader
@@ -16,22 +16,24 @@ from scheduler.loops.mirror.polling_policy import polling_policy_for
 
 def mirror_repeats(deployment: Deployment, lease: Lease, reader: Reader) -> bool:
     """Read the next ordinals of one such backfill, if any is unread since the marks changed. True if it did."""
-    # Until an action of ours has finished, the backfill may turn out to be that action's.
-    is_ours_yet = Exists(Action.objects.filter(dag=OuterRef("dag"), finished_at=None))
     due = deployment.backfills.in_airflow().filter(
         Exists(NeverRerun.objects.filter(dag=OuterRef("dag"))),
         Exists(BackfillRun.objects.filter(backfill=OuterRef("pk"), ordinal__gt=OuterRef("repeats_read_upto"))),
-        ~is_ours_yet,
         status__in=ACTIVE,
         launched_by="",
         read_due=False,
     )
     due = due.exclude(reprocess="none").exclude(dag__name__in=setbacks.resting(deployment, setbacks.Part.TASKS))
-    backfill = due.select_related("dag").order_by("pk").first()
+    backfill = next((each for each in due.select_related("dag").order_by("pk") if not _may_be_ours(each)), None)
     if backfill is None:
         return False
     read = partial(_read_page, backfill, lease, reader, polling_policy_for(deployment).runs_with_tasks_per_cycle)
     return setbacks.succeeds(deployment, setbacks.Part.TASKS, backfill.dag.name, read)
+
+
+def _may_be_ours(backfill: Backfill) -> bool:
+    memories = (action.typed_memory for action in backfill.dag.actions.filter(finished_at=None))
+    return any(memory.is_creating or backfill.airflow_id in memory.backfill_ids for memory in memories)
 
 
 def _read_page(backfill: Backfill, lease: Lease, reader: Reader, size: int) -> None:

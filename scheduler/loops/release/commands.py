@@ -17,6 +17,7 @@ _BACKFILL_FIELDS = [
     "stop_after_failures",
     "halt_reason",
     "completed_at",
+    "run_on_latest",
 ]
 
 
@@ -88,6 +89,8 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
         _move(backfill_run, Outcome.WAITING, now)
     if backfill_runs:
         backfill.is_cancelled, backfill.completed_at = False, None
+    if (on_latest := action.typed_arguments.run_on_latest) is not None:
+        backfill.run_on_latest = on_latest  # The dates still to come would otherwise meet the same fault.
     backfill.halt_reason = ""
     news = (
         f"{wording.count(len(backfill_runs), 'date')} will be released again, in order."
@@ -103,7 +106,6 @@ def _take_options(action: Action, backfill_run: BackfillRun) -> None:
     has_run = backfill_run.rerun.from_failed if backfill_run.stage else backfill_run.sent_at is not None
     backfill_run.note_rerun(
         from_failed=has_run and options.start_from == StartFrom.FAILED_TASKS,
-        run_on_latest=options.run_on_latest,
         overruled=options.overruled,
         sending=[],
         is_refused=False,

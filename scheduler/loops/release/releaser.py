@@ -1,8 +1,6 @@
 """One look at an ordered backfill: take in commands, observe what is in flight, and release what may go."""
 
 import json
-import time
-from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
@@ -10,60 +8,30 @@ from django.utils import timezone
 
 from backfills import wording
 from backfills.errors import PlainError
-from backfills.models import Backfill, BackfillRun
+from backfills.models import BackfillRun
 from backfills.models.action import ActionKind
 from backfills.planning.facts import ExistingRun, Period, Step
 from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
-from backfills.progress.halt import Halt
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
 from backfills.progress.past_waits import MAKING_ROOM
 from backfills.progress.summary import events_of
-from backfills.progress.tally import summary_or_tally
 from backfills.records import FAILED, QUEUED, UNFINISHED, EventRecord, Instance
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
-from scheduler.leases import Lease
 from scheduler.loops.act import once
-from scheduler.loops.clearing import Clear, Unsafe
+from scheduler.loops.clearing import Clear, StillAtWork, Unsafe
 from scheduler.loops.release import commands, task_reruns
+from scheduler.loops.release.state import ReleaseState
 from scheduler.loops.release.task_reruns import TaskReruns
 
 Stage = BackfillRun.Stage
 FEW_IN_FLIGHT = 4
 MOST_RELEASES_PER_LOOK = 50
-# Summing up gets at most this share of the loop's time.
-SUMMING_SHARE = 0.1
-SUM_AT_LEAST_EVERY = timedelta(seconds=20)
 
 
-class Releaser:
-    def __init__(self, backfill_id: int, lease: Lease) -> None:
-        self._id, self.lease = backfill_id, lease
-        self.reload()
-        # Even with no news, a worker may have died before summing up, or the backfill may have stalled.
-        summed_at = self.backfill.read_at
-        is_recent = summed_at and timezone.now() - summed_at < SUM_AT_LEAST_EVERY
-        self._has_news, self._next_sum = bool(self.backfill.completed_at or not is_recent), 0.0
-        last_sent = self.backfill.runs.filter(outcome__in=IN_FLIGHT).order_by("-ordinal").first()
-        self._task_reruns: TaskReruns | None = None
-        self._changed_at = (last_sent and last_sent.sent_at) or timezone.now() - timedelta(minutes=1)
-
-    def reload(self) -> None:
-        self.backfill = Backfill.objects.select_related("dag", "deployment").get(pk=self._id)
-        self.dag_id = self.backfill.dag.name
-
-    def quiet_for(self) -> timedelta:
-        return timezone.now() - self._changed_at
-
-    def sum_up(self, *, unless_recent: bool = False) -> None:
-        started = time.monotonic()
-        if self._has_news and not (unless_recent and started < self._next_sum):
-            summary = summary_or_tally(self.backfill, self._now())
-            with self.lease.transaction():
-                summary.save(self._now())
-                self.lease.update(read_at=timezone.now())
-            self._has_news, self._next_sum = False, started + (time.monotonic() - started) / SUMMING_SHARE
+class Releaser(ReleaseState):
+    _task_reruns: TaskReruns | None = None
 
     def obey(self) -> None:
         """Carry out people's controls. That needs nothing of Airflow, so it works whatever ails the connection."""
@@ -86,6 +54,7 @@ class Releaser:
         self.client, self.tasks = client, self._task_reruns
         self._between_steps: dict[int, tuple[BackfillRun, ExistingRun, list[Instance]]] = {}
         self.obey()
+        self.tasks.backfill = self.backfill
         self._observe()
         self._stop_on_failures()
         self._end_deadlock()
@@ -147,20 +116,26 @@ class Releaser:
     def _see(self, backfill_run: BackfillRun, run: ExistingRun, mark: EventRecord | None = None) -> None:
         """Record how a run of ours stands. Between two clears of one date, that date is still running."""
         task_reruns.note_landing(backfill_run, run)
+        self.tasks.write_off(backfill_run, run)
         outcome = self.tasks.outcome(backfill_run, run, mark)
         if backfill_run.rerun.sending:
             # As the answer to this clear was lost, it is a person who sends it again, with a retry.
             is_late = backfill_run.sent_at and timezone.now() - backfill_run.sent_at > once.CLEAR_SETTLES_IN
             outcome = Outcome.FAILED if is_late else Outcome.RUNNING
-        elif due := self.tasks.due_next(backfill_run, outcome):
+        elif due := self.tasks.due_next(backfill_run, run, outcome):
             self._between_steps[backfill_run.ordinal], outcome = (backfill_run, run, due), Outcome.RUNNING
+        elif backfill_run.rerun.owed and outcome == Outcome.SUCCESS:
+            outcome = Outcome.FAILED  # Someone has mended the step that failed. A retry does the rest.
         self._record(backfill_run, outcome, run._replace(end_date=None) if outcome == Outcome.RUNNING else run)
 
     def _send_next_step(self) -> None:
         """Clear the tasks that were waiting for others of their date. A released date goes on to its end."""
-        if self._in_flight().filter(outcome=Outcome.QUEUED).exists():
-            return
         backfill_run, run, due = self._between_steps[min(self._between_steps)]
+        for other in self._in_flight():
+            # Each task goes through the dates in order, so none meets an earlier date's old success.
+            is_behind = other.ordinal < backfill_run.ordinal and set(other.rerun.owed) & set(due)
+            if is_behind or other.outcome == Outcome.QUEUED:
+                return
         try:
             clear = self.tasks.next_clear(backfill_run, run, due)
             backfill_run.queued_before, backfill_run.sent_at = run.queued_at, timezone.now()
@@ -282,6 +257,9 @@ class Releaser:
                 backfill_run.is_rerun, backfill_run.run_id = False, self.backfill.run_id_for(backfill_run.logical_date)
             backfill_run.stored_rerun = None
             self._send(backfill_run)
+        elif self.backfill.task_ids and run.state in UNFINISHED and not backfill_run.sent_at:
+            # Whoever started it may not be running the chosen tasks, so the date cannot be passed over.
+            raise StillAtWork(f"The run of {self._date(backfill_run)} is at work. Waiting for it to end.")
         elif not self._is_due(backfill_run, run):
             self._pass_over(backfill_run, run)
         elif self._is_held(backfill_run):
@@ -385,34 +363,3 @@ class Releaser:
             backfill.completed_at, backfill.halt_reason = self._now(), ""
             self.lease.update(completed_at=backfill.completed_at, halt_reason="")
             self._note_change()
-
-    def _halt(self, summary: str, detail: str) -> None:
-        self._set_halt_reason(Halt(summary=summary, detail=detail).to_stored())
-
-    def _set_halt_reason(self, reason: str) -> None:
-        self.backfill.halt_reason = reason
-        self.lease.update(halt_reason=reason)
-        self._note_change()
-
-    def _record(
-        self, backfill_run: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = ""
-    ) -> None:
-        is_news = backfill_run.observe(outcome, run, self._now())
-        if is_news or stage or backfill_run.stage:
-            backfill_run.stage = stage
-            self._save(backfill_run)
-
-    def _save(self, backfill_run: BackfillRun) -> None:
-        with self.lease.transaction():
-            backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
-            self.backfill.mark_changed()
-        self._note_change()
-
-    def _note_change(self) -> None:
-        self._has_news, self._changed_at = True, timezone.now()
-
-    def _date(self, backfill_run: BackfillRun) -> str:
-        return self.backfill.dates_of([backfill_run.ordinal])
-
-    def _now(self) -> datetime:
-        return self.backfill.deployment.airflow_now()

@@ -4,8 +4,8 @@ from backfills import never_rerun
 from backfills.models import Backfill, BackfillRun
 from backfills.planning.facts import ExistingRun
 from backfills.progress import reruns
-from backfills.progress.outcomes import Outcome, outcome_of_own
-from backfills.records import EventRecord, Instance
+from backfills.progress.outcomes import UNSETTLED, Outcome, outcome_of_own
+from backfills.records import FAILED, UNFINISHED, UPSTREAM_FAILED, EventRecord, Instance
 from scheduler.airflow.api.client import Client
 from scheduler.loops.clearing import Clear, Clearer, Unsafe, Wish
 
@@ -26,12 +26,28 @@ class TaskReruns:
             raise Unsafe("Its run has none of the chosen tasks, and this Airflow will not add them to it.")
         return clear
 
-    def due_next(self, backfill_run: BackfillRun, outcome: Outcome) -> list[Instance]:
-        """The tasks that are owed and may follow a step which has ended so. After a failure, those are teardowns."""
-        owed = backfill_run.rerun.owed
+    def write_off(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
+        """Drops from what an ended run is owed the tasks that someone else has had run, or has marked since."""
+        rerun = backfill_run.rerun
+        if not rerun.owed or rerun.sending or run.state in UNFINISHED:
+            return
+        successes = self._clearer.successes_of(run, {task_id for task_id, _ in rerun.owed})
+        done = reruns.already_done(successes, self._wish(backfill_run).marks)
+        fresh = {each for each, end in successes.items() if end and run.queued_at and end > run.queued_at}
+        spared = [each for each in rerun.owed if each not in fresh and any(reruns.is_among(n, [each]) for n in done)]
+        owed = [
+            each for each in rerun.owed if each not in spared and not any(reruns.is_among(n, [each]) for n in fresh)
+        ]
+        backfill_run.note_rerun(owed=owed, spared=[*rerun.spared, *spared])
+
+    def due_next(self, backfill_run: BackfillRun, run: ExistingRun, outcome: Outcome) -> list[Instance]:
+        """The owed tasks that may follow a step of ours which has ended so. After a failure, those are teardowns."""
+        rerun = backfill_run.rerun
+        if backfill_run.outcome not in UNSETTLED or run.queued_at != rerun.queued_at:
+            return []
         if outcome == Outcome.FAILED:
-            return [each for each in owed if self.definition.graph[each[0]].is_teardown]
-        return owed if outcome == Outcome.SUCCESS else []
+            return [each for each in rerun.owed if self.definition.graph[each[0]].is_teardown]
+        return rerun.owed if outcome == Outcome.SUCCESS else []
 
     def next_clear(self, backfill_run: BackfillRun, run: ExistingRun, due: list[Instance]) -> Clear:
         tasks, spared = self._clearer.tasks_of(run), backfill_run.rerun.spared
@@ -43,20 +59,26 @@ class TaskReruns:
         aside = [*rerun.spared, *rerun.owed]
         if outcome not in (Outcome.SUCCESS, Outcome.FAILED) or (chosen is None and not aside):
             return outcome
-        ours = [
-            task
-            for task in self._clearer.tasks_of(run)
-            if (chosen is None or task.task_id in chosen) and not reruns.is_among((task.task_id, task.map_index), aside)
-        ]
-        is_done = ours and not reruns.undone(ours, run, self.definition.run_timeout_seconds)
-        return Outcome.SUCCESS if is_done else Outcome.FAILED
+        tasks, ours, has_kept_failure = self._clearer.tasks_of(run), [], False
+        for task in tasks:
+            if (chosen is None or task.task_id in chosen) and not reruns.is_among(
+                (task.task_id, task.map_index), aside
+            ):
+                ours.append(task)
+            else:
+                has_kept_failure |= task.state in (FAILED, UPSTREAM_FAILED)
+        undone = reruns.undone(ours, run, self.definition.run_timeout_seconds, may_be_marked=not has_kept_failure)
+        passed_over = chosen and reruns.skipped_for_nothing(
+            tasks, {each.task_id for each in ours}, self.definition.graph
+        )
+        return Outcome.FAILED if undone or passed_over or not ours else Outcome.SUCCESS
 
     def _wish(self, backfill_run: BackfillRun) -> Wish:
         backfill, rerun = self.backfill, backfill_run.rerun
         return Wish(
             task_ids=backfill.task_ids,
             marks=never_rerun.marks(backfill.dag, backfill, rerun.overruled),
-            run_on_latest=backfill.run_on_latest if rerun.run_on_latest is None else rerun.run_on_latest,
+            run_on_latest=backfill.run_on_latest,
             from_failed=rerun.from_failed,
             start=rerun.owed if rerun.from_failed else (),
         )
@@ -72,4 +94,6 @@ def note_sending(backfill_run: BackfillRun, clear: Clear) -> None:
 def note_landing(backfill_run: BackfillRun, run: ExistingRun) -> None:
     rerun = backfill_run.rerun
     if rerun.sending and run.queued_at != backfill_run.queued_before:
-        backfill_run.note_rerun(owed=[each for each in rerun.owed if each not in rerun.sending], sending=[])
+        backfill_run.note_rerun(
+            owed=[each for each in rerun.owed if each not in rerun.sending], sending=[], queued_at=run.queued_at
+        )

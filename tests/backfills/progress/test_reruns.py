@@ -20,7 +20,7 @@ def undone(state="failed", timeout=None, **tasks):
 
 def test_a_branchs_skip_is_no_failure():
     tasks = {"a": ("failed", MIDWAY), "b": ("upstream_failed", END), "arm": ("skipped", MIDWAY)}
-    assert undone(**tasks, older_arm=("skipped", LONG_BEFORE), c=("success", END)) == ["a", "b"]
+    assert undone(**tasks, c=("success", END)) == ["a", "b"]
     assert undone("success", a=("failed", MIDWAY), arm=("skipped", END)) == ["a"]
 
 
@@ -29,8 +29,9 @@ def test_what_a_timeout_or_a_mark_skipped_is_undone(end):
     assert undone(a=("success", MIDWAY), arm=("skipped", MIDWAY), cut=("skipped", end)) == ["cut"]
 
 
-def test_a_mark_fails_what_was_running_and_skips_what_was_beside_it():
-    assert undone(running=("failed", END), beside=("skipped", END)) == ["beside", "running"]
+@pytest.mark.parametrize("end", [END, LONG_BEFORE])
+def test_a_mark_fails_what_was_running_and_skips_what_was_beside_it(end):
+    assert undone(running=("failed", END), beside=("skipped", end)) == ["beside", "running"]
 
 
 def test_a_mapped_task_is_named_whole_only_if_all_its_instances_are_wanted():

@@ -46,6 +46,17 @@ class TestTheForm:
         ]
         assert 'name="tasks" value="ex*"' in page and "2 of 3 tasks will run: extract, eu.load." in page
 
+    def test_by_the_api_alone_it_has_the_tasks_read(self, with_tasks, admin_client):
+        rig = with_tasks(by_api=True)
+        rig.deployment.dags.update(stored_definition={}, defined_at=None)
+        assert "reading its tasks" in admin_client.get("/backfills/new/dag/", FORM).text
+
+        rig.sync()
+
+        page = admin_client.get("/backfills/new/dag/", FORM | {"tasks": "load"}).text
+        assert ("load", " checked") in boxes(page, "tasks") and "reading its tasks" not in page
+        assert not rig.deployment.dags.get().wants_definition
+
     def test_the_answers_are_summed_up_at_once(self, rig, admin_client):
         def said(**fields):
             return admin_client.post("/backfills/new/answers/", FORM | fields).text
@@ -136,7 +147,7 @@ class TestMarks:
         command = ["never-rerun", "production", "orders", "notify"]
         assert main(command) == 2 and main([*command, "--reason", "it mails"]) == 0
         assert "notify: it mails" in capsys.readouterr().out
-        assert [main([*command, "--remove"]) for _ in range(2)] == [0, 2]
+        assert [main([*command[:3], "n*", "--remove"]) for _ in range(2)] == [0, 2]
 
 
 def test_the_command_line_chooses_tasks(rig, capsys):

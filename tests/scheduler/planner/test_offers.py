@@ -110,7 +110,8 @@ OF_TASKS = {
     "not_marked": {"tasks": "load", "overrule_never_rerun": "load", "run_on_latest": "no"},
     "reruns_marked_task": {"mode": "native", "reprocess": "completed", "run_on_latest": "yes"},
     "new_task_would_run": {"tasks": "load", "run_on_latest": "yes"},
-    "task_absent": {"tasks": "audit", "run_on_latest": "no"},
+    "all_absent": {"tasks": "audit"},
+    "task_absent": {"tasks": "load audit", "run_on_latest": "no"},
     "old_code": {"tasks": "load audit"},
 }
 

@@ -3,6 +3,7 @@
 import pytest
 
 from backfills import never_rerun
+from backfills.errors import PlainError
 from backfills.planning import selection_checks
 from scheduler.planner import tasks as task_planning
 from tests.support.fake_airflow import day
@@ -112,7 +113,27 @@ def test_a_newer_task_is_warned_of_if_chosen_and_blocks_if_airflow_would_run_it_
     pinned = plan(rig, tasks="load", run_on_latest="no")
     assert pinned.blockers == [] and pinned.code.startswith("What they ran on before, bundle version old.")
     assert "Airflow adds it" in told(plan(rig, tasks="audit", run_on_latest="yes").warning_remarks)["task_absent"]
-    assert told(plan(rig, tasks="audit").warning_remarks).keys() == {"task_absent", "old_code"}
+    assert told(plan(rig, tasks="notify audit").warning_remarks).keys() == {"task_absent", "old_code"}
+    assert list(told(plan(rig, tasks="audit").blocker_remarks)) == ["all_absent"]
+    assert list(told(plan(rig, tasks="load audit", run_on_latest="yes").blocker_remarks)) == ["new_task_starts_early"]
+
+
+def test_a_run_in_which_nothing_ever_ran_counts_as_none(with_tasks):
+    rig = with_tasks(days=2)
+    rig.airflow.add_run(day(3), tasks=dict.fromkeys(REPORT, "skipped"))
+    rig.sync()
+    assert "No task has ever run on 1 date" in told(plan(rig, tasks="load").blocker_remarks)["skip_would_spread"]
+
+
+def test_a_mark_that_protects_nothing_blocks_re_runs(with_tasks):
+    rig = with_tasks()
+    rig.deployment.dags.update(stored_definition={})
+    with pytest.raises(PlainError, match="name one task by its id"):
+        mark(rig, "noti*")
+    mark(rig, "notfy")
+
+    assert list(told(plan(rig, reprocess="completed").blocker_remarks)) == ["lost_mark"]
+    assert plan(rig, to_date="2025-01-04").blockers == []
 
 
 def test_a_kept_task_with_no_state_blocks(with_tasks):

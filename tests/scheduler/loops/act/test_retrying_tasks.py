@@ -101,6 +101,17 @@ def test_a_clear_of_tasks_is_not_repeated_after_a_crash(with_tasks):
     assert rig.airflow.executed == ["load@1", "notify@1"]
 
 
+def test_a_cancelled_backfill_cannot_start_from_the_failed_tasks_and_asks(with_tasks):
+    rig = with_tasks(days=0, dag={"is_paused": True})
+    backfill = rig.launch(to_date="2025-01-01")
+    rig.airflow.control(backfill.airflow_id, "cancel")
+
+    action = rig.finish(rig.control(rig.run_to(backfill, "cancelled"), "retry", options=FROM_FAILED))
+    assert action.state == "asking" and action.message.endswith("Start from the first task?")
+    actions.answer(action.pk, user="ada", go_on=True)
+    assert rig.finish(action).state == "done"
+
+
 class TestMarkedTasks:
     @pytest.fixture
     def rig(self, with_tasks):

@@ -57,6 +57,13 @@ def test_it_follows_the_marks(rig):
     assert not open_findings().exists()
 
 
+def test_an_action_that_waits_for_something_else_does_not_hide_it(rig):
+    mark(rig)
+    rig.deployment.actions.create(dag=rig.deployment.dags.get(), kind="retry", state="asking", due_at=None)
+    made_in_airflow(rig)
+    assert open_findings().exists()
+
+
 def test_dates_on_which_it_never_succeeded_are_no_finding(rig):
     mark(rig)
     made_in_airflow(rig, "failed")

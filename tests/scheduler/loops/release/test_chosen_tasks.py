@@ -230,3 +230,86 @@ class TestMarkedTasks:
         made = rig.plan(to_date="2025-01-03", tasks="load")
         never_rerun.mark(rig.deployment.dags.get(), "load", "it charges cards", user="ada")
         assert "nothing was launched" in rig.finish(actions.launch(made, user="admin")).message
+
+
+class TestBetweenSteps:
+    def at_work_on_step_one(self, rig, **typed):
+        rig.failing = None
+        backfill = launch(rig, **typed)
+        rig.until("the first clear", lambda: rig.airflow.clears)
+        rig.airflow.schedule()
+        return backfill
+
+    @pytest.mark.parametrize(
+        ("cleared", "status"), [({"extract", "transform", "load"}, "success"), ({"extract"}, "failed")]
+    )
+    def test_no_step_follows_someone_elses_clear(self, with_tasks, cleared, status):
+        rig = with_tasks(days=1)
+        rig.airflow.breaking = {"extract@1"}
+        backfill = rig.run_to(launch(rig, tasks="extract load", to_date="2025-01-01"), "failed")
+        rig.airflow.breaking, rig.airflow.executed = set(), []
+
+        run = rig.airflow.clear(rig.airflow.run_on(day(1)), cleared)
+        rig.until("its end", lambda: backfill.runs.filter(queued_at=run.queued_at, end_date__isnull=False))
+
+        assert rig.run_to(backfill, status) and len(rig.airflow.executed) == len(cleared)
+
+    def test_a_later_date_does_not_overtake(self, with_tasks):
+        rig = with_tasks(days=2)
+        backfill = self.at_work_on_step_one(rig, tasks="extract load", max_active_runs="2", to_date="2025-01-02")
+        rig.until("the second clear", lambda: len(rig.airflow.clears) == 2)
+        rig.airflow.start(second := rig.airflow.run_on(day(2)))
+        rig.airflow.end(second)
+        rig.turn()
+
+        rig.failing = ()
+        rig.run_to(backfill, "success")
+        assert rig.airflow.executed == ["extract@2", "extract@1", "load@1", "load@2"]
+
+    def test_a_mark_set_meanwhile_holds(self, with_tasks):
+        rig = with_tasks(days=1)
+        backfill = self.at_work_on_step_one(rig, tasks="extract notify", to_date="2025-01-01")
+        never_rerun.mark(backfill.dag, "notify", "it mails customers", user="ada")
+
+        rig.failing = ()
+        rig.run_to(backfill, "success")
+        assert rig.airflow.executed == ["extract@1"]
+
+
+class TestNoGreenWithoutTheWork:
+    def test_a_date_whose_run_someone_else_has_started_waits(self, with_tasks):
+        rig = with_tasks()
+        rig.failing = None
+        backfill = launch(rig, tasks="load", to_date="2025-01-02")
+        rig.airflow.start(rig.airflow.clear(rig.airflow.run_on(day(2)), {"notify"}))
+        rig.until("the first clear", lambda: len(rig.airflow.clears) == 2)
+        rig.airflow.start(first := rig.airflow.run_on(day(1)))
+        rig.airflow.end(first)
+        rig.until("the wait", lambda: backfill.refresh_from_db() or "is at work" in backfill.release_error)
+
+        rig.failing = ()
+        rig.run_to(backfill, "success")
+        assert rig.airflow.executed == ["load@1", "notify@2", "load@2"]
+
+    @pytest.mark.parametrize(("extract", "outcome"), [("skipped", "failed"), ("success", "success")])
+    def test_a_skip_counts_only_if_some_task_has_run_to_decide_it(self, with_tasks, extract, outcome):
+        rig = with_tasks()
+        backfill = launch(rig, tasks="load")
+        tasks = rig.airflow.run_on(day(3)).instances
+        vars(tasks["extract"]).update(state=extract, try_number=int(extract == "success"))
+        for task_id in ("transform", "load"):
+            vars(tasks[task_id]).update(state="skipped", try_number=0)
+        tasks["notify"].state = "failed"
+
+        assert outcomes(rig.run_to(backfill, "success", "failed"))[2] == outcome
+
+
+def test_the_code_chosen_for_a_retry_holds_for_the_dates_still_to_come(with_tasks):
+    rig = with_tasks(dag={"bundle_version": "old"})
+    rig.airflow.breaking = {"load@1"}
+    backfill = rig.run_to(launch(rig, tasks="load"), "stopped")
+    rig.airflow.breaking, rig.airflow.dag["bundle_version"] = set(), "new"
+
+    rig.control(backfill, "retry", options=RerunOptions(run_on_latest=True))
+    rig.run_to(backfill, "success")
+    assert [run.bundle_version for run in rig.airflow.runs.values()] == ["new"] * 3
