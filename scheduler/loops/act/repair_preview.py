@@ -108,7 +108,7 @@ def _hidden_failure(finding: Finding, options: RerunOptions) -> Repair:
     ]
     graph, task_ids = finding.dag.definition.graph, UndoneFacts.from_stored(finding.facts).task_ids
     notes = [f"On {backfill.dates_of(failed)}, the failed tasks and all that is downstream of them run again."]
-    if on_latest:
+    if on_latest and finding.dag.bundle_version:
         notes.append("They run on the DAG's latest version.")
     if later := graph.in_order(graph.descendants(task_ids) - set(task_ids)):
         notes.append(f"Downstream of {wording.names(task_ids)}: {wording.names(later, MOST_TASKS_NAMED)}.")
