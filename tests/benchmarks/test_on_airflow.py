@@ -118,15 +118,12 @@ def test_one_task_of_ten_on_thirty_dates(airflow, create):
 
     native = cost(lambda: create(dag, *days, cap))
     wait_for("its closing", lambda: time.sleep(1) or airflow.client.backfills(dag)[0].is_closed, 120)
-    rounds = [
-        (
-            cost(lambda: airflow.client.api.call("POST", f"/dags/{dag}/clearTaskInstances", json=bare))[1],
-            *cost(lambda: time.sleep(10) or create(dag, *days, cap, "--task", "step_5")),
+    print(f"A native backfill of 10 tasks on 30 dates: {native[0]} task executions, in {native[1]:.0f} s")
+    for seconds in (0, 10):
+        (airflow.home / f"seconds_{dag}").write_text(str(seconds))
+        _, cleared = cost(lambda: airflow.client.api.call("POST", f"/dags/{dag}/clearTaskInstances", json=bare))
+        executions, chosen = cost(lambda: time.sleep(10) or create(dag, *days, cap, "--task", "step_5"))
+        print(
+            f"One of them, which works for {seconds} s: {executions} task executions, {executions / native[0]:.2f}x; "
+            f"{chosen:.1f} s against {cleared:.1f} s for one bare range clear, {chosen / cleared:.2f}x"
         )
-        for _ in range(3)
-    ]
-    print(
-        f"1 task of 10 on 30 dates: {rounds[0][1]} task executions, against {native[0]} in {native[1]:.0f} s natively"
-    )
-    for cleared, _, chosen in rounds:
-        print(f"It took {chosen:.1f} s, and one bare range clear {cleared:.1f} s: {chosen / cleared:.2f}x")

@@ -27,12 +27,14 @@ def dag(*dag_ids, **options):
 
 
 def step(task_id, **options):
-    """Notes each execution. A file makes it fail on a date, or be killed if the file says so."""
+    """Notes each execution. A file makes it fail on a date, or be killed if the file says so; another slows it."""
 
     @task(task_id=task_id, **options)
     def work(dag, ds):
         with (HOME / f"executed_{dag.dag_id}").open("a") as record:
             record.write(f"{task_id}@{ds}\n")
+        if (slowness := HOME / f"seconds_{dag.dag_id}").exists():
+            time.sleep(int(slowness.read_text()))
         switch = HOME / f"fail_{dag.dag_id}_{ds}"
         if task_id == "transform" and switch.exists():
             if switch.read_text() == "kill":
