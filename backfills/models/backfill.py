@@ -82,6 +82,7 @@ class Backfill(Leased):
     is_cancelled = models.BooleanField(default=False)
     halt_reason = models.TextField(blank=True)
     release_error = models.TextField(blank=True)
+    release_wait = models.TextField(blank=True, default="", help_text="What is at work on its next date, if anything.")
 
     # Summed up from its runs.
     status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)

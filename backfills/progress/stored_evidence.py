@@ -28,6 +28,7 @@ def stored_evidence_of(
         is_ordered=backfill.is_ordered,
         halt_reason=backfill.halt_reason,
         release_error=backfill.release_error,
+        release_wait=backfill.release_wait,
         dag_is_paused=dag.is_paused,
         dag_is_stale=dag.is_stale and not dag.is_unread,
         quiet_since=backfill.moved_at,

@@ -172,7 +172,9 @@ class Summary:
             "queued_id_sum": self.queue_digest.id_sum,
         }
         changed = assign(backfill, counted | sums)
-        if status in ACTIVE and (backfill.release_error or {"status", "counts", "moved_at"} & set(changed)):
+        if status in ACTIVE and (
+            backfill.release_error or backfill.release_wait or {"status", "counts", "moved_at"} & set(changed)
+        ):
             # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.
             evidence = stored_evidence_of(backfill, self.running, now)
             changed += assign(backfill, {"stored_wait": why(evidence, now)._asdict()})

@@ -250,6 +250,8 @@ class WaitEvidence:
     """The cause of its open `blocked` finding."""
     lacks_tasks: bool = False
     lacks_log: bool = False
+    release_wait: str = ""
+    """What is at work on the date that an ordered backfill is to clear next."""
 
     def subject(self, task_id: str, run: RunAtWork) -> str:
         """How a sentence on one task begins."""

@@ -59,6 +59,8 @@ def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         )
     if evidence.is_paused and evidence.not_started:
         yield Reason("backfill_paused", "The backfill is paused.", "Resume it.")
+    if evidence.release_wait and not evidence.running:
+        yield Reason("date_at_work", evidence.release_wait, "Clearing it now would kill that work.")
     if evidence.cap < 1 and evidence.not_started:
         sentence = f"Its max active runs is {evidence.cap}, so no run can start."
         yield Reason(

@@ -58,6 +58,15 @@ class Releaser(ReleaseState):
         self._observe()
         self._stop_on_failures()
         self._end_deadlock()
+        try:
+            self._release_what_may_go()
+        except StillAtWork as work:
+            self._set_wait(str(work))
+        else:
+            self._set_wait("")
+        self._complete()
+
+    def _release_what_may_go(self) -> None:
         if self._between_steps:
             self._send_next_step()
         for _ in range(MOST_RELEASES_PER_LOOK):
@@ -65,7 +74,6 @@ class Releaser(ReleaseState):
             if backfill_run is None:
                 break
             self._release(backfill_run)
-        self._complete()
 
     def _in_flight(self) -> QuerySet[BackfillRun]:
         return self.backfill.runs.filter(outcome__in=IN_FLIGHT)

@@ -54,6 +54,12 @@ class ReleaseState:
         self.lease.update(halt_reason=reason)
         self._note_change()
 
+    def _set_wait(self, sentence: str) -> None:
+        if sentence != self.backfill.release_wait:
+            self.backfill.release_wait = sentence
+            self.lease.update(release_wait=sentence)
+            self._note_change()
+
     def _record(
         self, backfill_run: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = ""
     ) -> None:

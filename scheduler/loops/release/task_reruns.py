@@ -61,9 +61,8 @@ class TaskReruns:
             return outcome
         tasks, ours, has_kept_failure = self._clearer.tasks_of(run), [], False
         for task in tasks:
-            if (chosen is None or task.task_id in chosen) and not reruns.is_among(
-                (task.task_id, task.map_index), aside
-            ):
+            is_chosen = chosen is None or task.task_id in chosen
+            if is_chosen and not reruns.is_among((task.task_id, task.map_index), aside):
                 ours.append(task)
             else:
                 has_kept_failure |= task.state in (FAILED, UPSTREAM_FAILED)

@@ -63,7 +63,8 @@ def test_a_running_task_is_never_cleared(with_tasks):
     task = rig.airflow.run_on(day(3)).instances["load"]
     task.state = "running"
 
-    rig.until("the wait", lambda: backfill.refresh_from_db() or "still at work" in backfill.release_error)
+    rig.until("the wait", lambda: backfill.refresh_from_db() or backfill.wait.cause == "date_at_work")
+    assert "Task load is still at work" in backfill.wait.sentence and not backfill.findings.exists()
     assert len(rig.airflow.clears) == 2
     task.state = "failed"
     rig.run_to(backfill, "success")
@@ -285,7 +286,7 @@ class TestNoGreenWithoutTheWork:
         rig.until("the first clear", lambda: len(rig.airflow.clears) == 2)
         rig.airflow.start(first := rig.airflow.run_on(day(1)))
         rig.airflow.end(first)
-        rig.until("the wait", lambda: backfill.refresh_from_db() or "is at work" in backfill.release_error)
+        rig.until("the wait", lambda: backfill.refresh_from_db() or "is at work" in backfill.release_wait)
 
         rig.failing = ()
         rig.run_to(backfill, "success")
