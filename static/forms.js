@@ -53,8 +53,8 @@
   );
 
   document.addEventListener("htmx:after:request", (event) => {
-    const { request, response } = event.detail.ctx;
-    if (request.method.toUpperCase() === "POST" && response.status !== 401) sessionStorage.removeItem(DRAFT);
+    const { sourceElement, response } = event.detail.ctx;
+    if (sourceElement instanceof HTMLFormElement && response.status !== 401) sessionStorage.removeItem(DRAFT);
   });
 
   // A form that went through leads to some other page. One that leads to the sign-in page was turned away.
@@ -70,7 +70,11 @@
   document.getElementById("not-sent").hidden = false;
   const form = [...document.forms].find((each) => targetOf(each) === draft.target);
   const fields = form ? typedFields(form).filter((field) => keyOf(field) in draft.values) : [];
-  for (const field of fields) field[isTicked(field) ? "checked" : "value"] = draft.values[keyOf(field)];
+  for (const field of fields) {
+    const property = isTicked(field) ? "checked" : "value";
+    if (field[property] !== draft.values[keyOf(field)]) field.closest("details")?.setAttribute("open", "");
+    field[property] = draft.values[keyOf(field)];
+  }
   // The page's own scripts then react as they would to typing.
   addEventListener("load", () => {
     for (const type of ["input", "change"]) for (const field of fields) field.dispatchEvent(new Event(type, { bubbles: true }));

@@ -34,6 +34,14 @@ def committing_database(transactional_db):
     """Leases are renewed from another thread. It also keeps these tests together, on one Airflow."""
 
 
+@pytest.fixture(autouse=True)
+def without_the_tasks_of_earlier_tests(request, settings, monkeypatch):
+    """Their backfills have finished, so only a test that is about tasks has those read unasked."""
+    if request.path.stem not in FIRST:
+        settings.BACKFILLWATCH_TASK_RUNS = 0
+        monkeypatch.setenv("BACKFILLWATCH_TASK_RUNS", "0")
+
+
 @pytest.fixture
 def loops(airflow):
     return LiveLoops(airflow)

@@ -1,5 +1,4 @@
 import json
-import re
 from datetime import UTC, datetime
 
 import pytest
@@ -128,8 +127,9 @@ def test_from_the_form_to_a_finished_grid(airflow, product):
         page.get_by_role("link", name="New backfill").click()
         page.get_by_label("DAG", exact=True).fill("from_the_form")
         page.get_by_label("From", exact=True).fill("05/06/2025")
-        expect(page.get_by_label("Conf")).to_have_value(re.compile('"region": "eu"'))
+        expect(page.get_by_label("region")).to_have_value('"eu"')
         page.get_by_label("To", exact=True).fill("3 Jan 2025")
+        page.get_by_text("Raw JSON").click()
         page.get_by_label("Conf").fill('{"region": "asia"}')
         page.get_by_role("button", name="Preview the plan").click()
         expect(page.locator("#id_from_date_error")).to_contain_text("is ambiguous")
@@ -138,7 +138,8 @@ def test_from_the_form_to_a_finished_grid(airflow, product):
         page.get_by_role("button", name="Preview the plan").click()
         expect(page.locator("#id_conf_error")).to_contain_text("'asia' is not one of")
 
-        page.get_by_label("Conf").fill('{"region": "us"}')
+        page.get_by_label("Conf").fill("")
+        page.get_by_label("region").select_option(label="us")
         page.get_by_role("button", name="Preview the plan").click()
         expect(page.locator(".grid .create")).to_have_count(3)
         page.get_by_role("button", name="Launch 3 runs").dblclick()
@@ -156,9 +157,10 @@ def test_from_the_form_to_a_finished_grid(airflow, product):
         with page.expect_response(lambda response: response.status == 200):
             product.succeed("connect", "production")  # Makes the page update itself.
         page.get_by_role("button", name="Backfill the chosen days").click()
-        expect(page.get_by_label("Or a list of dates")).to_have_value("2025-03-04, 2025-06-01")
+        expect(page.get_by_label("List of dates")).to_have_value("2025-03-04, 2025-06-01")
 
     assert len(airflow.client.backfills("from_the_form")) == 1
+    assert airflow.client.runs("from_the_form", day(1), day(1))[0].conf == {"region": "us"}
     assert sorted(airflow.executed("from_the_form")) == ["2025-01-01", "2025-01-02", "2025-01-02", "2025-01-03"]
 
 

@@ -91,6 +91,7 @@ def test_slips_and_interruptions_lose_nothing(page):
     for lost_cookies in ("backfillwatch_session", re.compile("backfillwatch")):
         page.goto("/backfills/new/")
         page.get_by_label("Note").fill("three weeks of wrong data")
+        page.get_by_text("Choose the kind yourself").click()
         page.get_by_label("Ordered").check()
         page.context.clear_cookies(name=lost_cookies)
         page.get_by_role("button", name="Preview the plan").click()
@@ -101,7 +102,8 @@ def test_slips_and_interruptions_lose_nothing(page):
         page.get_by_role("button", name="Sign in").click()
         expect(page.get_by_text("nothing was sent")).to_be_visible()
         expect(page.get_by_label("Note")).to_have_value("three weeks of wrong data")
-        expect(page.get_by_label("Or a list of dates")).to_be_visible()
+        expect(page.get_by_label("Ordered")).to_be_visible()
+        expect(page.get_by_label("Ordered")).to_be_checked()
 
 
 def test_at_phone_width_and_by_keyboard(page):

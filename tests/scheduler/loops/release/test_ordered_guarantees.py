@@ -21,8 +21,6 @@ from tests.support.fake_airflow import Crash, FakeAirflow, day
 from tests.support.fake_tasks import REPORT
 from tests.support.rig import outcomes
 
-pytestmark = pytest.mark.both_databases
-
 DATES = 5
 WRITE = "POST /dags/orders/(dagRuns|clearTaskInstances$)"
 FAULTS = st.sampled_from([Crash(), httpx.ReadTimeout("slow"), httpx.ReadError("cut"), 500])
@@ -275,6 +273,7 @@ def machine(fake, monkeypatch):
     return Guarantees
 
 
+@pytest.mark.both_databases
 def test_the_guarantees_hold(machine):
     run_state_machine_as_test(machine, settings=settings(max_examples=30, stateful_step_count=25))
 
@@ -284,6 +283,7 @@ def test_they_hold_for_a_task_selection(with_tasks, monkeypatch):
     run_state_machine_as_test(GuaranteesOfASelection, settings=settings(max_examples=20, stateful_step_count=25))
 
 
+@pytest.mark.both_databases
 class TestWhatChanceMayMiss:
     @pytest.fixture
     def rerunning(self, machine):
