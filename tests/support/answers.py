@@ -36,6 +36,7 @@ def every_answer(url, now):
         for run in (each.run for found in ordinals.values() for each in found if each.run):
             runs[run.dag_id].add(run.run_id)
         keys = [(dag_id, run_id) for dag_id, run_ids in runs.items() for run_id in run_ids]
+        task_ids = {task.task_id for tasks in airflow.task_states(keys).values() for task in tasks}
         events, _ = airflow.events(0, 1000)
 
         def by_dag(ask):
@@ -58,6 +59,7 @@ def every_answer(url, now):
             "runs_of": sorted(airflow.runs_of(keys)),
             "tasks_of": {key: (sorted(tries), text) for key, (tries, text) in airflow.tasks_of(keys).items()},
             "task_states": {key: sorted(map(rounded, tasks)) for key, tasks in airflow.task_states(keys).items()},
+            "successes": airflow.successes(keys, sorted(task_ids)),
             "scheduled_successes": by_dag(lambda dag, _: airflow.scheduled_successes(dag, 2)),
             "busy_tasks": sorted(around.busy_tasks()),
             "ordinary_runs": around.ordinary_runs(),
