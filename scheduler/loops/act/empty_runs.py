@@ -12,9 +12,9 @@ from backfills.planning.selection_checks import EMPTY_RUNS_PER_PAUSE
 from backfills.progress import reruns
 from backfills.records import FAILED, UNFINISHED
 from scheduler.airflow.api.rest import ApiError
-from scheduler.airflow.api.tasks import Tasks
 from scheduler.loops.act import pausing
 from scheduler.loops.act.job import Job, RetryLater
+from scheduler.loops.clearing import Clearer
 
 
 def run_id_for(plan: Plan, period: Period) -> str:
@@ -54,7 +54,7 @@ def _make_one(job: Job, plan: Plan, period: Period) -> None:
         run = job.client.mark(job.dag_id, run_id, FAILED)
     if run and run.state in UNFINISHED:
         # Airflow leaves the run open for its teardowns.
-        tasks = Tasks(job.client).task_states([(job.dag_id, run_id)]).get((job.dag_id, run_id), ())
+        tasks = Clearer(job.client, job.dag_id).tasks_of(run)
         for task_id, map_index in sorted(reruns.unfinished(tasks)):
             job.client.skip_task(job.dag_id, run_id, task_id, map_index)
         run = job.client.mark(job.dag_id, run_id, FAILED)

@@ -1,6 +1,7 @@
 """Launches a plan: exactly that plan, or none."""
 
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from django.utils import timezone
@@ -10,7 +11,7 @@ from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun, Plan
 from backfills.models.action_json import LAUNCH_CREATION
-from backfills.planning.facts import PlannedRun, Step
+from backfills.planning.facts import Draft, PlannedRun, Step
 from backfills.planning.request import Mode
 from backfills.progress.outcomes import Outcome
 from backfills.progress.summary import Summary
@@ -50,12 +51,8 @@ def require_unchanged(job: Job, plan: Plan) -> None:
     draft = planner.draft(request, job.deployment, job.client, plan.created_at)
     seen = {warning.code for warning in plan.warning_remarks} | NO_NEWS
     news = [each.text for each in (*draft.blockers, *(w for w in draft.warnings if w.code not in seen))]
-    if not draft.blockers and _essence(draft.runs) != _essence(plan.runs):
-        steps = "mark" if request.mode == Mode.MARK_SUCCESS else "create, re-run"
-        news.insert(0, f"The dates to {steps} or skip are different now.")
-    if not draft.blockers and draft.tasks.chosen != plan.tasks.chosen:
-        news.insert(0, "The DAG's tasks are different now.")
-    if not news:
+    changes = [] if draft.blockers else list(_changes(plan, draft))
+    if not (news := changes + news):
         return
     with job.lease.transaction():
         Plan.objects.update_or_create(
@@ -70,10 +67,16 @@ def require_unchanged(job: Job, plan: Plan) -> None:
             },
         )
     # A warning can be new because we check more than the release that made the plan did.
-    is_same = not draft.blockers and _essence(draft.runs) == _essence(plan.runs)
-    is_same &= draft.tasks.chosen == plan.tasks.chosen
-    cause = "There is a new warning" if is_same else "Airflow has changed"
+    cause = "Airflow has changed" if draft.blockers or changes else "There is a new warning"
     raise PlainError(f"{cause} since this plan was made, so nothing was launched. {news[0]}")
+
+
+def _changes(plan: Plan, draft: Draft) -> Iterator[str]:
+    if draft.tasks.chosen != plan.tasks.chosen:
+        yield "The DAG's tasks are different now."
+    if _essence(draft.runs) != _essence(plan.runs):
+        steps = "mark" if plan.request.mode == Mode.MARK_SUCCESS else "create, re-run"
+        yield f"The dates to {steps} or skip are different now."
 
 
 def _essence(runs: list[PlannedRun]) -> list[object]:
