@@ -56,6 +56,12 @@ class DateNames:
         return _joined(names, [len(each) for each in stretches]) + zone
 
 
+def name_dates(dates: Iterable[datetime], zone: tzinfo) -> str:
+    """Words logical dates that are no backfill's."""
+    numbered = dict(enumerate(sorted(dates), start=1))
+    return DateNames(numbered, zone).of(numbered)
+
+
 def _stretches(runs: list[tuple[datetime, int]], step: timedelta) -> list[list[datetime]]:
     """Joins neighbouring ordinals that are one step apart by the wall clock, so that "1-20" leaves nothing out."""
     found = [[runs[0][0]]]

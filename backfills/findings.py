@@ -9,7 +9,7 @@ from django.db.models import F, Q
 
 from backfills import detectors
 from backfills.alerts import raising
-from backfills.detectors.facts import Facts, UndoneFacts
+from backfills.detectors.facts import Facts, StaleFacts, UndoneFacts
 from backfills.detectors.fault import PAST_EVENTS, UNDONE, Fault, Kind, Severity
 from backfills.detectors.work import Habits, Work
 from backfills.models import Backfill, Dag, Deployment, Finding
@@ -171,6 +171,9 @@ def _is_news(fault: Fault, finding: Finding) -> bool:
     spread = not set(Facts.from_stored(fault.facts).ordinals) <= set(Facts.from_stored(finding.facts).ordinals)
     if finding.kind in UNDONE:  # What a person has accepted of a task holds for its later dates too.
         new, old = (set(UndoneFacts.from_stored(facts).task_ids) for facts in (fault.facts, finding.facts))
+        spread = not new <= old
+    if finding.kind == Kind.STALE_DOWNSTREAM:
+        new, old = (set(StaleFacts.from_stored(facts).stale_dates) for facts in (fault.facts, finding.facts))
         spread = not new <= old
     has_new_cause = fault.facts.get("cause") != finding.facts.get("cause")
     return came_back or got_worse or spread or has_new_cause

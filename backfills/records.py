@@ -207,6 +207,8 @@ class OrderedState(NamedTuple):
     highest_cap: int
     steered_at: datetime | None
     """When a person last used a control."""
+    is_held: bool = False
+    """None of its waiting dates may be released yet."""
 
 
 class Expectation(NamedTuple):

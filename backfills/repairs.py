@@ -12,6 +12,7 @@ from backfills import actions, admission
 from backfills.detectors.facts import BlockedFacts, Facts, MismatchFacts, OutOfOrderFacts, StrandedFacts
 from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
+from backfills.linking import rebuilding
 from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, TaskTry
 from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
@@ -43,6 +44,8 @@ class StrandedRun(NamedTuple):
 def refusal(finding: Finding) -> str:
     """Why there is no repair now, with what to do instead. Cheap enough to ask of each finding on a page."""
     backfill = finding.backfill
+    if finding.kind == Kind.STALE_DOWNSTREAM:
+        return rebuilding.refusal(finding) or "Its repair is a chain, so it begins with a plan. Ask for that instead."
     is_deadlock = finding.kind == Kind.BLOCKED and _is_between_its_own_runs(finding)
     if not (finding.kind in _REPAIRABLE or is_deadlock) or StrandedFacts.from_stored(finding.facts).will_start:
         return f"This finding has no repair. {finding.advice}"

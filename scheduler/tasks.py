@@ -4,7 +4,7 @@ from types import ModuleType
 
 from scheduler.beat import WAKE_UP_EXPIRES_SECONDS
 from scheduler.celery import app
-from scheduler.loops import act, api_check, errors, mirror, notify, plan, prune, release
+from scheduler.loops import act, api_check, chains, errors, links, mirror, notify, plan, prune, release
 from scheduler.loops.notify import heartbeat, send
 
 
@@ -39,6 +39,16 @@ def advance_action(action_id: int) -> None:
 @app.task(name="release")
 def release_runs(backfill_id: int) -> None:
     release.step(backfill_id, stay=True)
+
+
+@app.task(name="chains")
+def follow_chain(chain_id: int) -> None:
+    chains.step(chain_id)
+
+
+@app.task(name="links")
+def follow_links(watch_id: int) -> None:
+    links.step(watch_id)
 
 
 @app.task(name="errors")
@@ -78,6 +88,8 @@ TASKS = {
     plan: build_plan,
     act: advance_action,
     release: release_runs,
+    chains: follow_chain,
+    links: follow_links,
     notify: write_mail,
     send: send_mail,
     heartbeat: ping_heartbeat,

@@ -56,7 +56,7 @@
   if (!live) return;
 
   document.addEventListener("click", (event) => {
-    const link = event.target.closest("a[data-in-place], .grid[data-in-place] a");
+    const link = event.target.closest("a[data-in-place], .grid[data-in-place] a:not(.name)");
     if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     const url = new URL(link.href);

@@ -1,5 +1,6 @@
 import os
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 from django.core.cache import caches
@@ -12,6 +13,7 @@ from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
 from tests.support.fake_airflow import FakeAirflow, day
+from tests.support.fake_pipeline import FakePipeline, PipelineRig, shop
 from tests.support.fake_tasks import FakeWithTasks
 from tests.support.mirroring import SharedMirrors, Watched
 from tests.support.people import ApiClient, make_user
@@ -114,6 +116,19 @@ def with_tasks(db, airflow_db, monkeypatch):
         for number in range(1, days + 1):
             airflow.add_run(day(number))
         return Rig(airflow, airflow_db, by_api=by_api)
+
+    return connect
+
+
+@pytest.fixture
+def pipeline(db, airflow_db, monkeypatch):
+    """A function that connects a stand-in with several DAGs, which its argument adds."""
+
+    def connect(build=shop, *, by_api=False):
+        airflow = FakePipeline().install(monkeypatch)
+        monkeypatch.setattr("scheduler.airflow.api.reader.CUT_MARGIN", timedelta())
+        build(airflow)
+        return PipelineRig(airflow, airflow_db, by_api=by_api)
 
     return connect
 

@@ -205,10 +205,12 @@ class Dispatcher:
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
         if alert.launch and raising.stop_of(alert.launch) == alert.detail:
             message = messages.launch_stopped(alert.launch)
-        elif alert.backfill and alert.backfill.status == alert.detail:
-            if self._is_being_read(alert.backfill) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
+        elif alert.backfill and (alert.backfill.chain or alert.backfill).status == alert.detail:
+            chain = alert.backfill.chain
+            are_being_read = [self._is_being_read(each) for each in (chain.members if chain else [alert.backfill])]
+            if any(are_being_read) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
                 return
-            message = messages.ended(alert, alert.backfill)
+            message = messages.chain_ended(alert, chain) if chain else messages.ended(alert, alert.backfill)
         else:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
             return

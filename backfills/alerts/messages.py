@@ -11,7 +11,8 @@ from django.urls import reverse
 
 from backfills import wording
 from backfills.detectors.fault import Severity
-from backfills.models import Action, Alert, Backfill, Deployment, Finding
+from backfills.linking import chain_report
+from backfills.models import Action, Alert, Backfill, Chain, Deployment, Finding
 from backfills.models.action import ActionKind, ActionState
 from backfills.progress import report_text, storms
 from backfills.progress.outcomes import FAILURES
@@ -89,6 +90,31 @@ def _resolved(entry: _Entry) -> Item:
 
 
 def ended(alert: Alert, backfill: Backfill) -> Message:
+    item = _ending(alert, backfill)
+    subject = f"{_name(alert)} ended: {item.label} ({item.title})"
+    return _about(alert, subject, "The backfill has ended. Its page has the full report.", [item])
+
+
+def chain_ended(alert: Alert, chain: Chain) -> Message:
+    items = [
+        replace(_ending(alert, each), place=each.dag.name, path=reverse("backfill", args=[each.pk]))
+        for each in chain.members[:MOST_ITEMS]
+    ]
+    size = f"{wording.count(sum(chain.counts.values()), 'run')} of {wording.count(len(chain.members), 'DAG')}"
+    return Message(
+        subject=_tagged(
+            f"Chain {chain.pk} from {chain.root.dag.name} ended: {chain.status_label} ({size})", alert.deployment
+        ),
+        lead="The chain has ended. Its page has the full report.",
+        items=items,
+        path=reverse("chain", args=[chain.pk]),
+        link_text="Open the chain",
+        thread=f"backfill {alert.backfill_id}",
+        closing=" ".join(chain_report.triggered_lines(chain)),
+    )
+
+
+def _ending(alert: Alert, backfill: Backfill) -> Item:
     report = report_of(backfill)
     counts = report_text.counts(report)
     evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
@@ -104,9 +130,7 @@ def ended(alert: Alert, backfill: Backfill) -> Message:
     if backfill.has_undone_work:
         advice = "Its runs are green, but their work was not all done. Its finding says what to do."
     tone = "success" if backfill.status == Status.SUCCESS and not backfill.caveat else alert.severity.value
-    item = Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
-    subject = f"{_name(alert)} ended: {backfill.status_label} ({counts})"
-    return _about(alert, subject, "The backfill has ended. Its page has the full report.", [item])
+    return Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
 
 
 def launch_stopped(action: Action) -> Message:

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
-from backfills.models import Action, Alert, Backfill, DagRun, Deployment, Finding, Notifier
+from backfills.models import Action, Alert, Backfill, Chain, DagRun, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
 from backfills.models.alert import ENDED, UNREADABLE
 from backfills.progress.status import ACTIVE, Status
@@ -67,7 +67,7 @@ def _without_history(findings: list[Finding]) -> list[Finding]:
             AmongPairs(("dag", "run_id"), list(runs.values())), removed_at__isnull=is_present
         ).values_list("dag", "run_id", "end_date")
     }
-    long_ago = _connected_at(mild[0].deployment_id) - STILL_RECENT
+    long_ago = connected_at(mild[0].deployment_id) - STILL_RECENT
     over_at = {
         each.pk: ends.get(each.backfill_id) if each.backfill_id else run_ends.get(runs[each.pk]) for each in mild
     }
@@ -76,11 +76,16 @@ def _without_history(findings: list[Finding]) -> list[Finding]:
 
 def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None:
     """Raise an alert if a backfill's new status is an ending. Call it while the backfill still has its old one."""
-    if status == backfill.status or status in ACTIVE or status == Status.EMPTY:
+    if status == backfill.status or status in ACTIVE or status == Status.EMPTY or backfill.chain_id:
         return
     is_first_read = backfill.status == Status.READING
     if not is_first_read or ended_at >= _connected_at_of(backfill.deployment):
         _ended(backfill, status)
+
+
+def chain_ended(chain: Chain, status: Status) -> None:
+    """A chain has one ending, whose alert is its root's."""
+    _ended(chain.root, status)
 
 
 def backfill_removed(backfill: Backfill) -> None:
@@ -130,11 +135,11 @@ def note_health(deployment: Deployment, now: datetime) -> None:
 def _connected_at_of(deployment: Deployment) -> datetime:
     """The same, asked once for all the backfills that share this instance."""
     if not hasattr(deployment, "notifier"):
-        return _connected_at(deployment.pk)
+        return connected_at(deployment.pk)
     return deployment.notifier.connected_at + deployment.clock_offset
 
 
-def _connected_at(deployment_id: int) -> datetime:
-    """On Airflow's clock."""
+def connected_at(deployment_id: int) -> datetime:
+    """When a deployment was connected, on Airflow's clock."""
     notifier, _ = Notifier.objects.select_related("deployment").get_or_create(deployment_id=deployment_id)
     return notifier.connected_at + notifier.deployment.clock_offset

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from backfills import wording
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Action, Alert, Dag, Mail, OptOut, Plan, Subscription, Telling, Webhook
+from backfills.models import Action, Alert, Backfill, Dag, Mail, OptOut, Plan, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED
 from backfills.models.audience import Interest
 from backfills.progress.status import Status
@@ -104,6 +104,7 @@ def _awaited(alerts: Sequence[Alert]) -> dict[str, set[int]]:
     for batch in batched({alert.backfill_id for alert in ends if alert.backfill_id}):
         launches = Action.objects.filter(backfill__in=batch).exclude(plan=None)
         launchers.update(launches.values_list("backfill", "created_by"))
+        launchers.update(Backfill.objects.filter(pk__in=batch).exclude(chain=None).values_list("pk", "created_by"))
     found: dict[str, set[int]] = {}
     for alert in ends:
         if name := alert.launch.created_by if alert.launch else launchers.get(alert.backfill_id):

@@ -57,3 +57,9 @@ class UndoneFacts(Facts):
     """Those of `hidden_failure`, `nothing_ran` and `unwanted_rerun`."""
 
     task_ids: list[str] = []
+
+
+class StaleFacts(Facts):
+    upstream_dag_id: str = ""
+    stale_dates: list[str] = []
+    """Logical dates of the finding's own DAG."""

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     HIDDEN_FAILURE = "hidden_failure"
     NOTHING_RAN = "nothing_ran"
     UNWANTED_RERUN = "unwanted_rerun"
+    STALE_DOWNSTREAM = "stale_downstream"
 
     @property
     def label(self) -> str:

@@ -17,7 +17,8 @@ ADVICE = "The backfill's page says what it is waiting for, and the remedy."
 
 def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = None) -> Fault | None:
     backfill, runs = whole.backfill, [run for _, run in whole.own_runs()]
-    is_held = backfill.is_paused or (whole.dag and whole.dag.is_paused) or (whole.ordered and whole.ordered.halt_reason)
+    is_paused = backfill.is_paused or (whole.dag and whole.dag.is_paused)
+    is_held = is_paused or (whole.ordered and (whole.ordered.halt_reason or whole.ordered.is_held))
     has_work = any(run.state in UNFINISHED for run in runs) or (whole.ordered and not backfill.completed_at)
     if is_held or not has_work:
         return None

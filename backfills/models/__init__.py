@@ -3,12 +3,14 @@ from backfills.models.alert import Alert, Heartbeat, Notifier, Telling
 from backfills.models.audience import OptOut, Silence, Subscription, Webhook
 from backfills.models.backfill import Backfill
 from backfills.models.backfill_run import BackfillRun
+from backfills.models.chain import Chain, Need, TriggeredRun
 from backfills.models.dag import Dag
 from backfills.models.dag_run import DagRun
 from backfills.models.deployment import Credentials, Deployment
 from backfills.models.error_search import ErrorSearch
 from backfills.models.finding import Finding
 from backfills.models.inquiry import Inquiry
+from backfills.models.link import ChangedDate, Link, LinkEnd, LinkWatch, StaleDate
 from backfills.models.log_event import LogEvent
 from backfills.models.mail import Mail
 from backfills.models.never_rerun import NeverRerun
@@ -23,6 +25,8 @@ __all__ = [
     "Alert",
     "Backfill",
     "BackfillRun",
+    "Chain",
+    "ChangedDate",
     "Credentials",
     "Dag",
     "DagRun",
@@ -31,8 +35,12 @@ __all__ = [
     "Finding",
     "Heartbeat",
     "Inquiry",
+    "Link",
+    "LinkEnd",
+    "LinkWatch",
     "LogEvent",
     "Mail",
+    "Need",
     "NeverRerun",
     "Notifier",
     "OptOut",
@@ -40,10 +48,12 @@ __all__ = [
     "Plan",
     "Pruning",
     "Silence",
+    "StaleDate",
     "Subscription",
     "TaskBlock",
     "TaskColumn",
     "TaskTry",
     "Telling",
+    "TriggeredRun",
     "Webhook",
 ]

@@ -32,6 +32,7 @@ class ActionKind(StrEnum):
     REPAIR = "repair"
     NEVER_RERUN = "never_rerun"
     ALLOW_RERUN = "allow_rerun"
+    LINK = "link"
 
     @property
     def label(self) -> str:
@@ -42,6 +43,7 @@ class ActionKind(StrEnum):
             "skip": "Skip and continue",
             "never_rerun": "Never re-run",
             "allow_rerun": "Allow re-runs",
+            "link": "Change a link",
         }
         return special.get(self.value, self.value.capitalize())
 

@@ -16,7 +16,7 @@ from backfills.planning.definition import timetable_from_json
 from backfills.planning.selection import parse_names
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import FAILURES, UNSETTLED, Outcome
-from backfills.progress.reasons import Wait
+from backfills.progress.reasons import Hold, Wait
 from backfills.progress.status import ACTIVE, Status
 from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
 from backfills.storage.bulk import Among
@@ -83,6 +83,9 @@ class Backfill(Leased):
     halt_reason = models.TextField(blank=True)
     release_error = models.TextField(blank=True)
     release_wait = models.TextField(blank=True, default="", help_text="What is at work on its next date, if anything.")
+    stored_hold = models.JSONField(null=True, help_text="Why no date may be released now; read it through `hold`.")
+    chain = models.ForeignKey("Chain", models.SET_NULL, null=True, related_name="backfills")
+    is_fed = models.BooleanField(default=False, help_text="Some of its dates wait for others of its chain.")
 
     # Summed up from its runs.
     status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)
@@ -155,7 +158,7 @@ class Backfill(Leased):
     @property
     def launch_note(self) -> str:
         """Why it was asked for, if it was launched here with a note."""
-        return self.typed_request.get("note", "")
+        return (self.chain.root if self.chain else self).typed_request.get("note", "")
 
     @property
     def overruled(self) -> list[str]:
@@ -269,6 +272,10 @@ class Backfill(Leased):
         if not self.stored_wait or not self.is_active or self.read_error:
             return None
         return Wait(**{name: value for name, value in self.stored_wait.items() if name in Wait._fields})
+
+    @property
+    def hold(self) -> Hold | None:
+        return Hold.from_stored(self.stored_hold) if self.stored_hold else None
 
     @property
     def expectation(self) -> Expectation | None:

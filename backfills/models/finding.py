@@ -77,7 +77,7 @@ class Finding(models.Model):
         """Whether acknowledging resolves it: nothing done in Airflow would, or it may be just what was meant."""
         if self.kind == Kind.ORPHAN_BACKFILL:
             return self.backfill is not None and self.backfill.completed_at is not None
-        return self.is_past_event or self.kind in (Kind.MISSING_RUNS, *UNDONE)
+        return self.is_past_event or self.kind in (Kind.MISSING_RUNS, Kind.STALE_DOWNSTREAM, *UNDONE)
 
     @property
     def is_closed_by_hand(self) -> bool:

@@ -1,15 +1,16 @@
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
 from django.db import models
 
+from backfills.linking.reach import Reach
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
-from backfills.planning.facts import Draft, Period, PlanIssue, PlannedRun, Step
+from backfills.planning.facts import Draft, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Request, parse_request
 from backfills.planning.selection import ChosenTasks
 from backfills.planning.stored_request import StoredRequest
@@ -47,6 +48,7 @@ class Plan(Leased):
     rows = models.JSONField(default=list, help_text="One per ordinal; read them through `runs`.")
     stored_tasks = models.JSONField(default=dict, help_text="What it does with each task; read it through `tasks`.")
     code = models.TextField(blank=True, default="", help_text="A sentence on the DAG version that re-runs will use.")
+    stored_reach = models.JSONField(default=dict, help_text="What it means for other DAGs; read it through `reach`.")
 
     def __str__(self) -> str:
         return f"plan {self.pk} for {self.typed.get('dag', '')}"
@@ -85,14 +87,11 @@ class Plan(Leased):
 
     @property
     def runs(self) -> list[PlannedRun]:
-        return [
-            PlannedRun(
-                Period(datetime.fromisoformat(date), key, end and datetime.fromisoformat(end)),
-                Step(step),
-                *rest,
-            )
-            for date, key, end, step, *rest in self.rows
-        ]
+        return [PlannedRun.from_row(row) for row in self.rows]
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach.from_stored(self.stored_reach)
 
     @cached_property
     def tasks(self) -> ChosenTasks:
@@ -105,6 +104,11 @@ class Plan(Leased):
     @property
     def runs_to_do(self) -> int:
         return int(self.counts.get(Step.CREATE, 0) + self.counts.get(Step.RERUN, 0))
+
+    @property
+    def runs_in_all(self) -> int:
+        """With those of its chain's other DAGs."""
+        return self.runs_to_do + sum(len(each.rows) for each in self.reach.members)
 
     @property
     def blocker_remarks(self) -> list[PlanIssue]:
@@ -138,10 +142,8 @@ class Plan(Leased):
             "reprocess": draft.reprocess,
             "stored_tasks": draft.tasks.to_stored(),
             "code": draft.code,
-            "rows": [
-                [date.isoformat(), key, end and end.isoformat(), step.value, *rest]
-                for (date, key, end), step, *rest in draft.runs
-            ],
+            "rows": [run.to_row() for run in draft.runs],
+            "stored_reach": draft.stored_reach,
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -163,15 +165,9 @@ class Plan(Leased):
             "dag_zone": self.dag_zone or None,
             "is_zone_inferred": self.is_zone_inferred,
             "stop_after_failures": self.request.failure_limit,
-            "runs": [
-                {
-                    "ordinal": ordinal,
-                    "logical_date": None if run.period.partition_key else run.period.date.isoformat(),
-                    "ds": run.period.ds,
-                    "partition_key": run.period.partition_key or None,
-                    "step": run.step.value,
-                    "reason": run.skip_reason or None,
-                }
-                for ordinal, run in enumerate(self.runs, start=1)
-            ],
+            "needs": [each.as_json() for each in self.reach.needs],
+            "makes_stale": [each.as_json() for each in self.reach.stale],
+            "triggers": [each.as_json() for each in self.reach.triggered],
+            "chain": [each.as_json() for each in self.reach.members],
+            "runs": [run.as_json(ordinal) for ordinal, run in enumerate(self.runs, start=1)],
         }

@@ -32,6 +32,8 @@ class Definition:
     params: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The fields of each `Param`, with its place among them as `position`: PostgreSQL keeps no order of keys."""
     version_number: int | None = None
+    link_ends: list[list[Any]] = field(default_factory=list)
+    """The fields of each `End`."""
 
     @cached_property
     def graph(self) -> TaskGraph:

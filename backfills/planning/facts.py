@@ -9,8 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from backfills.planning.selection import ChosenTasks, Role
-from backfills.planning.task_graph import DEFAULT_POOL, TaskGraph, TaskShape, groups_by_prefix
+from backfills.planning.task_graph import DEFAULT_POOL, TaskGraph, TaskShape, groups_by_prefix, is_idle
 from backfills.planning.timetable import Timetable
+
+ALL_TASKS = "*"
 
 
 class Param(NamedTuple):
@@ -32,6 +34,8 @@ class TaskFacts(NamedTuple):
     pool_slots: int = 1
     trigger_rule: str = "all_success"
     triggers_a_dag: bool = False
+    operator: str = ""
+    """The name of its class."""
 
     def is_due_on(self, date: datetime) -> bool:
         """Whether a date lies in its own range. Outside that, only a backfill's run has the task."""
@@ -46,6 +50,7 @@ class TaskFacts(NamedTuple):
             is_latest_only=self.is_latest_only,
             is_teardown=self.is_teardown,
             waits_for_downstream=self.waits_for_downstream,
+            is_idle=is_idle(self.operator),
         )
 
 
@@ -179,6 +184,27 @@ class PlannedRun(NamedTuple):
     step: Step
     existing_state: str = ""
     existing_run_id: str = ""
+    only: str = ""
+    """The ids of this date's own tasks, or ALL_TASKS, where those are not the plan's."""
+
+    def to_row(self) -> list[Any]:
+        (date, key, end), step, *rest, only = self
+        return [date.isoformat(), key, end and end.isoformat(), step.value, *rest, *filter(None, [only])]
+
+    @classmethod
+    def from_row(cls, row: Sequence[Any]) -> "PlannedRun":
+        date, key, end, step, *rest = row
+        return cls(Period(datetime.fromisoformat(date), key, end and datetime.fromisoformat(end)), Step(step), *rest)
+
+    def as_json(self, ordinal: int) -> dict[str, Any]:
+        return {
+            "ordinal": ordinal,
+            "logical_date": None if self.period.partition_key else self.period.date.isoformat(),
+            "ds": self.period.ds,
+            "partition_key": self.period.partition_key or None,
+            "step": self.step.value,
+            "reason": self.skip_reason or None,
+        }
 
     @property
     def existing_outcome(self) -> str:
@@ -246,6 +272,10 @@ class Draft:
     tasks: ChosenTasks = field(default_factory=ChosenTasks)
     code: str = ""
     """A sentence on the version of the DAG that re-runs will use."""
+    at_once: int = 1
+    """How many runs `seconds` takes to be at work together."""
+    stored_reach: dict[str, Any] = field(default_factory=dict)
+    """A `Reach`, as JSON."""
 
     @property
     def counts(self) -> dict[str, int]:

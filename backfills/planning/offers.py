@@ -52,6 +52,8 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
     def completed(issue: PlanIssue, *, is_blocker: bool) -> PlanIssue:
         if issue.offer != USE_NATIVE:
             return issue
+        if request.is_chain:
+            return issue._replace(text=f"{issue.text} That cannot be part of a chain, though.", offer=None)
         if request.selection.is_partial:
             return issue._replace(text=f"{issue.text} That would run every task, though.", offer=None)
         if not dag.allows("backfill"):

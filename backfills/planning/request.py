@@ -20,14 +20,16 @@ Value = TypeVar("Value")
 DEFAULT_CAP = 10
 HIGHEST_COUNT = 10_000
 LONGEST_NOTE = 1000
+MOST_CHAINED_DAGS = 50
 REPROCESS = ("none", "failed", "completed")
 FIELDS = (
     *("dag", "mode", "from_date", "to_date", "dates", "zone", "direction", "max_active_runs", "reprocess"),
     *("conf", "run_on_latest", "stop_after_failures", "use_all_slots", "note"),
     *("tasks", "downstream_tasks", "except_tasks", "overrule_never_rerun"),
+    *("with_downstream", "with_dags", "with_missing_upstream"),
 )
-# The fields that hold names of tasks.
-NAME_FIELDS = ("tasks", "except_tasks", "overrule_never_rerun")
+# The fields that hold names of tasks or of DAGs.
+NAME_FIELDS = ("tasks", "except_tasks", "overrule_never_rerun", "with_dags")
 # As a mode, it leaves the choice between native and ordered to `mode_choice`.
 AUTOMATIC = "auto"
 
@@ -69,6 +71,15 @@ class Request:
     """The tasks marked "never re-run" that are to run all the same."""
     mode_reason: str = ""
     """Why it has its mode, if that was chosen for it."""
+    with_downstream: bool = False
+    with_dags: Sequence[str] = ()
+    with_missing_upstream: bool = False
+    is_member: bool = False
+    """A chain has worked it out for one of its DAGs. A date that has no run then gets a whole one."""
+
+    @property
+    def is_chain(self) -> bool:
+        return bool(self.with_downstream or self.with_dags or self.with_missing_upstream or self.is_member)
 
     @property
     def spans(self) -> list[Span]:
@@ -80,7 +91,9 @@ class Request:
         """How many failures stop the backfill. 0 means no limit, and only an ordered one has any."""
         if self.mode != Mode.ORDERED:
             return 0
-        return int(self.cap == 1) if self.stop_after_failures is None else self.stop_after_failures
+        # In a chain, a failure holds the dates that need it and no others.
+        usual = int(self.cap == 1 and not self.is_chain)
+        return usual if self.stop_after_failures is None else self.stop_after_failures
 
     def read_in(self, zone: tzinfo, now: datetime) -> "Request | None":
         """What the same text asks for in another zone. None if it is refused there."""
@@ -130,6 +143,12 @@ def _text(text: str, name: str, longest: int) -> str:
     if "\0" in text or len(text.strip()) > longest:
         raise PlainError(f"{name} must be plain text of at most {longest:,} characters.")
     return text.strip()
+
+
+def _dag_names(text: str) -> list[str]:
+    if len(names := parse_names(text)) >= MOST_CHAINED_DAGS:
+        raise PlainError(f"That is {len(names) + 1:,} DAGs; a chain can have {MOST_CHAINED_DAGS}.")
+    return names
 
 
 def parse_request(typed: Mapping[str, str], now: datetime, dag: KnownDag | None = None) -> Request:
@@ -195,6 +214,9 @@ def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tupl
         typed=typed,
         selection=selection,
         overruled=read("overrule_never_rerun", parse_names, []),
+        with_downstream=bool(typed.get("with_downstream")),
+        with_dags=read("with_dags", _dag_names, []),
+        with_missing_upstream=bool(typed.get("with_missing_upstream")),
     )
     if mode in ("", AUTOMATIC):
         is_ordered, reason = choose(request, dag, only_if_needed=not mode)
@@ -231,6 +253,9 @@ def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[PlanIssue
         if request.selection.is_partial:
             text = "Only an ordered backfill can run some tasks and not others. Choose ordered, or every task."
             found.append(PlanIssue("needs_ordered", "tasks", text))
+        if request.is_chain:
+            text = "Only an ordered backfill can take other DAGs along. Choose ordered, or leave them out."
+            found.append(PlanIssue("needs_ordered", "with_dags", text))
     if request.selection.with_downstream and not request.selection.tasks:
         found.append(PlanIssue("no_tasks", "tasks", "Choose the tasks whose downstream tasks are to run too."))
     return found

@@ -15,7 +15,7 @@ from backfills.planning.request import Mode, Request
 from backfills.planning.selection import ChosenTasks, Role
 from backfills.progress import reruns
 from backfills.progress.forecast import HANDOVER_SECONDS
-from backfills.records import SKIPPED, SUCCESS, Successes, TaskRecord
+from backfills.records import SKIPPED, SUCCESS, UNFINISHED, Successes, TaskRecord
 
 EMPTY_RUNS_PER_PAUSE = 50
 # The trigger rules under which a task runs although a parent was skipped. The second kind needs another that ran.
@@ -63,7 +63,9 @@ class TaskEvidence:
 
     @cached_property
     def dates_without_a_run(self) -> list[datetime]:
-        return [run.period.date for run in self.proposal.runs if run.step == Step.CREATE] if self.roles else []
+        """Those that need an empty one."""
+        runs = self.proposal.runs if self.roles and not self.proposal.request.is_member else ()
+        return [run.period.date for run in runs if run.step == Step.CREATE]
 
     def dates_by_task(self, tasks_in: Callable[[ExistingRun], Iterable[str]]) -> dict[str, list[datetime]]:
         found = defaultdict(list)
@@ -144,6 +146,8 @@ def _left_out_would_run(evidence: TaskEvidence) -> Iterator[PlanIssue]:
     request, dag, to_run = evidence.proposal.request, evidence.proposal.dag, set(evidence.to_run)
 
     def pending(run: ExistingRun) -> set[str]:
+        if run.state in UNFINISHED:
+            return set()  # It is cleared only once it has ended.
         done = {each for each, _ in evidence.successes.get(run.run_id, ()) if each not in request.overruled}
         return {each for each, _ in reruns.unfinished(evidence.of(run)) if each in done or each not in to_run}
 

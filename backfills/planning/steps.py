@@ -8,6 +8,8 @@ from backfills.planning.dates import Span
 from backfills.planning.facts import ExistingRun, Period, PlannedRun, Step
 from backfills.records import FAILED, SUCCESS
 
+MOST_STRETCHES = 20
+
 
 def step_for(state: str | None, reprocess: str) -> Step:
     """Whether a date is created, re-run or skipped.
@@ -64,3 +66,13 @@ def pick(periods: Sequence[Period], spans: Iterable[Span]) -> tuple[list[Period]
         if not within:
             unmatched.append(span)
     return [periods[index] for index in sorted(chosen)], unmatched
+
+
+def few_stretches(spans: Iterable[Span]) -> list[Span]:
+    """Spans that cover these, parted only at their widest gaps."""
+    whole = joined(sorted(spans))
+    gaps = {place: whole[place].first - whole[place - 1].last for place in range(1, len(whole))}
+    widest = sorted(gaps, key=gaps.__getitem__, reverse=True)[: MOST_STRETCHES - 1]
+    starts = [0, *sorted(place for place in widest if gaps[place] > timedelta(days=7))]
+    ends = [*starts[1:], len(whole)]
+    return [Span(whole[start].first, whole[end - 1].last) for start, end in zip(starts, ends, strict=True) if whole]

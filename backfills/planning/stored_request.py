@@ -11,7 +11,7 @@ from backfills.planning.request import DEFAULT_CAP, Mode, Request
 from backfills.planning.selection import Selection
 from backfills.storage.stored_json import StoredJson
 
-_NAMES = [field.name for field in fields(Request) if field.name not in ("zone", "conf", "typed")]
+_NAMES = [field.name for field in fields(Request) if field.name not in ("zone", "conf", "typed", "is_member")]
 
 
 class StoredRequest(StoredJson):
@@ -36,6 +36,9 @@ class StoredRequest(StoredJson):
     selection: Selection = Selection()
     overruled: list[str] = []
     mode_reason: str = ""
+    with_downstream: bool = False
+    with_dags: list[str] = []
+    with_missing_upstream: bool = False
 
     @classmethod
     def of(cls, request: Request) -> Self:

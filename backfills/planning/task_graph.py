@@ -26,6 +26,8 @@ class TaskShape(NamedTuple):
     awaited_dag: str = ""
     """The DAG that it waits for, if it is an ExternalTaskSensor."""
     is_setup: bool = False
+    is_idle: bool = False
+    """It only waits or joins branches, and so reads and writes no data."""
 
     def to_json(self) -> dict[str, Any]:
         """Only what differs from the defaults, since a deployment has tens of thousands."""
@@ -36,6 +38,11 @@ class TaskShape(NamedTuple):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**{name: stored[name] for name in cls._fields if name in stored})
+
+
+def is_idle(operator: str) -> bool:
+    """Tells by the name of a task's class."""
+    return any(name in operator for name in ("Sensor", "EmptyOperator", "ExternalTaskMarker"))
 
 
 def groups_by_prefix(task_id: str) -> list[str]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from backfills.storage.stored_json import StoredJson
+
 # What has lasted this long is no passing state between two steps of Airflow's, or of a retry of ours.
 SETTLES_IN = timedelta(seconds=20)
 # For what often mends itself a little later: a restart, a deployment, a worker that is starting.
@@ -41,6 +43,22 @@ class Reason:
     @property
     def wait(self) -> Wait:
         return Wait(self.cause, self.sentence, self.remedy, self.is_blocked)
+
+
+class Hold(StoredJson):
+    """Why an ordered backfill with nothing in flight releases none of its waiting dates."""
+
+    cause: str = ""
+    sentence: str = ""
+    remedy: str = ""
+    stuck_since: datetime | None = None
+    """Set if it cannot end unless a person acts."""
+    ordinals: list[int] = []
+
+    @property
+    def reason(self) -> Reason:
+        alarm_at = self.stuck_since and later(self.stuck_since)
+        return Reason(self.cause, self.sentence, self.remedy, bool(alarm_at), alarm_at, self.ordinals)
 
 
 def later(*moments: datetime | None, by: timedelta = SETTLES_IN) -> datetime:

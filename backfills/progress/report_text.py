@@ -1,7 +1,7 @@
 """Words a report: as sections of sentences for the page and the mail, and as Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -22,7 +22,11 @@ class Section(NamedTuple):
 
 
 def counts(report: Report) -> str:
-    return ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := report.counts.get(outcome))) or "no runs"
+    return counts_of(report.counts)
+
+
+def counts_of(numbers: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {outcome.label}" for outcome in Outcome if (n := numbers.get(outcome))) or "no runs"
 
 
 def sections(report: Report) -> list[Section]:
@@ -56,9 +60,13 @@ def summary(report: Report) -> list[str]:
 
 
 def markdown(report: Report) -> str:
-    lines = [f"# Backfill {_plain(report.name)}: {report.verdict}", "", f"Runs: {counts(report)}."]
-    for section in sections(report):
-        lines += ["", f"## {section.heading}", "", *(f"- {_plain(line)}" for line in section.lines)]
+    return markdown_of(f"Backfill {report.name}: {report.verdict}", counts(report), sections(report))
+
+
+def markdown_of(title: str, runs: str, parts: Sequence[Section]) -> str:
+    lines = [f"# {_plain(title)}", "", f"Runs: {runs}."]
+    for section in parts:
+        lines += ["", f"## {_plain(section.heading)}", "", *(f"- {_plain(line)}" for line in section.lines)]
     return "\n".join(lines) + "\n"
 
 

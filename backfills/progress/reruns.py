@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from backfills import wording
-from backfills.planning.facts import ExistingRun, TaskFacts
+from backfills.planning.facts import ALL_TASKS, ExistingRun, TaskFacts
 from backfills.planning.task_graph import TaskGraph
 from backfills.progress.task_states import RunSpan, TaskState, cells_of
 from backfills.records import FAILED, SKIPPED, SUCCESS, TASK_ENDINGS, Instance, Successes, TaskRecord
@@ -26,6 +26,8 @@ class Rerun(StoredJson):
     """Its run was made for this backfill, with every task skipped."""
     is_refused: bool = False
     """The backfill has stopped at it, since its run cannot be cleared as it should be."""
+    only: str = ""
+    """As `PlannedRun.only`."""
     from_failed: bool = False
     overruled: list[str] = []
     spared: list[Instance] = []
@@ -36,6 +38,10 @@ class Rerun(StoredJson):
     """When our last clear queued the run."""
     sending: list[Instance] = []
     """Those of the owed whose clear has been sent, and is not yet known to have landed."""
+
+    def chosen(self, usual: Collection[str] | None) -> Collection[str] | None:
+        """The tasks that may run on its date, given those of its backfill. None allows all."""
+        return None if self.only == ALL_TASKS else self.only.split() or usual
 
 
 def undone(

@@ -114,10 +114,13 @@ class Summary:
             is_cancelled=backfill.is_cancelled,
             highest_cap=highest_cap,
             steered_at=steered_at,
+            is_held=bool(backfill.stored_hold),
         )
 
     def _forecast(self, now: datetime) -> list[object] | None:
         backfill, cap = self.backfill, self.backfill.max_active_runs
+        if backfill.is_fed:
+            return None  # Its inputs set its pace. Its chain has the end time.
         if backfill.is_ordered:
             cap = usable_slots(cap, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots)
         # A run that sat through a pause of its DAG, or ran under another cap, says nothing about the pace.
@@ -173,7 +176,10 @@ class Summary:
         }
         changed = assign(backfill, counted | sums)
         if status in ACTIVE and (
-            backfill.release_error or backfill.release_wait or {"status", "counts", "moved_at"} & set(changed)
+            backfill.release_error
+            or backfill.release_wait
+            or backfill.stored_hold
+            or {"status", "counts", "moved_at"} & set(changed)
         ):
             # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.
             evidence = stored_evidence_of(backfill, self.running, now)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from backfills.date_names import DateNames
 from backfills.planning.definition import Definition
 from backfills.planning.task_graph import TaskGraph
+from backfills.progress.reasons import Hold
 from backfills.records import (
     QUEUED,
     RUNNING,
@@ -252,6 +253,7 @@ class WaitEvidence:
     lacks_log: bool = False
     release_wait: str = ""
     """What is at work on the date that an ordered backfill is to clear next."""
+    hold: Hold | None = None
 
     def subject(self, task_id: str, run: RunAtWork) -> str:
         """How a sentence on one task begins."""

@@ -61,6 +61,8 @@ def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         yield Reason("backfill_paused", "The backfill is paused.", "Resume it.")
     if evidence.release_wait and not evidence.running:
         yield Reason("date_at_work", evidence.release_wait, "Clearing it now would kill that work.")
+    if evidence.hold and evidence.not_started and not (evidence.running or evidence.dag_is_paused):
+        yield evidence.hold.reason
     if evidence.cap < 1 and evidence.not_started:
         sentence = f"Its max active runs is {evidence.cap}, so no run can start."
         yield Reason(

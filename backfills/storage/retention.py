@@ -51,6 +51,8 @@ class Retention:
         is_over = Q(is_ordered=True, completed_at__lt=before, ended_at__lt=before, due_at=None) & ~Q(status__in=ACTIVE)
         return Backfill.objects.filter(
             is_over | Q(removed_at__lt=before),
+            # A chain goes with its root, and its other backfills only then.
+            Q(chain=None) | Q(led_chain__ended_at__lt=before),
             ~Exists(Finding.objects.filter(backfill=OuterRef("pk")).exclude(resolved_at__lt=before)),
             ~Exists(self._audited().filter(backfill=OuterRef("pk"))),
             ~Exists(Alert.objects.filter(backfill=OuterRef("pk"), kind=ENDED, closed_at=None)),

@@ -43,6 +43,7 @@ class BackfillOut(Schema):
     dag_id: str = Field(validation_alias="dag.name")
     airflow_id: int | None = Field(description="Null for an ordered backfill.")
     is_ordered: bool
+    chain: int | None = Field(None, validation_alias="chain_id", description="The chain that it is part of.")
     status: Status = Field(description="Derived from its runs.")
     caveat: str = Field("", description="`hidden_failure` or `nothing_ran` if green runs left work undone, else empty.")
     are_tasks_read: bool = Field(False, description="Until it is true, an empty `caveat` says nothing.")

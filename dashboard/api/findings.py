@@ -11,10 +11,12 @@ from backfills import repairs
 from backfills.detectors.fault import Kind, Severity
 from backfills.findings import acknowledge as mark_acknowledged
 from backfills.findings import unacknowledge as undo_acknowledging
-from backfills.models import Action, Finding
+from backfills.linking import rebuilding
+from backfills.models import Action, Finding, Plan
 from backfills.models.finding import FindingQuerySet
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Id, Paging, RerunIn, Text, accepted, narrowed, one, reads, writes
+from dashboard.api.plans import PlanOut
 from scheduler.loops.act import repair_preview
 
 router = Router(tags=["findings"])
@@ -99,3 +101,9 @@ def preview_repair(request: HttpRequest, id: int, run_on_latest_version: bool | 
 def repair(request: HttpRequest, id: int, body: RerunIn = RerunIn()) -> Accepted[Action]:  # noqa: B008
     finding, user = one(_findings(), pk=id), request.user.get_username()
     return accepted(repairs.request_repair(finding, user=user, options=body.as_options()))
+
+
+@router.post("/findings/{int:id}/plan", response=writes(PlanOut), summary="Ask for the plan that rebuilds stale dates")
+def plan_rebuild(request: HttpRequest, id: int, body: RerunIn = RerunIn()) -> Accepted[Plan]:  # noqa: B008
+    finding, user = one(_findings(), pk=id), request.user.get_username()
+    return accepted(rebuilding.request_plan(finding, user=user, options=body.as_options()))

@@ -6,12 +6,14 @@ from typing import Any, Literal
 from django.db import transaction
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
+from ninja.errors import HttpError
 from ninja.pagination import paginate
 from ninja.params.functions import Header
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 
 from backfills import actions
 from backfills.errors import PlainError
+from backfills.linking.reach import Member, Touched
 from backfills.models import Action, Deployment, Plan
 from backfills.models.plan import PlanState
 from backfills.planning.date_list import MOST_DATES
@@ -26,6 +28,7 @@ from dashboard.roles import user_of
 router = Router(tags=["plans"])
 
 EXAMPLE = {"deployment": "production", "dag_id": "orders", "from_date": "2025-01-01", "to_date": "2025-01-31"}
+_SWITCHES = ("downstream_tasks", "use_all_slots", "with_downstream", "with_missing_upstream")
 
 
 class PlanIn(Body):
@@ -49,6 +52,9 @@ class PlanIn(Body):
     downstream_tasks: bool = Field(False, description="With all that is downstream of `tasks`.")
     except_tasks: list[Text] = Field([], max_length=MOST_NAMES)
     overrule_never_rerun: list[Text] = Field([], max_length=MOST_NAMES, description="Marked tasks to run all the same.")
+    with_downstream: bool = Field(False, description="A chain: with every DAG that is built from these dates.")
+    with_dags: list[Text] = Field([], max_length=MOST_NAMES, description="A chain: with these, and those between.")
+    with_missing_upstream: bool = Field(False, description="A chain: with inputs that are missing, failed or stale.")
     conf: dict[str, Any] = {}
     run_on_latest: bool | None = None
     stop_after_failures: int | None = Field(None, ge=0, le=HIGHEST_COUNT)
@@ -57,10 +63,10 @@ class PlanIn(Body):
 
     @field_validator(*NAME_FIELDS)
     @classmethod
-    def _none_is_empty(cls, names: list[str]) -> list[str]:
+    def _none_is_empty(cls, names: list[str], about: ValidationInfo) -> list[str]:
         """An unset variable in a script must not turn one task into all."""
         if not all(re.search(r"[\w*?]", name) for name in names):
-            raise ValueError("The name of a task is empty.")
+            raise ValueError(f"The name of a {'DAG' if about.field_name == 'with_dags' else 'task'} is empty.")
         return names
 
     def as_typed(self) -> dict[str, str]:
@@ -70,14 +76,13 @@ class PlanIn(Body):
             **self.model_dump(include={"from_date", "to_date", "zone", "direction", "note"}),
             **self.model_dump(include={"mode", "reprocess"}, exclude_unset=True),
             **{name: "\n".join(getattr(self, name)) for name in NAME_FIELDS},
-            "downstream_tasks": "yes" if self.downstream_tasks else "",
+            **{name: "yes" if getattr(self, name) else "" for name in _SWITCHES},
             "dag": self.dag_id,
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
             "conf": conf if self.conf else "",
             "run_on_latest": {None: "", True: "yes", False: "no"}[self.run_on_latest],
             "stop_after_failures": "" if self.stop_after_failures is None else str(self.stop_after_failures),
-            "use_all_slots": "yes" if self.use_all_slots else "",
         }
 
 
@@ -99,9 +104,37 @@ class RemarkOut(Schema):
             return None
         named: dict[str, Any] = {"dag_id" if name == "dag" else name: value for name, value in issue.offer.items()}
         named |= {name: value.split() for name, value in issue.offer.items() if name in NAME_FIELDS}
+        named |= {name: bool(value) for name, value in issue.offer.items() if name in _SWITCHES}
         if "run_on_latest" in named:
             named["run_on_latest"] = {"yes": True, "no": False}.get(named["run_on_latest"])
         return {name: value if value != "" else PlanIn.model_fields[name].default for name, value in named.items()}
+
+
+class TouchedOut(Schema):
+    dag_id: str
+    dates: int
+    message: str = Field(validation_alias="text")
+    offer: dict[str, Any] | None = Field(None, description="Fields of the request that would include them.")
+
+    @staticmethod
+    def resolve_offer(touched: Touched) -> dict[str, Any] | None:
+        return RemarkOut.resolve_offer(touched.remark)
+
+
+class TriggeredOut(Schema):
+    dag_id: str
+    upstream_dag_id: str = Field(validation_alias="source")
+    message: str = Field(validation_alias="text")
+
+
+class MemberOut(Schema):
+    dag_id: str
+    counts: dict[str, int]
+    tasks: list[str] | None = Field(description="Those that run where a date has a run. Null: all.")
+
+    @staticmethod
+    def resolve_tasks(member: Member) -> list[str] | None:
+        return member.tasks.to_run or None
 
 
 class PlanOut(Schema):
@@ -120,6 +153,10 @@ class PlanOut(Schema):
     spared_tasks: dict[str, int] = Field(
         {}, validation_alias="tasks.spared", description="By task marked “never re-run”, the dates it is left out on."
     )
+    needs: list[TouchedOut] = Field([], validation_alias="reach.needs", description="Missing, failed or stale inputs.")
+    makes_stale: list[TouchedOut] = Field([], validation_alias="reach.stale")
+    triggers: list[TriggeredOut] = Field([], validation_alias="reach.triggered", description="What Airflow will run.")
+    chain: list[MemberOut] = Field([], validation_alias="reach.members", description="The other DAGs that it runs.")
     code: str = Field("", description="A sentence on the version of the DAG that re-runs use.")
     mode_reason: str = Field("", validation_alias="request.mode_reason", description="Why, if the mode was chosen.")
     estimated_seconds: float | None = Field(validation_alias="seconds")
@@ -170,8 +207,13 @@ def plan(request: HttpRequest, id: int) -> Plan:
 
 @router.get("/plans/{int:id}/runs", response=reads(list[PlannedRunOut]), summary="List its dates by ordinal")
 @paginate(Paging)
-def plan_runs(request: HttpRequest, id: int) -> list[dict[str, Any]]:
-    return list(one(Plan.objects.all(), pk=id).as_json()["runs"])
+def plan_runs(request: HttpRequest, id: int, dag_id: Text | None = None) -> list[dict[str, Any]]:
+    """With `dag_id`, those of another DAG of its chain."""
+    whole = one(Plan.objects.all(), pk=id).as_json()
+    for part in (whole, *whole["chain"]):
+        if dag_id in (None, part["dag_id"]):
+            return list(part["runs"])
+    raise HttpError(404, f"Plan {id} runs nothing of {dag_id!r}.")
 
 
 @router.post("/plans/{int:id}/launch", response=writes(ActionOut), summary="Launch a plan")

@@ -5,7 +5,7 @@ from ninja.security import HttpBearer
 
 from backfills.errors import PlainError
 from backfills.planning.request import Blocked
-from dashboard.api import actions, backfills, deployments, findings, marks, plans, tasks
+from dashboard.api import actions, backfills, chains, deployments, findings, links, marks, plans, tasks
 from dashboard.api.common import reads
 from dashboard.api.errors import Detail, error_response
 from dashboard.roles import role_of
@@ -36,7 +36,7 @@ api = NinjaAPI(
     auth=Token(),
     docs=Swagger({"validatorUrl": None}),
 )
-for module in (deployments, backfills, tasks, findings, plans, marks, actions):
+for module in (deployments, backfills, tasks, chains, findings, plans, marks, links, actions):
     api.add_router("", module.router)
 
 

@@ -38,6 +38,8 @@ RULES = {
     **_rules(Role.VIEWER, "overview", "backfill", "findings", "dags", "dag", "deployments"),
     **_rules(Role.VIEWER, "activity", "action", "plan", "export", "report", "report_file", "new_token"),
     **_rules(Role.VIEWER, "alerts", "remove_subscription", "test_mail", "mails", "mail"),
+    **_rules(Role.VIEWER, "chain", "chain_report", "chain_report_file"),
+    **_rules(Role.OPERATOR, "chain_control", "link", "rebuild"),
     **_rules(Role.OPERATOR, "new_silence", "end_silence", "dismiss", "undismiss", "never_rerun", "allow_rerun"),
     **_rules(Role.OPERATOR, "new_backfill", "dag_details", "dag_names", "answers"),
     **_rules(Role.OPERATOR, "launch", "control", "answer", "repair"),
@@ -48,6 +50,9 @@ RULES = {
     **_api(Role.VIEWER, "findings", "finding", "plan", "plan_runs", "actions", "action", "marks"),
     **_api(Role.OPERATOR, "plans", "launch", "answer", "acknowledge", "unacknowledge", "repair", "mark_task", "mark"),
     **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap", "set_stop_rule"),
+    **_api(Role.VIEWER, "chains", "chain", "chain_report", "links"),
+    **_api(Role.OPERATOR, "pause_chain", "resume_chain", "cancel_chain", "skip_chain", "retry_chain"),
+    **_api(Role.OPERATOR, "declare_link", "switch_off_link", "reset_link", "plan_rebuild"),
 }
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--downstream-tasks", action="store_const", const="yes", help="with all that is downstream of those")
     add("--except-task", dest="except_tasks", action="append", metavar="T", help="leave this out; may be repeated")
     add("--overrule-never-rerun", action="append", metavar="T", help="run this marked task again all the same")
+    add("--with-downstream", action="store_const", const="yes", help="a chain: with every DAG that is built from it")
+    add("--with-dag", dest="with_dags", action="append", metavar="DAG", help="with this one only; may be repeated")
+    add("--with-missing-upstream", action="store_const", const="yes", help="with missing, failed or stale inputs")
     add("--max-active-runs", metavar="N", help="default 10")
     add("--reverse", dest="direction", action="store_const", const="reverse", help="newest first")
     add(
@@ -55,12 +59,16 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     start_django()
+    as_json = arguments.format == "json"
+    return show_and_launch(lambda: _request(arguments), yes=arguments.yes, as_json=as_json, dry_run=arguments.dry_run)
+
+
+def show_and_launch(request: Callable[[], "Plan"], *, yes: bool, as_json: bool = False, dry_run: bool = False) -> int:
     from backfills import actions
     from backfills.models import Action
 
-    as_json = arguments.format == "json"
     try:
-        plan = _build(arguments)
+        plan = _built(request())
     except Blocked as blocked:
         if as_json:
             issues = {"blockers": blocked.blockers, "warnings": blocked.warnings}
@@ -73,8 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not as_json:
         print(_as_text(plan), _who_hears(plan), sep="\n", flush=True)
     action: Action | None = None
-    if not arguments.dry_run:
-        confirm(f"{plan.risk} Launch this plan?".strip(), yes=arguments.yes)
+    if not dry_run:
+        confirm(f"{plan.risk} Launch this plan?".strip(), yes=yes)
         action = actions.launch(plan, user=shell_user(), accepts_risk=True)
         note_if_idle(plan.deployment)
     if as_json:
@@ -84,17 +92,15 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _build(arguments: argparse.Namespace) -> "Plan":
+def _request(arguments: argparse.Namespace) -> "Plan":
     from backfills import actions
-    from backfills.models.plan import PlanState
-    from scheduler.loops import plan as plan_loop
 
     given: dict[str, Any] = vars(arguments)
     typed = {name: given[name] for name in FIELDS if given.get(name)}
     for name in typed.keys() & NAME_FIELDS:
         # An unset variable in a script must not turn one task into all.
         if not all(map(parse_names, given[name])):
-            raise PlainError("The name of a task is empty.")
+            raise PlainError(f"The name of a {'DAG' if name == 'with_dags' else 'task'} is empty.")
         typed[name] = " ".join(given[name])
     if arguments.dates_file:
         typed["dates"] = date_list.decode(read_file(arguments.dates_file))
@@ -105,7 +111,13 @@ def _build(arguments: argparse.Namespace) -> "Plan":
     if arguments.run_on_latest_version is not None:
         typed["run_on_latest"] = "yes" if arguments.run_on_latest_version else "no"
 
-    plan = actions.request_plan(deployment_named(arguments.name), typed, user=shell_user())
+    return actions.request_plan(deployment_named(arguments.name), typed, user=shell_user())
+
+
+def _built(plan: "Plan") -> "Plan":
+    from backfills.models.plan import PlanState
+    from scheduler.loops import plan as plan_loop
+
     while plan.state == PlanState.BUILDING:
         plan_loop.step(plan.pk)  # Unless a worker got there first.
         plan.refresh_from_db()
@@ -150,7 +162,8 @@ def _as_text(plan: "Plan") -> str:
             if plan.seconds is None
             else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
         )
-        lines.append(f"{wording.count(plan.runs_to_do, 'run')}, {wording.count(plan.task_total, 'task')}, {takes}.")
+        size = f"of {len(plan.reach.order)} DAGs" if plan.reach.members else wording.count(plan.task_total, "task")
+        lines.append(f"{wording.count(plan.runs_in_all, 'run')}{',' * (not plan.reach.members)} {size}, {takes}.")
         told = {
             "Runs": ", ".join(plan.tasks.to_run),
             "Keeps": ", ".join(plan.tasks.not_to_run),
@@ -158,8 +171,22 @@ def _as_text(plan: "Plan") -> str:
             request.mode.capitalize(): request.mode_reason and f"because {request.mode_reason}.",
         }
         lines += [f"{name}: {text}" for name, text in told.items() if text]
+        lines += _reach(plan)
         lines.append(f"On failure: {wording.stop_rule(request.failure_limit)}.")
     return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
+
+
+def _reach(plan: "Plan") -> list[str]:
+    reach = plan.reach
+    return [
+        *(f"With {each.dag_id}: {each.text}" for each in reach.members),
+        *(f"Needs: {each.text} To include that, use --with-missing-upstream" for each in reach.needs),
+        *(
+            f"Makes stale: {each.text}" + f" To include that, use --with-dag {each.dag_id}" * bool(each.offer)
+            for each in reach.stale
+        ),
+        *(f"Triggers: {each.text}" for each in reach.triggered),
+    ]
 
 
 def _warning(issue: PlanIssue) -> str:

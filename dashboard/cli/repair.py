@@ -1,8 +1,11 @@
 """Show the calls that would repair a finding and, once confirmed, hand them to the running loops."""
 
 import argparse
+from functools import partial
 
+from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
+from dashboard.cli.create import show_and_launch
 from dashboard.cli.startup import confirm, note_if_idle, shell_user, start_django
 
 
@@ -21,6 +24,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     start_django()
     from backfills import repairs
+    from backfills.linking import rebuilding
     from backfills.models import Finding
     from backfills.models.action_json import RerunOptions
     from scheduler.loops.act import repair_preview
@@ -31,6 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     options = RerunOptions(
         run_on_latest=arguments.run_on_latest_version, overruled=arguments.overrule_never_rerun or []
     )
+    if finding.kind == Kind.STALE_DOWNSTREAM:
+        request = partial(rebuilding.request_plan, finding, user=shell_user(), options=options)
+        return show_and_launch(request, yes=arguments.yes)
     repair = repair_preview.preview(finding, options)
     if repair.refusal:
         raise PlainError(repair.refusal)

@@ -16,7 +16,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     start_django()
     from backfills.models import Deployment
-    from scheduler.loops import errors, mirror
+    from scheduler.loops import errors, links, mirror
 
     deployments = [deployment_named(arguments.name)] if arguments.name else list(Deployment.objects.all())
     if not deployments:
@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
             mirror.sync(deployment, full=arguments.full, tell=_tell if sys.stderr.isatty() else None)
             if errors.catch_up(deployment):
                 mirror.sync(deployment, full=False)  # Findings rest on what was asked.
+            links.catch_up(deployment)
         except PlainError as error:
             print(f"backfillwatch: {deployment.name}: {error}", file=sys.stderr)
             status = 2

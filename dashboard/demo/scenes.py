@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
+from backfills.records import UNFINISHED
 from dashboard.demo.local_airflow import LocalAirflow
+from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import Api
 from scheduler.airflow.db import staging
 
@@ -18,13 +20,19 @@ DAG_IDS = (
     "returns_report",
     "revenue_mart",
     "stock_forecast",
+    "store_weekly",
 )
+SUNDAYS = ("2025-03-09", "2025-03-16")
 LONG_BACKFILL_DAYS = 1096
 SCHEDULER_BATCH = 20
 
 
 def _day(text: str) -> datetime:
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def _run_id(date: datetime) -> str:
+    return f"manual__{date.isoformat()}"
 
 
 class Scenes:
@@ -36,8 +44,9 @@ class Scenes:
         for dag_id in DAG_IDS:
             self._wait_for_dag(dag_id)
         self._three_years()
-        of_runs = (self._stranded, self._out_of_order, self._mismatch, self._orphan)
-        for scene in (*of_runs, self._hidden_failure, self._blocked, self._failures):
+        # The pipeline's runs go on beside the other scenes.
+        of_runs = (self._hours, self._stranded, self._days, self._out_of_order, self._weeks, self._mismatch)
+        for scene in (*of_runs, self._orphan, self._stale, self._hidden_failure, self._blocked, self._failures):
             played = self.airflow.home / f"played{scene.__name__}"
             if not played.exists():
                 scene()
@@ -90,6 +99,40 @@ class Scenes:
 
     def _failures(self) -> None:
         self._create("clicks_rollup", "2025-05-01", 30, cap=2, backwards=True)
+
+    def _hours(self) -> None:
+        self._trigger("footfall_hourly", *(timedelta(hours=hour) for hour in range(24)))
+
+    def _days(self) -> None:
+        self._wait_until_idle("footfall_hourly")
+        self._trigger("footfall_daily", timedelta())
+        self._trigger("staffing_daily", timedelta(hours=26))
+
+    def _weeks(self) -> None:
+        self._wait_until_idle("footfall_daily", "staffing_daily")
+        self._trigger("store_weekly", timedelta(days=-6))
+
+    def _stale(self) -> None:
+        self._wait_until_idle("store_weekly")
+        for hour in (9, 10, 11):
+            run_id = quote(_run_id(_day(SUNDAYS[-1]) + timedelta(hours=hour)), safe="")
+            self._call("POST", f"/dags/footfall_hourly/dagRuns/{run_id}/clear", json={"dry_run": False})
+        self.say("stale downstream, through the API: cleared 3 hours of footfall_hourly that other DAGs had read")
+
+    def _trigger(self, dag_id: str, *shifts: timedelta) -> None:
+        """Gives a DAG a run at these times from each Sunday, unless an interrupted start has."""
+        client = Client(self.api)
+        there = {run.logical_date for run in client.runs(dag_id)}
+        for date in (_day(sunday) + shift for sunday in SUNDAYS for shift in shifts):
+            if date not in there:
+                body = {"dag_run_id": _run_id(date), "logical_date": date.isoformat()}
+                self._call("POST", f"/dags/{dag_id}/dagRuns", json=body)
+
+    def _wait_until_idle(self, *dag_ids: str) -> None:
+        client = Client(self.api)
+        self.airflow.wait_for(
+            f"the runs of {dag_ids[0]}", lambda: not any(client.runs(each, states=UNFINISHED) for each in dag_ids)
+        )
 
     def _create(
         self,

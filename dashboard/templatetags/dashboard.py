@@ -12,6 +12,7 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from backfills import actions, repairs, wording
+from backfills.linking import rebuilding
 from backfills.models import Finding
 from backfills.models.action import ActionKind
 from backfills.progress.outcomes import Outcome
@@ -122,6 +123,11 @@ def value_at(values: Mapping[str, Any] | str, key: str) -> Any:
 @register.filter
 def can_be_repaired(finding: Finding) -> bool:
     return not repairs.refusal(finding)
+
+
+@register.filter
+def can_be_rebuilt(finding: Finding) -> bool:
+    return not rebuilding.refusal(finding)
 
 
 @register.filter

@@ -32,8 +32,9 @@ def activity(request: HttpRequest) -> HttpResponse:
 def action_page(request: HttpRequest, pk: int) -> HttpResponse:
     action = get_object_or_404(Action.objects.select_related("dag", "backfill", "deployment"), pk=pk)
     has_launched = action.kind == ActionKind.LAUNCH and action.state == ActionState.DONE
-    if has_launched and action.backfill_id and "launching" in request.GET:
-        return go_to(request, reverse("backfill", args=[action.backfill_id]))
+    if has_launched and action.backfill and "launching" in request.GET:
+        chain_id = action.backfill.chain_id
+        return go_to(request, reverse("chain" if chain_id else "backfill", args=[chain_id or action.backfill.pk]))
 
     def context() -> dict[str, Any]:
         replacement = Plan.objects.filter(replaces=action.plan_id).only("pk").first() if action.plan_id else None

@@ -11,7 +11,8 @@ from django.views.decorators.http import require_POST, require_safe
 
 from backfills import never_rerun
 from backfills.errors import PlainError
-from backfills.models import Dag, Deployment
+from backfills.linking import date_rules, links
+from backfills.models import Dag, Deployment, LinkWatch
 from backfills.planning.dates import YEARS, day_start
 from backfills.progress import coverage, purged
 from backfills.progress.coverage import Absence
@@ -23,6 +24,7 @@ from dashboard.views.requests import is_htmx, whole_number
 
 PAGE_SIZE = 50
 MOST_ROWS = 20
+LINK_FIELDS = ("side", "other", "offsets", "upstream_tasks", "downstream_tasks")
 # A denser schedule is shown a month at a time.
 MOST_PERIODS_A_YEAR = 10_000
 
@@ -61,6 +63,43 @@ def mark_task(request: HttpRequest, pk: int, *, undo: bool = False) -> HttpRespo
     return redirect(f"{reverse('dag', args=[pk])}#never-rerun")
 
 
+@require_POST
+def change_link(request: HttpRequest, pk: int) -> HttpResponse:
+    """Declares a link from a DAG's page, switches one off, or forgets what was said of it."""
+    dag, user = get_object_or_404(Dag.objects.select_related("deployment"), pk=pk), request.user.get_username()
+    typed = {name: request.POST.get(name, "") for name in LINK_FIELDS}
+    other = typed["other"]
+    pair = (dag.name, other) if typed["side"] == "read_by" else (other, dag.name)
+    try:
+        if change := {"off": links.switch_off, "reset": links.reset}.get(request.POST.get("change", "")):
+            change(dag.deployment, *pair, user=user)
+        else:
+            tasks = {name: typed[name] for name in ("upstream_tasks", "downstream_tasks")}
+            links.declare(dag.deployment, *pair, typed["offsets"], user=user, **tasks)
+    except PlainError as error:
+        messages.error(request, str(error))
+        return redirect(reverse("dag", args=[pk], query={name: text[:1000] for name, text in typed.items() if text}))
+    return redirect(reverse("dag", args=[pk], fragment="links"))
+
+
+def _links(request: HttpRequest, dag: Dag) -> dict[str, Any]:
+    sides = {
+        "reads": [(each, each.upstream) for each in dag.reads.select_related("upstream").order_by("upstream__name")],
+        "read_by": [
+            (each, each.downstream) for each in dag.read_by.select_related("downstream").order_by("downstream__name")
+        ],
+    }
+    problem = LinkWatch.objects.filter(deployment=dag.deployment).values_list("error", flat=True).first()
+    notes = [*links.loose_ends(dag), *[f"Links cannot be followed just now. {problem}"] * bool(problem)]
+    return {
+        "links": {side: rows for side, rows in sides.items() if rows},
+        "link_notes": notes,
+        "may_lack_links": links.BY_API_ALONE if dag.deployment.is_api_only else "",
+        "typed_link": {name: request.GET[name] for name in LINK_FIELDS if name in request.GET},
+        "offset_help": date_rules.EXAMPLE,
+    }
+
+
 def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     now, timetable = dag.deployment.airflow_now(), dag.definition.timetable
     zone = timetable.zone if timetable else UTC
@@ -74,12 +113,13 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     previous = date(year, months[0], 1) - timedelta(days=1)
     periods = coverage.coverage(dag, first, day_start(following, zone) - timedelta.resolution, now)
 
-    links, definition = FormLinks(dag, zone), dag.definition
+    form, definition = FormLinks(dag, zone), dag.definition
     states = Counter(period.state for period in periods)
     backlog = coverage.catchup_backlog(dag, now)
     backfills = dag.backfills.select_related("dag", "deployment").order_by("-created_at")[:MOST_ROWS]
     return {
         "dag": dag,
+        **_links(request, dag),
         "definition": definition,
         "marks": dag.never_rerun.all(),
         "task_ids": definition.graph.in_order(definition.graph.shapes),
@@ -90,13 +130,13 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
         "months": months_of(periods, year, months, zone),
         "states": [(state, states[state]) for state in WORST_FIRST if states[state]],
         "origins": sorted(Counter(period.origin for period in periods if period.origin).items()),
-        "gaps": links.fill(periods, Absence.GAP),
-        "maybe_purged": links.fill(periods, Absence.MAYBE_PURGED),
+        "gaps": form.fill(periods, Absence.GAP),
+        "maybe_purged": form.fill(periods, Absence.MAYBE_PURGED),
         "history_start": purged.history_start(dag) if states[Absence.MAYBE_PURGED] else None,
-        "new_link": links.form(),
-        "mark_link": links.form(mode="mark_success"),
+        "new_link": form.form(),
+        "mark_link": form.form(mode="mark_success"),
         "backlog": backlog,
-        "skip_link": links.mark(backlog, now) if backlog else "",
+        "skip_link": form.mark(backlog, now) if backlog else "",
         "findings": dag.findings.unresolved().filter(backfill=None).select_related("dag").worst_first()[:MOST_ROWS],
         "rows": [(backfill, Progress.of(backfill), 0) for backfill in backfills],
     }

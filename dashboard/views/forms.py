@@ -44,8 +44,13 @@ class BackfillForm(forms.Form):
     tasks = _text("Run by pattern", placeholder="load_*", spellcheck="false")
     except_tasks = _text("Leave out by pattern", placeholder="*.notify", spellcheck="false")
     downstream_tasks = forms.BooleanField(label="With all that is downstream of them", required=False)
+    with_downstream = forms.BooleanField(label="With every DAG that is built from these dates", required=False)
+    with_dags = _text("Or only with these DAGs", "The DAGs in between come along.", spellcheck="false")
+    with_missing_upstream = forms.BooleanField(label="With inputs that are missing, failed or stale", required=False)
     stop_after_failures = _text(
-        "Stop after failures", "Blank: 1 at a cap of one, otherwise never. 0: never.", inputmode="numeric"
+        "Stop after failures",
+        "Blank: 1 at a cap of one, but not in a chain; otherwise never. 0: never.",
+        inputmode="numeric",
     )
     use_all_slots = forms.BooleanField(label="Leave no run free for the DAG's schedule", required=False)
     conf = _text("Conf", "A JSON object, for keys that have no field.", rows="3", spellcheck="false")

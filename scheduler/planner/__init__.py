@@ -1,5 +1,6 @@
 """Turns a request into a draft plan, by asking Airflow."""
 
-from scheduler.planner.drafting import draft, open_backfill
+from scheduler.planner.drafting import open_backfill
+from scheduler.planner.reaching import draft
 
 __all__ = ["draft", "open_backfill"]

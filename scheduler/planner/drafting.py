@@ -40,7 +40,7 @@ def draft(
     as_of: datetime,
     say: Callable[[str], None] = lambda text: None,
 ) -> Draft:
-    """Works out a request's runs, blockers and warnings.
+    """Works out a request's runs, blockers and warnings, for its own DAG.
 
     Periods that end after `as_of` are left out, and `say` is told each stage.
     """
@@ -147,6 +147,9 @@ def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Propo
     """Lists the dates into `result`, and gathers what the checks need."""
     request, dag, listing = lister.request, lister.dag, lister.listing()
     result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
+    if request.is_member:
+        # A date that is in flight runs again too, since it may have read old data.
+        result.runs = [run._replace(step=Step.RERUN) if run.step == Step.SKIP else run for run in result.runs]
     result.range_start, result.range_end = listing.range_start, listing.range_end
     result.reprocess, result.task_count = request.reprocess, len(dag.tasks)
     lister.say(f"Checking {wording.count(len(result.runs), 'date')}")
@@ -190,6 +193,7 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     result.warnings += mode_checks.warnings(proposal)
     if request.mode != Mode.MARK_SUCCESS:
         result.warnings += task_checks.warnings(proposal, _pools(deployment, client))
+        result.at_once = _at_once(proposal)
         result.seconds = _estimate(deployment, proposal, evidence)
         _note_code(proposal, result)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
@@ -231,14 +235,18 @@ def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[st
 
 
 def _estimate(deployment: Deployment, proposal: Proposal, evidence: TaskEvidence) -> float | None:
-    request, dag = proposal.request, proposal.dag
-    mirrored = deployment.dags.filter(name=dag.dag_id).first()
+    mirrored = deployment.dags.filter(name=proposal.dag.dag_id).first()
     seconds = mirrored.run_seconds() if mirrored else []
     if evidence.roles:
         seconds = [] if (of_chosen := selection_checks.seconds_per_run(evidence)) is None else [of_chosen]
     if not seconds:
         return None
-    at_once = 1 if dag.past_dependent_tasks else request.cap
-    if request.mode == Mode.ORDERED:
-        at_once = mode_checks.usable_slots(at_once, dag.max_active_runs, use_all_slots=request.use_all_slots)
-    return math.ceil(len(proposal.dates_to_run) / at_once) * (statistics.mean(seconds) + HANDOVER_SECONDS)
+    return math.ceil(len(proposal.dates_to_run) / _at_once(proposal)) * (statistics.mean(seconds) + HANDOVER_SECONDS)
+
+
+def _at_once(proposal: Proposal) -> int:
+    request, dag = proposal.request, proposal.dag
+    cap = 1 if dag.past_dependent_tasks else request.cap
+    if request.mode != Mode.ORDERED:
+        return cap
+    return mode_checks.usable_slots(cap, dag.max_active_runs, use_all_slots=request.use_all_slots)

@@ -5,6 +5,7 @@ import re
 import statistics
 import time
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 from playwright.sync_api import expect
@@ -127,3 +128,23 @@ def test_one_task_of_ten_on_thirty_dates(airflow, create):
             f"One of them, which works for {seconds} s: {executions} task executions, {executions / native[0]:.2f}x; "
             f"{chosen:.1f} s against {cleared:.1f} s for one bare range clear, {chosen / cleared:.2f}x"
         )
+
+
+def test_three_dags_by_twenty_dates_at_a_cap_of_one(airflow, create, product):
+    days, seconds = ("2025-01-01", "2025-01-20", 1), {}
+    chained, in_turn = ([f"bench_{kind}_{number}" for number in range(3)] for kind in ("chained", "in_turn"))
+    seconds["in turn"] = 0
+    for dag in in_turn:
+        create(dag, *days)
+        runs = spans(airflow, dag, 20)
+        seconds["in turn"] += (runs[-1].end_date - runs[0].start_date).total_seconds()
+    for upstream, downstream in pairwise(chained):
+        airflow.unpause(downstream)
+        product.succeed("link", "production", upstream, downstream, "--offset", "0")
+    create(chained[0], *days, "--with-downstream")
+    last, first = (spans(airflow, dag, 20) for dag in (chained[-1], chained[0]))
+    seconds["chain"] = (last[-1].end_date - first[0].start_date).total_seconds()
+    print(
+        f"\n3 DAGs by 20 dates at a cap of one: a chain {seconds['chain']:.1f} s, three native backfills in turn "
+        f"{seconds['in turn']:.1f} s, {seconds['chain'] / seconds['in turn']:.2f}x"
+    )

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from backfills.planning.facts import Period
+from scheduler.airflow.api import linking
 from scheduler.airflow.api.calls import clear_tasks_call
 from scheduler.airflow.api.client import CreateBackfill
 from scheduler.airflow.api.rest import ApiError
@@ -160,3 +161,16 @@ class ContractOfTasks:
 
         assert client.mark(dag_id, run.run_id, "queued").queued_at > run.queued_at
         assert set(self.states(client, dag_id, run.run_id).values()) == {"skipped"}
+
+
+def check_what_a_sensor_shows(client, dag_id, task_id, target, inputs_by_date):
+    """For a sensor that has succeeded on just these dates, oldest first."""
+    tries = linking.past_tries(client, dag_id, task_id, 8)
+
+    assert sorted(each.logical_date for each in tries) == list(inputs_by_date)
+    assert {(each.rendered["external_dag_id"], each.map_index) for each in tries} == {(target, -1)}
+    assert {
+        each.logical_date: linking.looked_for(client, dag_id, task_id, each, target) for each in tries
+    } == inputs_by_date
+    assert ("sensor", task_id) in [end[:2] for end in linking.ends_of(client, dag_id, client.tasks(dag_id))]
+    assert len(client.runs(dag_id, ended_since=day(1))) > len(client.runs(dag_id, ended_since=day(36_500))) == 0

@@ -1,6 +1,6 @@
 """A stand-in for Airflow's REST API, for tests that must be quick or must fail at a chosen moment.
 
-It knows daily UTC schedules only. `contract.py` holds it to the same behaviour as the real one.
+It knows evenly spaced UTC schedules only. `contract.py` holds it to the same behaviour as the real one.
 """
 
 import json
@@ -32,10 +32,12 @@ def day(number):
 
 
 class FakeAirflow:
+    name, every, timetable = "orders", DAY, TIMETABLE
+
     def __init__(self):
         self.version = "3.3.2"
         self.dag = {
-            "dag_id": "orders",
+            "dag_id": self.name,
             "is_paused": False,
             "is_stale": False,
             "timetable_summary": "0 0 * * *",
@@ -75,7 +77,7 @@ class FakeAirflow:
 
     def record(self, event, run, **fields):
         row = {"event_log_id": len(self.log) + 1, "when": datetime.now(UTC), "event": event}
-        self.log.append(row | {"dag_id": "orders", "run_id": run.run_id, "map_index": -1, "extra": None} | fields)
+        self.log.append(row | {"dag_id": self.name, "run_id": run.run_id, "map_index": -1, "extra": None} | fields)
 
     def delete_dag(self):
         self.runs, self.backfills, self.links, self.is_deleted = {}, [], [], True
@@ -117,31 +119,33 @@ class FakeAirflow:
 
     def publish(self, database):
         """Write the state out as Airflow's tables, for the mirror."""
+        with database.engine.begin() as connection:
+            for name, rows in self.tables().items():
+                connection.execute(database.metadata.tables[name].delete())
+                if rows:
+                    connection.execute(database.metadata.tables[name].insert(), rows)
+
+    def tables(self):
         dag = {
             name: self.dag[name] for name in ("dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary")
         }
-        definition = {"dag": {"timetable": TIMETABLE, "catchup": self.dag["catchup"], **self.serialized}}
-        tables = {
+        definition = {"dag": {"timetable": self.timetable, "catchup": self.dag["catchup"], **self.serialized}}
+        return {
             "dag": [dag | {"next_dagrun": self.dag["next_dagrun_logical_date"]}],
             "serialized_dag": [
                 {
-                    "dag_id": "orders",
+                    "dag_id": self.name,
                     "dag_version_id": "1",
                     "data": definition,
                     "created_at": day(1),
                     "last_updated": day(1 + self.dag["catchup"]),
                 }
             ],
-            "dag_version": [{"id": "1", "dag_id": "orders", "version_number": 1, "last_updated": day(1)}],
+            "dag_version": [{"id": "1", "dag_id": self.name, "version_number": 1, "last_updated": day(1)}],
             "backfill": [vars(backfill) for backfill in self.backfills],
             "backfill_dag_run": self.links,
-            "dag_run": [vars(run) | {"dag_id": "orders", "run_after": run.logical_date} for run in self.runs.values()],
+            "dag_run": [vars(run) | {"dag_id": self.name, "run_after": run.logical_date} for run in self.runs.values()],
         }
-        with database.engine.begin() as connection:
-            for name, rows in tables.items():
-                connection.execute(database.metadata.tables[name].delete())
-                if rows:
-                    connection.execute(database.metadata.tables[name].insert(), rows)
 
     # The API.
 
@@ -234,7 +238,7 @@ class FakeAirflow:
     def _show(self, run):
         return vars(run) | {
             "dag_run_id": run.run_id,
-            "dag_id": "orders",
+            "dag_id": self.name,
             "run_after": run.logical_date,
             "last_scheduling_decision": run.start_date,
         }
@@ -247,6 +251,10 @@ class FakeAirflow:
         if "start_date_lte" in query:
             until = datetime.fromisoformat(query["start_date_lte"])
             runs = [run for run in runs if (run.start_date or datetime.now(UTC)) <= until]
+        if "end_date_gte" in query:
+            runs = [
+                run for run in runs if run.end_date and run.end_date >= datetime.fromisoformat(query["end_date_gte"])
+            ]
         order = query.get("order_by", "id")
         runs.sort(key=lambda run: vars(run)[order.removeprefix("-")], reverse=order.startswith("-"))
         return self._page("dag_runs", [self._show(run) for run in runs], query)
@@ -281,11 +289,11 @@ class FakeAirflow:
         """Each date, with Airflow's reason for skipping it."""
         first, last = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
         reruns = {"none": (), "failed": ("failed",), "completed": ("failed", "success")}[body["reprocess_behavior"]]
-        date = day(1) - (day(1) - first) // DAY * DAY
+        date = day(1) - (day(1) - first) // self.every * self.every
         while date <= min(last, datetime.now(UTC)):
             state = (run := self.run_on(date)) and run.state
             yield date, None if not run or state in reruns else "in flight" if state in UNFINISHED else "already exists"
-            date += DAY
+            date += self.every
 
     def _dry_run(self, body):
         return {"backfills": [{"logical_date": date} for date, reason in self._dates(body) if not reason]}
@@ -294,7 +302,7 @@ class FakeAirflow:
         if any(backfill.completed_at is None for backfill in self.backfills):
             raise Refusal(409, "There is already a running backfill for dag orders")
         self.backfill_count = max(self.backfill_count, len(self.backfills)) + 1
-        backfill = Row(id=self.backfill_count, dag_id="orders", is_paused=False, completed_at=None)
+        backfill = Row(id=self.backfill_count, dag_id=self.name, is_paused=False, completed_at=None)
         backfill.created_at, backfill.dag_run_conf = datetime.now(UTC), body.get("dag_run_conf")
         backfill.from_date, backfill.to_date = (datetime.fromisoformat(body[name]) for name in ("from_date", "to_date"))
         backfill.reprocess_behavior, backfill.max_active_runs = body["reprocess_behavior"], body["max_active_runs"]

@@ -63,12 +63,20 @@ class FakeWithTasks(FakeAirflow):
             task.state, task.end_date = self._verdict(run, task), datetime.now(UTC)
             if task.state == "success":
                 task.try_number, task.start_date = task.try_number + 1, task.end_date
-                self.executed.append(f"{task.task_id}@{run.logical_date.day}")
-                if state == "failed" or self.executed[-1] in self.breaking:
+                if not self._execute(run, task) or state == "failed":
                     task.state, state = "failed", "success"
+        if not all(each.state for each in run.instances.values()) and self._is_waiting(run):
+            return
         work = {each for each in run.instances if not self.graph[each].is_teardown}
         leaves = [run.instances[each].state for each in work if not work.intersection(self.graph[each].downstream)]
         super().end(run, "failed" if {"failed", "upstream_failed"} & set(leaves) else "success")
+
+    def _is_waiting(self, run):
+        return False
+
+    def _execute(self, run, task):
+        self.executed.append(f"{task.task_id}@{run.logical_date.day}")
+        return self.executed[-1] not in self.breaking
 
     def _verdict(self, run, task):
         """What it comes to, or None while it must wait."""
@@ -86,6 +94,9 @@ class FakeWithTasks(FakeAirflow):
 
     def publish(self, database):
         super().publish(database)
+        database.update("dag", {}, bundle_version=self.dag.get("bundle_version"))
+
+    def tables(self):
         tables = {"task_instance": [], "task_instance_history": []}
         for run in self.runs.values():
             for task in run.instances.values():
@@ -93,12 +104,7 @@ class FakeWithTasks(FakeAirflow):
                     table += [
                         self._task_row(run, each) | {"run_id": run.run_id, "dag_version_id": "1"} for each in rows
                     ]
-        with database.engine.begin() as connection:
-            for name, rows in tables.items():
-                connection.execute(database.metadata.tables[name].delete())
-                if rows:
-                    connection.execute(database.metadata.tables[name].insert(), rows)
-        database.update("dag", {}, bundle_version=self.dag.get("bundle_version"))
+        return super().tables() | tables
 
     # The API.
 
@@ -126,7 +132,7 @@ class FakeWithTasks(FakeAirflow):
 
     def _task_row(self, run, task):
         fields = {name: value for name, value in vars(task).items() if name != "history"}
-        place = {"dag_id": "orders", "dag_run_id": run.run_id, "map_index": -1}
+        place = {"dag_id": self.name, "dag_run_id": run.run_id, "map_index": -1}
         return fields | place | {"pool": "default_pool", "pool_slots": 1, "queue": "default"}
 
     def _listing(self, pairs):

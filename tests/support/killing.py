@@ -7,7 +7,7 @@ import signal
 from django.db import connections
 from django.utils import timezone
 
-from backfills.models import Action, Backfill
+from backfills.models import Action, Backfill, Chain
 from scheduler.airflow.api import rest
 
 
@@ -37,7 +37,7 @@ class Killing:
                 os._exit(status)
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (0, -signal.SIGKILL)
         # The dead worker's leases, without the wait.
-        for model in (Action, Backfill):
+        for model in (Action, Backfill, Chain):
             model.objects.exclude(leased_until=None).update(leased_until=timezone.now())
 
     def _die_at_new_steps(self):

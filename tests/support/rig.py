@@ -5,11 +5,11 @@ from contextlib import suppress
 from django.utils import timezone
 
 from backfills import actions
-from backfills.models import Action, Backfill, Plan
+from backfills.models import Action, Backfill, Chain, LinkWatch, Plan
 from backfills.models.action import ActionKind
 from backfills.planning.request import Blocked
 from scheduler.connecting import Connection, connect
-from scheduler.loops import act, mirror, plan, release
+from scheduler.loops import act, chains, links, mirror, plan, release
 from tests.support.fake_airflow import URL, Crash
 
 
@@ -45,11 +45,16 @@ class Loops:
     def sync(self):
         mirror.sync(self.deployment, full=False)
 
+    def follow_links(self):
+        LinkWatch.objects.update(looked_at=None)
+        links.catch_up(self.deployment)
+
     def work(self):
-        """One step of every action and ordered backfill, due or not."""
+        """One step of every action, ordered backfill and chain, due or not."""
         Action.objects.exclude(due_at=None).update(due_at=timezone.now())
         Backfill.objects.exclude(due_at=None).update(due_at=timezone.now())
-        for loop in (act, release):
+        Chain.objects.exclude(due_at=None).update(due_at=timezone.now())
+        for loop in (act, release, chains):
             for pk in loop.due_ids():
                 with suppress(Crash):
                     loop.step(pk)

@@ -134,6 +134,7 @@ class Client:
                 pool_slots=int(task.get("pool_slots") or 1),
                 trigger_rule=task.get("trigger_rule") or "all_success",
                 triggers_a_dag="TriggerDagRun" in str(task.get("class_ref")),
+                operator=(task.get("class_ref") or {}).get("class_name") or "",
             )
             for task in self.api.call("GET", f"{dag_path(dag_id)}/tasks")["tasks"]
         ]
@@ -197,9 +198,10 @@ class Client:
         first: datetime | None = None,
         last: datetime | None = None,
         states: Sequence[str] = (),
+        ended_since: datetime | None = None,
     ) -> list[ExistingRun]:
         """Lists a DAG's runs, with logical dates from `first` to `last`, where those are given."""
-        bounds = {"logical_date_gte": first, "logical_date_lte": last}
+        bounds = {"logical_date_gte": first, "logical_date_lte": last, "end_date_gte": ended_since}
         query = {name: _text(at) for name, at in bounds.items() if at} | {
             "state": list(states),
             "order_by": "id",

@@ -24,7 +24,7 @@ from backfills.records import (
     RunRecord,
 )
 from scheduler.airflow import events
-from scheduler.airflow.api import inference, layouts, rows
+from scheduler.airflow.api import inference, layouts, linking, rows
 from scheduler.airflow.api.calls import dag_path, run_path
 from scheduler.airflow.api.client import Client, optional_time, required_time
 from scheduler.airflow.api.layout_finder import LayoutFinder
@@ -119,6 +119,7 @@ class ApiReader:
             most_failed_runs=dag.most_failed_runs,
             params=params_to_json(dag.params),
             version_number=dag.version_number,
+            link_ends=[list(each) for each in linking.ends_of(self._client, dag_id, tasks)],
         )
 
     def expectations(self, records: Sequence[BackfillRecord]) -> list[Expectation | None]:

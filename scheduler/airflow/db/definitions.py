@@ -9,9 +9,10 @@ from typing import Any
 
 from croniter import croniter
 
+from backfills.linking.ends import End, EndKind, end_of, kind_of
 from backfills.planning.definition import Definition, params_to_json
 from backfills.planning.facts import Param
-from backfills.planning.task_graph import TaskShape
+from backfills.planning.task_graph import TaskShape, is_idle
 from backfills.planning.timetable import Timetable, zone_of
 
 _PACKAGES = ("airflow.timetables.", "airflow.sdk.definitions.timetables.")
@@ -63,6 +64,7 @@ def parse(data: Any, compressed: bytes | None, version_number: int | None = None
             tasks=[_shape(task, groups.get(task["task_id"], ())).to_json() for task in tasks],
             run_timeout_seconds=_plain(dag.get("dagrun_timeout")),
             max_active_tasks=dag.get("max_active_tasks"),
+            link_ends=[list(each) for each in _link_ends(dag, tasks)],
             most_failed_runs=dag.get("max_consecutive_failed_dag_runs") or 0,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):
@@ -82,7 +84,30 @@ def _shape(task: dict[str, Any], groups: Sequence[str]) -> TaskShape:
         most_per_run=task.get("max_active_tis_per_dagrun"),
         awaited_dag=awaited if isinstance(awaited, str) and "{" not in awaited else "",
         is_setup=bool(task.get("is_setup")),
+        is_idle=bool(task.get("_is_sensor") or task.get("_is_empty")) or is_idle(task.get("task_type", "")),
     )
+
+
+def _link_ends(dag: dict[str, Any], tasks: Sequence[dict[str, Any]]) -> Iterator[End]:
+    # A subclass may have any name, but Airflow has noted what it is.
+    noted = {each.get("dependency_id"): each.get("dependency_type") for each in dag.get("dag_dependencies") or ()}
+    for task in tasks:
+        task_id = task["task_id"]
+        kind = {"sensor": EndKind.SENSOR, "trigger": EndKind.TRIGGER}.get(noted.get(task_id) or "")
+        if kind := kind_of(task.get("task_type", "")) or kind:
+            yield end_of(kind, task_id, _plain(task))
+        yield from (End(EndKind.OUTLET.value, task_id, name) for name in _assets(task.get("outlets")))
+    condition = dag["timetable"].get("__var", {}).get("asset_condition")
+    yield from (End(EndKind.INLET.value, target=name) for name in _assets(condition))
+
+
+def _assets(value: Any) -> Iterator[str]:
+    """The names of the assets in a list or a condition. One that is referred to by its URI goes by that."""
+    if isinstance(value, dict) and isinstance(name := value.get("name") or value.get("uri"), str):
+        yield name
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _assets(each)
 
 
 def _grouped(group: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:

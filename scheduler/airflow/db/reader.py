@@ -276,6 +276,13 @@ class Snapshot:
     def runs_of(self, keys: Collection[RunKey]) -> list[RunRecord]:
         return [RunRecord._make(row) for row in self._ask.rows_of_runs(select(*self._run_columns()), keys)]
 
+    def dated_runs(self, dag_id: str, first: datetime, last: datetime) -> list[RunRecord]:
+        """A DAG's runs with logical dates from `first` to `last`."""
+        return self._runs(dag_run.c.dag_id == dag_id, dag_run.c.logical_date.between(first, last))
+
+    def runs_ended_since(self, dag_id: str, since: datetime) -> list[RunRecord]:
+        return self._runs(dag_run.c.dag_id == dag_id, dag_run.c.end_date >= since)
+
     def run_id_after(self, after_id: int, runs: int) -> int | None:
         """The id that is so many runs after this one, or None if there are fewer. Ids can have gaps of any size."""
         query = select(dag_run.c.id).where(dag_run.c.id > after_id).order_by(dag_run.c.id).offset(runs - 1).limit(1)

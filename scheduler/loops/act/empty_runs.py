@@ -28,7 +28,7 @@ def has_begun(job: Job) -> bool:
 
 def make(job: Job, plan: Plan) -> None:
     """Returns once every such date has its run. Between batches the DAG's schedule gets its turn."""
-    periods = [run.period for run in plan.runs if run.step == Step.CREATE] if plan.tasks.roles else []
+    periods = [run.period for run in plan.runs if run.step == Step.CREATE and not run.only] if plan.tasks.roles else []
     batch = periods[job.typed_memory.emptied :][:EMPTY_RUNS_PER_PAUSE]
     if batch and job.typed_memory.was_paused is None:
         job.typed_memory.was_paused = job.client.is_dag_paused(job.dag_id)

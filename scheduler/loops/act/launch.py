@@ -1,28 +1,26 @@
 """Launches a plan: exactly that plan, or none."""
 
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-
-from django.utils import timezone
 
 from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
-from backfills.models import Backfill, BackfillRun, Plan
+from backfills.linking.reach import Member, Reach
+from backfills.models import Backfill, Plan
 from backfills.models.action_json import LAUNCH_CREATION
 from backfills.planning.facts import Draft, PlannedRun, Step
 from backfills.planning.request import Mode
-from backfills.progress.outcomes import Outcome
-from backfills.progress.summary import Summary
 from scheduler import planner
 from scheduler.airflow.api.client import CreateBackfill
 from scheduler.loops.act import empty_runs, once
 from scheduler.loops.act.job import Job, RetryLater
+from scheduler.loops.act.storing import store_ordered as store_ordered
 
 CREATION = LAUNCH_CREATION
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
 NO_NEWS = {"left_out", "history_may_be_purged", "triggers_dags", "old_code"}
+NO_NEWS |= {"unknown_rule", "links_unread", "downstream_busy"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
 MIRROR_ALLOWANCE = timedelta(minutes=1)
 
@@ -77,10 +75,18 @@ def _changes(plan: Plan, draft: Draft) -> Iterator[str]:
     if _essence(draft.runs) != _essence(plan.runs):
         steps = "mark" if plan.request.mode == Mode.MARK_SUCCESS else "create, re-run"
         yield f"The dates to {steps} or skip are different now."
+    reach = Reach.from_stored(draft.stored_reach)
+    planned, now = ({member.dag_id: member for member in each.members} for each in (plan.reach, reach))
+    for dag_id in sorted(planned.keys() | now.keys()):
+        one, other = (members.get(dag_id, Member()) for members in (planned, now))
+        if (_essence(one.runs), one.tasks.chosen) != (_essence(other.runs), other.tasks.chosen):
+            yield f"What is to run in {dag_id} is different now."
+    if plan.reach.feeds != reach.feeds:
+        yield "The links between its DAGs are different now."
 
 
 def _essence(runs: list[PlannedRun]) -> list[object]:
-    return [(run.period, run.step) for run in runs]
+    return [(run.period, run.step, run.only) for run in runs]
 
 
 def native_order(plan: Plan) -> CreateBackfill:
@@ -141,48 +147,7 @@ def _launch_ordered(job: Job, plan: Plan) -> str:
         with job.lease.transaction():
             job.action.backfill = store_ordered(job, plan)
             job.action.store()
+    if chain := job.backfill.chain:
+        runs = wording.count(plan.runs_in_all, "run")
+        return f"Chain {chain.pk} is releasing {runs} of {wording.count(len(chain.members), 'DAG')}."
     return f"Backfill {job.backfill.number} is releasing {wording.count(plan.runs_to_do, 'run')}."
-
-
-def store_ordered(job: Job, plan: Plan) -> Backfill:
-    """Stores a plan as an ordered backfill, for the release loop to take up."""
-    request, runs, now = plan.request, plan.runs, job.deployment.airflow_now()
-    dates = [run.period.date for run in runs]
-    backfill = Backfill.objects.create(
-        deployment=job.deployment,
-        dag=job.action.dag,
-        is_ordered=True,
-        from_date=min(dates),
-        to_date=max(dates),
-        max_active_runs=request.cap,
-        reprocess=request.reprocess,
-        conf=json.dumps(request.conf),
-        stop_after_failures=request.failure_limit,
-        use_all_slots=request.use_all_slots,
-        run_on_latest=request.run_on_latest,
-        task_ids=plan.tasks.chosen or None,
-        created_by=job.action.created_by,
-        created_at=now,
-        read_due=False,
-        due_at=timezone.now(),
-    )
-    backfill_runs = []
-    for ordinal, run in enumerate(runs, start=1):
-        is_rerun = run.step == Step.RERUN
-        backfill_run = BackfillRun(
-            backfill=backfill,
-            ordinal=ordinal,
-            logical_date=run.period.date,
-            interval_end=run.period.interval_end,
-            skip_reason=run.skip_reason,
-            is_rerun=is_rerun,
-            run_id=run.existing_run_id if is_rerun else backfill.run_id_for(run.period.date),
-        )
-        if backfill.task_ids and run.step == Step.CREATE:
-            backfill_run.is_rerun, backfill_run.run_id = True, empty_runs.run_id_for(plan, run.period)
-            backfill_run.note_rerun(is_empty=True)
-        backfill_run.observe(Outcome.SKIPPED if run.step == Step.SKIP else Outcome.WAITING, None, now)
-        backfill_runs.append(backfill_run)
-    BackfillRun.objects.bulk_create(backfill_runs, batch_size=1000)
-    Summary(backfill).save(now)
-    return backfill

@@ -48,6 +48,11 @@ class ApiRuns:
         ordered = BackfillRun.objects.filter(backfill__is_ordered=True).exclude(outcome__in=LOST)
         released = ordered.filter(dag_run__in=ours.filter(state=QUEUED))
         self._by_id(set(released.values_list("dag_run__dag__name", "dag_run__run_id")[:MOST_BY_ID]))
+        # Nor is one of a linked DAG that someone has cleared, whose end can make others stale.
+        links = self._deployment.links.filter(is_off=False)
+        is_linked = Q(dag__in=links.values("upstream")) | Q(dag__in=links.values("downstream"))
+        cleared = ours.filter(is_linked, state=QUEUED, airflow_backfill_id=None, dag__is_paused=False)
+        self._by_id(set(cleared.order_by("queued_at", "logical_date").values_list("dag__name", "run_id")[:MOST_BY_ID]))
         named = {(event.dag_id, event.run_id) for event in self._events if event.run_id}
         if len(named) <= MOST_BY_ID:
             self._by_id(named)

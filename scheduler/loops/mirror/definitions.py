@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from functools import partial
 
+from backfills.linking import links
 from backfills.models import Dag, Deployment
 from backfills.planning.definition import Definition
 from backfills.storage import bulk
@@ -41,6 +42,7 @@ def mirror_definitions(deployment: Deployment, lease: Lease, source: Reader, cur
             deployment.backfills.filter(first, dag__defined_at=None, tasks_read_upto=None).update(tasks_read_upto=0)
             bulk.update(Dag, ("stored_definition", "defined_at"), rows)
             deployment.dags.filter(Among("name", read), wants_definition=True).update(wants_definition=False)
+            links.store_ends(deployment, {changed[name]: each for name, each in read.items() if each})
             deployment.mark_changed()
     cursor.are_definitions_owed, cursor.defined_until = len(changed) > DEFINITIONS_PER_CYCLE, now
     return cursor.are_definitions_owed

@@ -8,6 +8,7 @@ from django.db.models import F, Max, Model
 
 from backfills import findings
 from backfills.detectors import state_mismatch
+from backfills.linking import stale_dates
 from backfills.models import Backfill, Dag, DagRun, Deployment, LogEvent
 from backfills.models.changes import assign
 from backfills.progress.status import Status
@@ -153,16 +154,18 @@ def store_runs(
     """
     dags = _known_dags(deployment, {key[0] for key in seen})
     ours = _our_runs(dags, seen)
-    ids, changed, gone, unknown = {}, [], {}, []
+    ids, changed, gone, unknown, news = {}, [], {}, [], []
     for key, record in seen.items():
         pk, stored = ours.get(key, (0, None))
         # The API gives no id, and its records have 0.
         if stored and (record is None or 0 != record.airflow_id != stored.airflow_id != 0):
+            news.append(stored._replace(end_date=now))
             gone[pk], stored = key, None
         if record and stored:
             ids[key] = pk
             if record != stored:
                 changed.append((*_columns(record), True, pk))
+                news.append(record)
         elif record and (horizon is None or _is_worth_keeping(record, horizon)):
             unknown.append(record)
 
@@ -172,6 +175,7 @@ def store_runs(
     bulk.update(DagRun, (*_RUN_FIELDS, "tries_due"), changed)
     dags |= dag_pks(deployment, {record.dag_id for record in unknown} - dags.keys())
     added = _add_runs(dags, unknown, versions or {})
+    stale_dates.note_runs(deployment, [*news, *unknown])
     return StoredRuns(ids=ids | added, new_ids=set(added.values()), changed_ids={*gone, *(row[-1] for row in changed)})
 
 

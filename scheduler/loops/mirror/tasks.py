@@ -249,11 +249,11 @@ def _cells(
     run: _Run, backfill: Backfill, tasks: Sequence[TaskRecord], span: RunSpan, retried: Sequence[TryRecord]
 ) -> dict[str, TaskCell]:
     """Those of the backfill's own tasks. One that it has spared or has yet to clear still shows an earlier result."""
-    if backfill.task_ids is not None:
-        tasks = [task for task in tasks if task.task_id in backfill.task_ids]
+    rerun = Rerun.from_stored(run.stored_rerun) if run.stored_rerun else None
+    if (chosen := rerun.chosen(backfill.task_ids) if rerun else backfill.task_ids) is not None:
+        tasks = [task for task in tasks if task.task_id in chosen]
     cells = cells_of(tasks, span, retried)
-    if run.stored_rerun:
-        rerun = Rerun.from_stored(run.stored_rerun)
+    if rerun:
         owed = {task_id for task_id, _ in rerun.owed}
         kept = {task_id for task_id, map_index in rerun.spared if map_index < 0}
         cells |= {task_id: TaskCell(TaskState.NOT_STARTED.value) for task_id in owed & cells.keys()}

@@ -23,6 +23,7 @@ LONGEST_PAUSE_SECONDS = 5.0
 PAUSE_PER_QUIET_SECOND = 0.02
 LONGEST_STAY_SECONDS = 300
 AFTER_FAILURE = timedelta(seconds=3)
+WHILE_HELD = timedelta(seconds=3)
 
 
 def _due(now: datetime) -> QuerySet[Backfill]:
@@ -77,6 +78,8 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
             pause = min(max(quiet * PAUSE_PER_QUIET_SECOND, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
             backfill = releaser.backfill
             must_leave = not stay or time.monotonic() > deadline or worker.should_stop is not None
+            if backfill.stored_hold:
+                return WHILE_HELD  # The date that it waits for wakes it.
             if must_leave or pause >= 1 or backfill.completed_at or backfill.release_error:
                 return timedelta(seconds=pause)
             releaser.sum_up(unless_recent=True)

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from backfills import wording
 from backfills.errors import PlainError
+from backfills.linking import holds
 from backfills.models import BackfillRun
 from backfills.models.action import ActionKind
 from backfills.planning.facts import ExistingRun, Period, Step
@@ -64,6 +65,7 @@ class Releaser(ReleaseState):
             self._set_wait(str(work))
         else:
             self._set_wait("")
+        self._set_hold(holds.hold_of(self.backfill, self._now()))
         self._complete()
 
     def _release_what_may_go(self) -> None:
@@ -233,7 +235,7 @@ class Releaser(ReleaseState):
             return None
         if len(in_flight) >= slots:
             return self._awaited_by_later_runs()
-        return backfill.runs.filter(outcome=Outcome.WAITING).order_by("ordinal").first()
+        return holds.next_date(backfill)
 
     def _awaited_by_later_runs(self) -> BackfillRun | None:
         """A retried date that the runs in flight wait for. It takes the place of one, which does no work meanwhile."""
@@ -258,15 +260,16 @@ class Releaser(ReleaseState):
 
     def _release(self, backfill_run: BackfillRun) -> None:
         run = self.client.run(self.dag_id, backfill_run.run_id) if backfill_run.is_rerun else None
-        if run is None and backfill_run.is_rerun and (self.backfill.task_ids or backfill_run.interval_end is None):
+        chosen = backfill_run.rerun.chosen(self.backfill.task_ids)
+        if run is None and backfill_run.is_rerun and (chosen or backfill_run.interval_end is None):
             self._record(backfill_run, Outcome.DELETED)  # A new run would have every task, or a guessed interval.
         elif run is None:
             if backfill_run.is_rerun:
                 backfill_run.is_rerun, backfill_run.run_id = False, self.backfill.run_id_for(backfill_run.logical_date)
-            backfill_run.stored_rerun = None
+            backfill_run.stored_rerun = {"only": only} if (only := backfill_run.rerun.only) else None
             self._send(backfill_run)
-        elif self.backfill.task_ids and run.state in UNFINISHED and not backfill_run.sent_at:
-            # Whoever started it may not be running the chosen tasks, so the date cannot be passed over.
+        elif (chosen or self.backfill.chain_id) and run.state in UNFINISHED and not backfill_run.sent_at:
+            # Whoever started it may not be running the chosen tasks, or on new inputs, so it cannot be passed over.
             raise StillAtWork(f"The run of {self._date(backfill_run)} is at work. Waiting for it to end.")
         elif not self._is_due(backfill_run, run):
             self._pass_over(backfill_run, run)
@@ -284,7 +287,12 @@ class Releaser(ReleaseState):
         if backfill_run.sent_at and run.state not in UNFINISHED:
             has_failed = self.tasks.outcome(backfill_run, run) in (*FAILURES, Outcome.CANCELLED)
             return has_failed or bool(backfill_run.rerun.owed)
-        return step_for(run.state, FAILED if backfill_run.rerun.is_empty else self.backfill.reprocess) != Step.SKIP
+        reprocess = FAILED if backfill_run.rerun.is_empty else self.backfill.reprocess
+        if self.backfill.chain_id and not backfill_run.sent_at:
+            # Other dates count on this one. One that is not the root's own is there because its input is new.
+            is_built_on_new_input = backfill_run.rerun.only or backfill_run.needs.exists()
+            reprocess = "completed" if is_built_on_new_input or reprocess == "completed" else FAILED
+        return step_for(run.state, reprocess) != Step.SKIP
 
     def _rerun(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
         try:
@@ -337,8 +345,18 @@ class Releaser(ReleaseState):
         else:
             if clear and clear.tasks:
                 self._settle(backfill_run)
-            else:
+            elif run or clear or not self._adopt(backfill_run):
                 self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
+
+    def _adopt(self, backfill_run: BackfillRun) -> bool:
+        """Has a chain's date wait for the run that someone else has given it meanwhile, and run that again."""
+        date = backfill_run.logical_date
+        if not (self.backfill.chain_id and (others := self.client.runs(self.dag_id, date, date))):
+            return False
+        backfill_run.is_rerun, backfill_run.run_id = True, others[0].run_id
+        backfill_run.sent_at, backfill_run.skip_reason = None, ""
+        self._record(backfill_run, Outcome.WAITING)
+        return True
 
     def _trigger(self, backfill_run: BackfillRun) -> ExistingRun | None:
         assert backfill_run.logical_date is not None

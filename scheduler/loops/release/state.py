@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
+from backfills.linking import holds
 from backfills.models import Backfill, BackfillRun
 from backfills.planning.facts import ExistingRun
 from backfills.progress.halt import Halt
-from backfills.progress.outcomes import IN_FLIGHT, Outcome
+from backfills.progress.outcomes import IN_FLIGHT, UNSETTLED, Outcome
+from backfills.progress.reasons import Hold
 from backfills.progress.tally import summary_or_tally
 from scheduler.leases import Lease
 
@@ -60,6 +62,12 @@ class ReleaseState:
             self.lease.update(release_wait=sentence)
             self._note_change()
 
+    def _set_hold(self, hold: Hold | None) -> None:
+        if hold != self.backfill.hold:
+            self.backfill.stored_hold = hold and hold.to_stored()
+            self.lease.update(stored_hold=self.backfill.stored_hold)
+            self._has_news = True
+
     def _record(
         self, backfill_run: BackfillRun, outcome: Outcome, run: ExistingRun | None = None, *, stage: str = ""
     ) -> None:
@@ -72,6 +80,8 @@ class ReleaseState:
         with self.lease.transaction():
             backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
             self.backfill.mark_changed()
+            if self.backfill.chain_id and backfill_run.outcome not in UNSETTLED:
+                holds.wake_readers(backfill_run)
         self._note_change()
 
     def _note_change(self) -> None:

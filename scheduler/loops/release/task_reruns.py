@@ -55,9 +55,11 @@ class TaskReruns:
 
     def outcome(self, backfill_run: BackfillRun, run: ExistingRun, mark: EventRecord | None = None) -> Outcome:
         """That of the tasks which have been sent to run. Airflow's colour also reflects those that were kept."""
-        outcome, rerun, chosen = outcome_of_own(run, mark), backfill_run.rerun, self.backfill.task_ids
-        aside = [*rerun.spared, *rerun.owed]
-        if outcome not in (Outcome.SUCCESS, Outcome.FAILED) or (chosen is None and not aside):
+        outcome, rerun = outcome_of_own(run, mark), backfill_run.rerun
+        chosen, aside = rerun.chosen(self.backfill.task_ids), [*rerun.spared, *rerun.owed]
+        # In a chain, other dates are built on this one, so a green run's hidden failure must hold them.
+        goes_by_colour = chosen is None and not aside and not (self.backfill.chain_id and outcome == Outcome.SUCCESS)
+        if outcome not in (Outcome.SUCCESS, Outcome.FAILED) or goes_by_colour:
             return outcome
         tasks, ours, has_kept_failure = self._clearer.tasks_of(run), [], False
         for task in tasks:
@@ -75,7 +77,7 @@ class TaskReruns:
     def _wish(self, backfill_run: BackfillRun) -> Wish:
         backfill, rerun = self.backfill, backfill_run.rerun
         return Wish(
-            task_ids=backfill.task_ids,
+            task_ids=rerun.chosen(backfill.task_ids),
             marks=never_rerun.marks(backfill.dag, backfill, rerun.overruled),
             run_on_latest=backfill.run_on_latest,
             from_failed=rerun.from_failed,

@@ -22,11 +22,14 @@ NEEDS = {
     "viewer": """overview backfill findings dags dag deployments activity action plan new_token metrics
         alerts remove_subscription test_mail mails mail export report report_file api:tasks api:report
         api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
-        api:plan api:plan_runs api:actions api:action api:marks""",
+        api:plan api:plan_runs api:actions api:action api:marks
+        chain chain_report chain_report_file api:chains api:chain api:chain_report api:links""",
     "operator": """new_backfill dag_details launch control answer repair new_silence end_silence
         acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names dismiss undismiss
         answers never_rerun allow_rerun api:mark_task api:mark
         api:plans api:launch api:answer api:acknowledge api:unacknowledge api:repair
+        chain_control link rebuild api:declare_link api:switch_off_link api:reset_link api:plan_rebuild
+        api:pause_chain api:resume_chain api:cancel_chain api:skip_chain api:retry_chain
         api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",
 }

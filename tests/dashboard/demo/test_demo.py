@@ -26,6 +26,12 @@ def test_the_demo_shows_live_backfills_and_each_of_its_faults(product, tmp_path,
             expect(page.locator(".finding", has_text=f"{kind} · finding")).to_have_count(1, timeout=180_000)
         expect(page.get_by_text("21 January started ahead of 1-20 January")).to_be_visible()
 
+        expect(page.locator(".finding", has_text="Stale downstream · finding")).to_have_count(4)
+        stale = page.locator(".finding", has_text="footfall_daily was built from old data")
+        stale.get_by_role("button", name="Plan the rebuild").click()
+        expect(page.get_by_role("button", name="Launch 3 runs")).to_be_visible()
+
+        page.goto("/findings/")
         page.locator(".finding", has_text="Hidden failure").get_by_role("link", name="revenue_mart").click()
         page.locator("#matrix .failed").first.click()
         expect(page.locator("#panel .log")).to_contain_text("no exchange rate for CHF on 2025-04-02")

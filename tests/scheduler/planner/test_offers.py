@@ -132,6 +132,15 @@ def test_so_does_an_offer_on_tasks(with_tasks, code):
     assert not any(each.offer for each in remarks(following) if each.code == code)
 
 
+def test_so_do_the_offers_on_other_dags(pipeline):
+    rig = pipeline()
+    blocked = rig.plan(with_dags="mart mrat")
+    mended = rig.plan(**blocked.typed | remark(blocked, "not_linked").offer)
+    whole = rig.plan(**mended.typed | mended.reach.stale[0].remark.offer)
+
+    assert (mended.state, whole.state, whole.reach.stale) == ("ready", "ready", [])
+
+
 def offering_codes():
     """The code of every Remark in the source that is given an offer."""
     for path in (
@@ -144,7 +153,7 @@ def offering_codes():
 
 
 def test_every_offer_in_the_source_has_a_case():
-    assert set(offering_codes()) == {each.values[0] for each in CASES} | OF_TASKS.keys()
+    assert set(offering_codes()) == {each.values[0] for each in CASES} | {*OF_TASKS, "not_linked", "touched"}
 
 
 @pytest.mark.parametrize(
