@@ -8,7 +8,20 @@ from django.http import HttpRequest
 from django.urls import reverse
 
 from backfills.detectors.fault import Kind, Severity
-from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, LogEvent, NeverRerun, Plan, TaskTry
+from backfills.models import (
+    Action,
+    Backfill,
+    BackfillRun,
+    Chain,
+    Dag,
+    DagRun,
+    Finding,
+    Link,
+    LogEvent,
+    NeverRerun,
+    Plan,
+    TaskTry,
+)
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.plan import PlanState
 from backfills.progress.outcomes import Outcome
@@ -171,6 +184,35 @@ class NeverRerunAdmin(ReadOnlyAdmin):
 
     def view_on_site(self, mark: NeverRerun) -> str:
         return f"{reverse('dag', args=[mark.dag_id])}#never-rerun"
+
+
+@admin.register(Link)
+class LinkAdmin(ReadOnlyAdmin):
+    """They too are changed on a DAG's page."""
+
+    list_display = ["__str__", "deployment", "is_off"]
+    list_filter = ["deployment", "is_off"]
+    list_select_related = ["deployment", "upstream", "downstream"]
+    search_fields = ["upstream__name", "downstream__name", "deployment__name"]
+    backfill_path = "downstream__backfills"
+
+    def view_on_site(self, link: Link) -> str:
+        return reverse("dag", args=[link.downstream_id], fragment="links")
+
+
+@admin.register(Chain)
+class ChainAdmin(ReadOnlyAdmin):
+    list_display = ["__str__", "deployment", "status", "ended_at"]
+    list_filter = ["deployment", choice_filter("status", Status)]
+    list_select_related = ["deployment", "root__dag"]
+    search_fields = ["root__dag__name", "deployment__name", "root__created_by"]
+    date_fields = ["ended_at"]
+    label_fields = {"status": Status}
+    numbered = ("chain", "pk")
+    backfill_path = "backfills"
+
+    def view_on_site(self, chain: Chain) -> str:
+        return reverse("chain", args=[chain.pk])
 
 
 @admin.register(Action)
