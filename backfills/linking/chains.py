@@ -16,7 +16,7 @@ from backfills.models.action import ActionKind, ActionState
 from backfills.models.action_json import RerunOptions
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress.forecast import HANDOVER_SECONDS, RECENT_RUNS
-from backfills.progress.outcomes import IN_FLIGHT, UNSETTLED, Outcome
+from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome
 from backfills.progress.status import MOVING, Status
 from backfills.records import FAILED
 from backfills.storage import bulk
@@ -27,7 +27,7 @@ CONTROLS = (ActionKind.PAUSE, ActionKind.RESUME, ActionKind.CANCEL, ActionKind.R
 def status_of(chain: Chain) -> Status:
     """From its backfills, and from the runs that Airflow has triggered."""
     statuses, triggered = (
-        {each.status for each in chain.members},
+        {_counted_as(each) for each in chain.members},
         set(chain.triggered_runs.values_list("state", flat=True)),
     )
     is_following = not chain.is_cancelled and not triggered.isdisjoint(TriggeredRun.OPEN)
@@ -36,7 +36,9 @@ def status_of(chain: Chain) -> Status:
             return Status.CANCELLED
         if Status.FAILED in statuses or FAILED in triggered:
             return Status.FAILED
-        return Status.SUCCESS if statuses == {Status.SUCCESS} else Status.FINISHED
+        return (
+            Status.SUCCESS if statuses == {Status.SUCCESS} and TriggeredRun.UNTOLD not in triggered else Status.FINISHED
+        )
     if chain.is_cancelled:
         return Status.CANCELLING
     if not (is_following or any(_can_move(each) for each in chain.members)):
@@ -45,6 +47,16 @@ def status_of(chain: Chain) -> Status:
         if Status.PAUSED in statuses:
             return Status.PAUSED
     return Status.QUEUED if statuses == {Status.QUEUED} else Status.RUNNING
+
+
+def _counted_as(backfill: Backfill) -> str:
+    """One that was cancelled only once all its dates had been released has lost nothing by that."""
+    if backfill.status != Status.CANCELLED or Outcome.CANCELLED in backfill.counts:
+        return backfill.status
+    if not backfill.counts.keys().isdisjoint(FAILURES):
+        return Status.FAILED
+    is_done = backfill.counts.keys() <= {Outcome.SUCCESS, Outcome.MARKED_SUCCESS, Outcome.SKIPPED}
+    return Status.SUCCESS if is_done else Status.FINISHED
 
 
 def _can_move(backfill: Backfill) -> bool:

@@ -1,5 +1,6 @@
 """Which waiting dates of an ordered backfill may be released, and why none may, if that is so."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -32,9 +33,9 @@ def broken() -> QuerySet[Need]:
     return unmet().exclude(input__outcome__in=UNSETTLED)
 
 
-def next_date(backfill: Backfill) -> BackfillRun | None:
+def next_date(backfill: Backfill, but_for: Collection[int] = ()) -> BackfillRun | None:
     """The first waiting date whose inputs have all succeeded."""
-    waiting = _candidates(backfill)
+    waiting = _candidates(backfill).exclude(pk__in=but_for)
     return (waiting.exclude(Exists(unmet().filter(waiter=OuterRef("pk")))) if backfill.is_fed else waiting).first()
 
 

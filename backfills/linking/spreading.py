@@ -40,6 +40,8 @@ class Standing(StrEnum):
 
     MISSING = "missing"
     FAILED = "failed"
+    UNREADY = "unready"
+    """To a reader: a task has failed that those from the link onward need."""
     STALE = "stale"
     DONE = "done"
     AT_WORK = "at work"
@@ -67,13 +69,13 @@ class Spread:
         self.request, self.root, self.pipeline = request, request.dag_id, pipeline
         self._triggering = [edge for edge in edges if edge.strand.is_triggered]
         self._dated = [edge for edge in edges if not edge.strand.is_triggered]
-        self._left_to_airflow: set[str] = set()
-        while True:
+        self._left_out: set[str] = set()
+        self._spread(own)
+        while clashing := self.after_triggers() & self.work.keys():
+            if stuck := clashing & {self.root, *self._left_out}:
+                raise Blocked(self._runs_twice(min(stuck)))
+            self._left_out |= clashing
             self._spread(own)
-            self.triggered = self._triggered()
-            if not (twice := {each.dag_id for each in self.triggered} & self.work.keys() - {self.root}):
-                break
-            self._left_to_airflow |= twice
         self.feeds = [edge for edge in self._dated if {edge.upstream, edge.downstream} <= self.work.keys()]
         self.order = _in_order(self.work, self.feeds)
         for edge in self.feeds:
@@ -90,12 +92,34 @@ class Spread:
         self.wanted = self._downstream_wanted()
         self._follow(self.work, self.wanted, to_run=True)
         while self.request.with_missing_upstream and self._add_needs():
+            # Around a cycle, needs would lead back through all of history.
+            _in_order(self.work, [each for each in self._dated if set(each[:2]) <= self.work.keys()])
             self.wanted = self._downstream_wanted()
             self._follow(self.work, self.wanted, to_run=True)
+        self.triggered = self._triggered()
+
+    def after_triggers(self) -> set[str]:
+        """The DAGs that Airflow triggers, and those that read them, whose inputs would be rebuilt at times not ours."""
+        started = {each.dag_id for each in self.triggered}
+        return started | _reached(started, [edge[:2] for edge in self._dated])
+
+    def beyond_triggers(self) -> list[Edge]:
+        """The links on which DAGs read one that Airflow triggers."""
+        started = {each.dag_id for each in self.triggered}
+        return [edge for edge in self._dated if edge.upstream in started and edge.downstream not in started]
+
+    def _runs_twice(self, dag_id: str) -> PlanIssue:
+        own = [each for each in self.triggered if each.dag_id == dag_id]
+        cause, fate = (own or self.triggered)[0], "run twice" if own else "be built while its inputs are"
+        text = (
+            f"Link {cause.source} → {cause.dag_id}: {cause.text} So {dag_id} would {fate}. "
+            f"Backfill {cause.source} by itself first."
+        )
+        return PlanIssue("runs_twice", "with_dags", text)
 
     def _downstream_wanted(self) -> set[str]:
         """The DAGs to take along. With one that is named come those between."""
-        edges = [edge for edge in self._dated if edge.downstream not in self._left_to_airflow]
+        edges = [edge for edge in self._dated if edge.downstream not in self._left_out]
         wanted = _reached(self.work, [(edge.upstream, edge.downstream) for edge in edges])
         if not self.request.with_downstream:
             named = set(self.request.with_dags)
@@ -134,7 +158,8 @@ class Spread:
             if standing == Standing.AT_WORK:
                 self.at_work[edge.downstream].add(date)
             elif standing == Standing.DONE or (to_run and (is_asked or standing != Standing.MISSING)):
-                self._add(work, edge, edge.downstream, date, None if standing == Standing.MISSING else tasks)
+                is_whole = standing in (Standing.MISSING, Standing.UNREADY)
+                self._add(work, edge, edge.downstream, date, None if is_whole else tasks)
                 self._asked[edge.downstream].update([date] * (is_asked and to_run))
         if to_run:
             self._refuse_too_many()

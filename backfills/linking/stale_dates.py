@@ -10,6 +10,7 @@ from backfills.alerts.raising import connected_at
 from backfills.detectors import stale_downstream
 from backfills.detectors.fault import Kind
 from backfills.detectors.stale_downstream import Staleness
+from backfills.linking.strands import Strand, overlap
 from backfills.models import BackfillRun, ChangedDate, Dag, DagRun, Deployment, Link, StaleDate
 from backfills.progress.outcomes import UNSETTLED
 from backfills.progress.status import ACTIVE, MOVING
@@ -52,9 +53,12 @@ def start_over(link: Link) -> None:
     Link.objects.filter(pk=link.pk).update(review_due=False)
 
 
-def reported(dag: Dag, first: datetime, last: datetime) -> QuerySet[StaleDate]:
-    """The stale dates of a DAG in a span, by any link."""
-    return StaleDate.objects.filter(link__downstream=dag, logical_date__range=(first, last), is_reported=True)
+def passed_on(dag: Dag, strand: Strand, first: datetime, last: datetime) -> QuerySet[StaleDate]:
+    """The dates of a DAG in a span on which what a strand reads of it is stale."""
+    graph = dag.definition.graph
+    writers, links = strand.writers(graph), dag.reads.filter(is_off=False)
+    feeding = [link for link in links if any(overlap(each.onward(graph), writers) for each in link.dated_strands)]
+    return StaleDate.objects.filter(link__in=feeding, logical_date__range=(first, last), is_reported=True)
 
 
 def ripe(link: Link, now: datetime) -> QuerySet[StaleDate]:
@@ -74,7 +78,8 @@ def _at_work(dag: Dag, now: datetime) -> QuerySet[DagRun]:
 
 def _is_being_rebuilt(dag: Dag, now: datetime) -> bool:
     """Whether a backfill of it is moving, or an older date of it is running again."""
-    if dag.backfills.filter(status__in=MOVING).exists():
+    moving = dag.backfills.filter(Q(chain=None) | Q(chain__status__in=MOVING), status__in=MOVING)
+    if moving.exclude(moved_at__lt=now - LONGEST_RERUN).exists():
         return True
     ended = dag.runs.filter(removed_at=None, end_date__isnull=False, logical_date__isnull=False)
     newest = ended.order_by("-logical_date").values_list("logical_date", flat=True).first()
@@ -86,7 +91,7 @@ def store(link: Link, verdicts: Mapping[datetime, Staleness | None], ripe_dates:
     """Stores how some dates stand. Those that were ripe before they were judged, and are still stale, are reported."""
     stored = link.stale_dates.filter(logical_date__range=(min(verdicts), max(verdicts))) if verdicts else ()
     rows = {each.logical_date: each for each in stored}
-    to_report, new, passed_on = set(ripe_dates), [], []
+    to_report, new, for_readers = set(ripe_dates), [], []
     for date, verdict in verdicts.items():
         row = rows.get(date)
         if row is None:
@@ -99,9 +104,9 @@ def store(link: Link, verdicts: Mapping[datetime, Staleness | None], ripe_dates:
             StaleDate.objects.filter(pk=row.pk).update(**verdict._asdict(), is_reported=row.is_reported)
         else:
             continue
-        passed_on += [(link.downstream_id, date)] * row.is_reported
+        for_readers += [(link.downstream_id, date)] * row.is_reported
     StaleDate.objects.bulk_create(new)
-    queue(passed_on)
+    queue(for_readers)
 
 
 def review_findings(deployment: Deployment, now: datetime) -> None:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from backfills.linking.reach import Feed
 
+MOST_NEEDS = 1_000_000
+
 Place = tuple[str, datetime]
 """A DAG's id and a logical date."""
 
@@ -29,6 +31,16 @@ def needs_of(feeds: Iterable[Feed], dates: Mapping[str, Sequence[datetime]]) -> 
         for date in dates[feed.downstream]:
             found[feed.downstream, date].update((feed.upstream, each) for each in feed.rule.inputs(date, inputs))
     return {place: inputs for place, inputs in found.items() if inputs}
+
+
+def past_the_limit(feeds: Iterable[Feed], dates: Mapping[str, Sequence[datetime]]) -> Feed | None:
+    """The feed with which the needs of these sorted dates come to more than a chain may have."""
+    total = 0
+    for feed in feeds:
+        for date in dates[feed.downstream]:
+            if (total := total + len(feed.rule.inputs(date, dates[feed.upstream]))) > MOST_NEEDS:
+                return feed
+    return None
 
 
 def seconds_left(

@@ -10,6 +10,7 @@ from backfills.progress.outcomes import Outcome
 from backfills.progress.report import Code, Found, OfTask, Report
 from backfills.progress.time_spent import LABELS
 
+ASKED = "What was asked"
 MOST_LINES = 15
 MOST_LINES_IN_A_SUMMARY = 5
 # An underscore within a word is plain text, and task ids are full of them.
@@ -32,7 +33,7 @@ def counts_of(numbers: Mapping[str, int]) -> str:
 def sections(report: Report) -> list[Section]:
     """Those that have something to say. A long one is cut, and says by how much."""
     found = (
-        ("What was asked", [*_asked(report)]),
+        (ASKED, [*_asked(report)]),
         ("What ran", [*_ran(report)]),
         ("What failed", _failed(report)),
         ("What was retried", [_failure(each, "failed at first") for each in report.retried]),

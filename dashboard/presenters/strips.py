@@ -17,9 +17,10 @@ from backfills.planning.timetable import from_summary
 from backfills.progress.outcomes import Outcome
 from backfills.storage import bulk
 
-MOST_COLUMNS = 168
+MOST_COLUMNS = 200
 MOST_LABELS = 7
 _RANKS = {outcome.value: rank for rank, outcome in enumerate(Outcome)}
+_ROUND = (1, 2, 3, 6, 12, 24, 48)
 _YEAR = timedelta(days=364)
 
 Row = tuple[datetime, str, int]
@@ -70,23 +71,28 @@ def strips_of(members: Sequence[Backfill], picked: BackfillRun | None) -> Strips
     if not rows:
         return Strips(1, [], [], False)
     widths = {each: _period(each, found) for each, found in rows.items()}
-    first = min(found[0][0] for found in rows.values())
-    length = max(found[-1][0] + widths[each] for each, found in rows.items()) - first
-    step = min(widths.values()) * math.ceil(length / min(widths.values()) / MOST_COLUMNS)
+    finest = min(widths, key=widths.__getitem__)
+    unit, first, last = widths[finest], rows[finest][0][0], rows[finest][-1][0] + widths[finest]
+    # Of a longer period at either end only a part is shown, or a week would squeeze its few hours into a corner.
+    margin = unit * math.ceil((last - first) / unit / 4)
+    first -= unit * math.ceil(
+        (first - min(rows[each][0][0] + max(widths[each] - margin, timedelta()) for each in rows)) / unit
+    )
+    length = max(rows[each][-1][0] + min(widths[each], margin) for each in rows) - first
+    step = unit * math.ceil(length / unit / MOST_COLUMNS)
     columns = math.ceil(length / step)
     inputs = set(picked.needs.values_list("input", flat=True)) if picked else set()
     strips = []
     for backfill, found in rows.items():
         groups = defaultdict(list)
         for row in found:
-            groups[(row[0] - first) // step].append(row)
-        cells = _cells(
-            backfill, groups, max(round(widths[backfill] / step), 1), columns, picked.pk if picked else None, inputs
-        )
-        strips.append((backfill, list(cells)))
+            groups[max((row[0] - first) // step, 0)].append(row)
+        ends = {start: round((group[-1][0] + widths[backfill] - first) / step) for start, group in groups.items()}
+        strips.append((backfill, list(_cells(backfill, groups, ends, columns, picked.pk if picked else None, inputs))))
     every = math.ceil(columns / MOST_LABELS)
+    every = next((each for each in _ROUND if each >= every), every) if step == timedelta(hours=1) else every
     labels = [(min(every, columns - at), first + at * step) for at in range(0, columns, every)]
-    return Strips(columns, labels, strips, step > min(widths.values()))
+    return Strips(columns, labels, strips, step > unit)
 
 
 def _period(backfill: Backfill, rows: Sequence[Row]) -> timedelta:
@@ -100,7 +106,7 @@ def _period(backfill: Backfill, rows: Sequence[Row]) -> timedelta:
 def _cells(
     backfill: Backfill,
     groups: dict[int, list[Row]],
-    width: int,
+    ends: dict[int, int],
     columns: int,
     picked: int | None,
     inputs: Collection[int],
@@ -109,10 +115,10 @@ def _cells(
     for start, following in pairwise([*groups, columns]):
         if start > reached:
             yield Cell(start - reached)
-        group, reached = groups[start], min(start + width, following)
+        group, reached = groups[start], min(max(ends[start], start + 1), following)
         _, outcome, pk = min(group, key=lambda row: _RANKS[row[1]])
-        ends = " to ".join(name_dates([date], zone) for date in dict.fromkeys([group[0][0], group[-1][0]]))
-        title = f"{backfill.dag.name}, {ends}: {'the worst is ' * (len(group) > 1)}{Outcome(outcome).label}"
+        dates = " to ".join(name_dates([date], zone) for date in dict.fromkeys([group[0][0], group[-1][0]]))
+        title = f"{backfill.dag.name}, {dates}: {'the worst is ' * (len(group) > 1)}{Outcome(outcome).label}"
         pks = {row[2] for row in group}
         yield Cell(reached - start, pk, outcome, title, picked in pks, not pks.isdisjoint(inputs))
     if reached < columns:

@@ -147,7 +147,7 @@ def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Propo
     """Lists the dates into `result`, and gathers what the checks need."""
     request, dag, listing = lister.request, lister.dag, lister.listing()
     result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
-    if request.is_member:
+    if request.is_chain and request.reprocess == "completed":
         # A date that is in flight runs again too, since it may have read old data.
         result.runs = [run._replace(step=Step.RERUN) if run.step == Step.SKIP else run for run in result.runs]
     result.range_start, result.range_end = listing.range_start, listing.range_end

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from backfills.linking.spreading import Edge, Standing
-from backfills.linking.stale_dates import reported
+from backfills.linking.stale_dates import passed_on
 from backfills.models import Deployment
 from backfills.planning.dates import Span
 from backfills.planning.facts import DagFacts
@@ -71,6 +71,8 @@ class AirflowPipeline:
     def readers(self, edge: Edge, spans: Sequence[Span], *, to_run: bool) -> Mapping[datetime, Standing]:
         dag, runs = self.facts(edge.downstream), self._runs_in(edge.downstream, spans)
         readers = edge.strand.readers(dag.graph, tasks.marks_of(self.deployment, dag.dag_id))
+        onward = edge.strand.onward(dag.graph) or set()
+        before = dag.graph.ancestors(onward) - onward
         unsure = [run.run_id for run in runs.values() if run.state != SUCCESS]
         states = self.history.tasks(dag.dag_id, unsure) if unsure else {}
 
@@ -80,6 +82,8 @@ class AirflowPipeline:
             ours = {each.state for each in states.get(run.run_id, ()) if readers is None or each.task_id in readers}
             if run.state in UNFINISHED:
                 return Standing.DONE if ours - {""} else Standing.AT_WORK
+            if any(each.task_id in before and each.state == FAILED for each in states.get(run.run_id, ())):
+                return Standing.UNREADY
             return Standing.DONE if SUCCESS in ours else Standing.FAILED
 
         if not to_run or not dag.is_periodic:
@@ -97,7 +101,7 @@ class AirflowPipeline:
         examined = [run.run_id for run in ended[:MOST_INPUTS_EXAMINED]]
         states = self.history.tasks(dag.dag_id, examined) if awaited and examined else {}
         mirrored = self.deployment.dags.get(name=dag.dag_id)
-        stale = {each.logical_date for each in reported(mirrored, spans[0].first, spans[-1].last)}
+        stale = {each.logical_date for each in passed_on(mirrored, edge.strand, spans[0].first, spans[-1].last)}
 
         def standing(date: datetime) -> Standing:
             if (run := runs.get(date)) is None or run.state in UNFINISHED:

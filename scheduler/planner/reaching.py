@@ -81,6 +81,7 @@ class _Reacher:
         needs = list(spread.needs())
         unknown = dict.fromkeys(map(unknown_rule, [*blind, *(edge for edge, _ in needs if edge.strand.rule is None)]))
         self.result.warnings += [PlanIssue("unknown_rule", "dag", text) for text in unknown]
+        self.result.warnings += self._of_triggers()
         reach = Reach(needs=list(self._needs(needs)), stale=list(self._stale(stale)), triggered=spread.triggered)
         if not self.request.is_chain:
             return reach
@@ -98,6 +99,7 @@ class _Reacher:
             for e in spread.feeds
             if e.strand.rule
         ]
+        self.result.blockers += _too_many_needs(spread, feeds)
         self.result.seconds = None if self.result.blockers else _seconds(drafts, feeds)
         return Reach(**{**dict(reach), "order": spread.order, "members": members, "feeds": feeds})
 
@@ -141,9 +143,21 @@ class _Reacher:
             offer = {"with_dags": " ".join(each for each in request.with_dags if each != dag_id)}
             yield PlanIssue("not_linked", "with_dags", text, offer, label=f"Leave {dag_id} out")
 
+    def _of_triggers(self) -> Iterator[PlanIssue]:
+        for edge in {each[:2]: each for each in self.spread.beyond_triggers()}.values():
+            text = (
+                f"Link {edge}: Airflow triggers {edge.upstream}, on dates that cannot be told beforehand, so "
+                f"{edge.downstream} and what follows it are not rebuilt. A finding will name their stale dates."
+            )
+            yield PlanIssue("beyond_trigger", "dag", text)
+        pairs = {each.dag_id: each.source for each in self.spread.triggered}
+        for dag in self.pipeline.deployment.dags.filter(name__in=pairs, is_paused=True).only("name"):
+            text = f"Link {pairs[dag.name]} → {dag.name}: DAG {dag.name} is paused, so no triggered run will start."
+            yield PlanIssue("trigger_paused", "dag", text)
+
     def _warnings(self) -> Iterator[PlanIssue]:
         request, spread = self.request, self.spread
-        covered = {*spread.work, *spread.at_work, *(each.dag_id for each in spread.triggered)}
+        covered = {*spread.work, *spread.at_work, *spread.after_triggers()}
         if idle := [each for each in request.with_dags if each not in covered]:
             text = f"No date of {wording.names(idle)} reads what this plan writes, so nothing runs there."
             yield PlanIssue("nothing_downstream", "with_dags", text)
@@ -184,6 +198,8 @@ class _Reacher:
             self.result.warnings.append(_of_link(PlanIssue("downstream_busy", "dag", text), link))
         if not is_root:
             return found
+        text = f"For other DAGs of the chain, more of {dag_id} runs than was asked for, on {self._dates(dag_id, work)}."
+        self.result.warnings.append(_of_link(PlanIssue("more_of_the_root", "dag", text), link))
         runs = {run.period.date: run for run in (*self.result.runs, *found.runs)}
         self.result.runs = [runs[date] for date in sorted(runs, reverse=self.request.is_reversed)]
         return self.result
@@ -197,6 +213,16 @@ class _Reacher:
             brought = {task_id for task_id, role in found.tasks.roles if role in (Role.SETUP, Role.TEARDOWN)}
             only = " ".join(sorted(tasks | brought | self.pipeline.graph(dag_id).setups_and_teardowns(tasks)))
         return run._replace(only=only)
+
+
+def _too_many_needs(spread: Spread, feeds: list[Feed]) -> list[PlanIssue]:
+    if not (feed := waves.past_the_limit(feeds, {dag_id: sorted(dates) for dag_id, dates in spread.work.items()})):
+        return []
+    text = (
+        f"Link {feed.upstream} → {feed.downstream}: each date reads so many that over {waves.MOST_NEEDS:,} pairs of "
+        "dates would wait for each other, which is the limit. Split the range."
+    )
+    return [PlanIssue("too_many_needs", "with_dags", text)]
 
 
 def _of_link(issue: PlanIssue, link: Edge) -> PlanIssue:

@@ -20,7 +20,7 @@ from scheduler.loops.act.storing import store_ordered as store_ordered
 CREATION = LAUNCH_CREATION
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
 NO_NEWS = {"left_out", "history_may_be_purged", "triggers_dags", "old_code"}
-NO_NEWS |= {"unknown_rule", "links_unread", "downstream_busy"}
+NO_NEWS |= {"unknown_rule", "links_unread", "downstream_busy", "beyond_trigger", "trigger_paused"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
 MIRROR_ALLOWANCE = timedelta(minutes=1)
 

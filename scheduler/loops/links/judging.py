@@ -41,8 +41,8 @@ def judge(deployment: Deployment, lease: Lease) -> bool:
     verdicts, since = {}, connected_at(deployment.pk)
     with history_of(deployment) as history:
         for link, dates in ripe.items():
-            again = link.stale_dates.filter(logical_date__in=changed[link.downstream_id])
-            own = {*dates, *again.values_list("logical_date", flat=True)}
+            # A run that has just ended may have read its input before that was rebuilt, or read a stale one.
+            own = dates | changed[link.downstream_id]
             verdicts[link] = _Judge(link, history, since).verdicts(sorted(changed[link.upstream_id]), own)
     with lease.transaction():
         # A link that was changed meanwhile is judged again from the start.
@@ -106,7 +106,7 @@ class _Judge:
         tasks = self.history.tasks(upstream.name, [run.run_id for run in later.values()]) if later else {}
         writers = strand.writers(upstream.definition.graph)
         written = {date: stale_downstream.written_at(tasks.get(run.run_id, ()), writers) for date, run in later.items()}
-        above = stale_dates.reported(upstream, min(windows).first, max(each.last for each in windows))
+        above = stale_dates.passed_on(upstream, strand, min(windows).first, max(each.last for each in windows))
         inherited = {each.logical_date: each for each in above if self.link.downstream.name not in each.path}
         for date, at in read.items():
             rebuilt_at = max(filter(None, map(written.get, inputs[date])), default=None)

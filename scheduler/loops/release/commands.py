@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from backfills import actions, admission, wording
-from backfills.models import Action, Backfill, BackfillRun
+from backfills.models import Action, Backfill, BackfillRun, Chain
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.action_json import StartFrom
 from backfills.progress.outcomes import FAILURES, Outcome
@@ -89,6 +89,7 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
         _move(backfill_run, Outcome.WAITING, now)
     if backfill_runs:
         backfill.is_cancelled, backfill.completed_at = False, None
+        Chain.objects.filter(backfills=backfill).update(is_cancelled=False)
     if (on_latest := action.typed_arguments.run_on_latest) is not None:
         backfill.run_on_latest = on_latest  # The dates still to come would otherwise meet the same fault.
     backfill.halt_reason = ""
@@ -123,8 +124,11 @@ def _skip(action: Action, backfill: Backfill, now: datetime) -> str:
         backfill_run.note_rerun(is_refused=False)
         _move(backfill_run, Outcome.CANCELLED, now)
     for backfill_run in backfill.runs.filter(stage=BackfillRun.Stage.IN_DOUBT):
-        backfill_run.skip_reason = "passed over"
-        _move(backfill_run, Outcome.SKIPPED, now)
+        if backfill.chain_id:
+            backfill_run.sent_at = None  # Others count on it, so it must stay open to a retry.
+        else:
+            backfill_run.skip_reason = "passed over"
+        _move(backfill_run, Outcome.CANCELLED if backfill.chain_id else Outcome.SKIPPED, now)
     backfill.runs.filter(outcome__in=[*FAILURES, Outcome.DELETED]).update(is_excused=True)
     return "Carrying on. Failed dates stay failed, and can be retried later."
 

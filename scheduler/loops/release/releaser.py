@@ -1,6 +1,7 @@
 """One look at an ordered backfill: take in commands, observe what is in flight, and release what may go."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
@@ -71,11 +72,19 @@ class Releaser(ReleaseState):
     def _release_what_may_go(self) -> None:
         if self._between_steps:
             self._send_next_step()
+        busy: dict[int, StillAtWork] = {}
         for _ in range(MOST_RELEASES_PER_LOOK):
-            backfill_run = self._next_to_release()
+            backfill_run = self._next_to_release(busy)
             if backfill_run is None:
                 break
-            self._release(backfill_run)
+            try:
+                self._release(backfill_run)
+            except StillAtWork as work:
+                busy[backfill_run.pk] = work
+                if not self.backfill.is_fed:
+                    break  # Only where inputs set the order may a later date pass.
+        if busy:
+            raise next(iter(busy.values()))
 
     def _in_flight(self) -> QuerySet[BackfillRun]:
         return self.backfill.runs.filter(outcome__in=IN_FLIGHT)
@@ -220,7 +229,7 @@ class Releaser(ReleaseState):
                 f"{backfill.dates_of(failed)} did not succeed, and the limit is {backfill.failure_limit}.",
             )
 
-    def _next_to_release(self) -> BackfillRun | None:
+    def _next_to_release(self, but_for: Collection[int] = ()) -> BackfillRun | None:
         backfill = self.backfill
         if backfill.is_paused or backfill.is_cancelled or backfill.halt_reason or self._being_sent():
             return None
@@ -235,7 +244,7 @@ class Releaser(ReleaseState):
             return None
         if len(in_flight) >= slots:
             return self._awaited_by_later_runs()
-        return holds.next_date(backfill)
+        return holds.next_date(backfill, but_for)
 
     def _awaited_by_later_runs(self) -> BackfillRun | None:
         """A retried date that the runs in flight wait for. It takes the place of one, which does no work meanwhile."""
@@ -345,18 +354,22 @@ class Releaser(ReleaseState):
         else:
             if clear and clear.tasks:
                 self._settle(backfill_run)
-            elif run or clear or not self._adopt(backfill_run):
+            elif run or not self.backfill.chain_id:
                 self._record(backfill_run, outcome_of_own(run) if run else Outcome.SKIPPED, run)
+            else:
+                self._adopt(backfill_run)
 
-    def _adopt(self, backfill_run: BackfillRun) -> bool:
-        """Has a chain's date wait for the run that someone else has given it meanwhile, and run that again."""
+    def _adopt(self, backfill_run: BackfillRun) -> None:
+        """A chain's date that could not be released is never skipped, since others count on it.
+
+        If someone else has given it a run meanwhile, it waits for that one and runs it again.
+        """
         date = backfill_run.logical_date
-        if not (self.backfill.chain_id and (others := self.client.runs(self.dag_id, date, date))):
-            return False
-        backfill_run.is_rerun, backfill_run.run_id = True, others[0].run_id
+        others = [] if backfill_run.is_rerun else self.client.runs(self.dag_id, date, date)
+        if others:
+            backfill_run.is_rerun, backfill_run.run_id = True, others[0].run_id
         backfill_run.sent_at, backfill_run.skip_reason = None, ""
-        self._record(backfill_run, Outcome.WAITING)
-        return True
+        self._record(backfill_run, Outcome.WAITING if others else Outcome.CANCELLED)
 
     def _trigger(self, backfill_run: BackfillRun) -> ExistingRun | None:
         assert backfill_run.logical_date is not None

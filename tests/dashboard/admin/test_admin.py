@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from django.apps import apps
 from django.contrib import admin
@@ -6,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from backfills.models import Credentials, Deployment
+from backfills.models import Chain, Credentials, Deployment
 from dashboard.admin import ReadOnlyAdmin
 from dashboard.models import ApiToken
 from dashboard.roles import Role, role_of
@@ -58,6 +60,10 @@ def test_no_list_asks_more_for_more_rows(client, watch, monkeypatch):
         production.actions.create(dag=dag, kind="launch")
         dag.never_rerun.create(task_id="notify", reason="It mails the customers")
         production.plans.create(typed={}, created_at=production.mirrored_at)
+    for backfill in production.backfills.all():
+        Chain.objects.create(deployment=production, root=backfill)
+    for upstream, downstream in pairwise(production.dags.all()):
+        production.links.create(upstream=upstream, downstream=downstream)
     # The lists of alerts have a test of their own, and those of sign-ins are django-axes's.
     for model in (
         model for model, shown in admin.site._registry.items() if model is User or isinstance(shown, ReadOnlyAdmin)

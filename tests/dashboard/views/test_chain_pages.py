@@ -73,7 +73,7 @@ class TestPages:
         shown = client_as("viewer").get(f"/chains/{chain.pk}/?date={date.pk}").text
 
         strips = re.findall(r'<tr class="strip">(.*?)</tr>', shown)
-        assert [re.findall(r'colspan="(\d+)"', each) for each in strips] == [["5", "1", "1", "1", "16"], ["24"]]
+        assert [re.findall(r'colspan="(\d+)"', each) for each in strips] == [["1", "1", "1"], ["3"]]
         assert "It waits for 3 of its 3 inputs." in shown and shown.count("is-input") == 3
         assert "staging, 2 January 2025 06:00 to 07:00 (UTC): waiting" in words(shown)
 

@@ -1,14 +1,16 @@
 """Plans that reach other DAGs, and the chains that they launch."""
 
+import httpx
 import pytest
 
 from backfills import actions, never_rerun
 from backfills.errors import PlainError
-from backfills.linking import chain_report, chains, links
+from backfills.linking import chain_report, chains, links, waves
 from backfills.models import Backfill, Chain, Finding, Plan
 from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
 from backfills.planning import checks
+from scheduler.loops.act import once
 from tests.support.fake_airflow import DAY, day
 from tests.support.fake_pipeline import HOUR, shop
 from tests.support.rig import outcomes
@@ -112,6 +114,17 @@ class TestPlans:
         monkeypatch.setattr(checks, "MOST_RUNS", 14)
 
         assert [each.code for each in pipeline().blockers(with_downstream="yes")] == ["too_many_runs"]
+
+    def test_so_is_that_on_pairs_of_dates(self, pipeline, monkeypatch):
+        monkeypatch.setattr(waves, "MOST_NEEDS", 9)
+
+        assert [each.code for each in pipeline().blockers(with_downstream="yes")] == ["too_many_needs"]
+
+    def test_needs_that_lead_around_a_cycle_are_refused(self, pipeline):
+        rig = pipeline()
+        links.declare(rig.deployment, "mart", "staging", "0", user="admin")
+
+        assert [each.code for each in rig.blockers(with_missing_upstream="yes")] == ["cycle"]
 
     def test_a_change_in_another_dag_launches_nothing_and_offers_a_new_plan(self, pipeline):
         rig = pipeline()
@@ -224,6 +237,52 @@ class TestRunning:
         rig.run_to(rig.chain(**typed), "success")
         assert sorted(days_of(rig, "mart")) == [7, 8]
 
+    def test_a_date_that_is_at_work_runs_again_and_holds_up_no_other(self, pipeline):
+        rig = pipeline()
+        staging, mart = (rig.airflow.dags[name] for name in ("staging", "mart"))
+        staging.clear(staging.run_on(day(2)))
+        busy = mart.run_on(day(2))
+        busy.state, busy.instances["tidy"].state = "running", None
+        mart._verdict = lambda run, task, usual=mart._verdict: None if run is busy else usual(run, task)
+        rig.sync()
+        chain = rig.chain(to_date="2025-01-03")
+        rig.until("the other dates", lambda: days_of(rig, "report") == [3, 4])
+
+        del mart._verdict
+        rig.run_to(chain, "success")
+        assert days_of(rig, "report") == [3, 4, 2]
+
+    def test_a_date_that_had_failed_before_the_link_runs_as_a_whole(self, pipeline):
+        rig = pipeline()
+        rig.airflow.breaking = {("mart", day(2), "prepare")}
+        rig.rerun("mart", day(2))
+        rig.airflow.breaking = set()
+        rig.run_to(rig.chain(to_date="2025-01-02"), "success")
+
+        assert days_of(rig, "mart", "prepare") == [2]
+
+    def test_a_cancelled_chain_ends_well_if_each_backfill_is_retried_by_itself(self, pipeline):
+        rig = pipeline()
+        steer(chain := rig.chain(to_date="2025-01-01"), "cancel")
+        rig.run_to(chain, "cancelled")
+        for member in chain.members[1:]:
+            rig.control(member, "retry")
+
+        assert rig.run_to(chain, "success").ended_at
+
+    def test_a_clear_that_was_in_doubt_and_skipped_can_still_be_retried(self, pipeline, monkeypatch):
+        monkeypatch.setattr(once, "CLEAR_SETTLES_IN", 0 * DAY)
+        rig = pipeline()
+        rig.airflow.fail("POST /dags/staging/.*clear$", before=httpx.ReadTimeout("slow"))
+        chain = rig.run_to(rig.chain(to_date="2025-01-01"), "stopped")
+        steer(chain, "skip")
+        rig.turn()
+        assert rig.airflow.built() == []
+
+        steer(chain, "retry")
+        rig.run_to(chain, "success")
+        assert len(rig.airflow.built()) == 3
+
     def test_it_is_paused_resumed_cancelled_and_retried_as_one(self, pipeline):
         rig = pipeline()
         chain = rig.chain(max_active_runs="1")
@@ -281,3 +340,33 @@ class TestTriggers:
         reach = rig.plan(except_tasks="tidy", with_downstream="yes").reach
 
         assert (reach.triggered, reach.order) == ([], ["staging", "mart"])
+
+    def test_what_reads_a_triggered_dag_is_left_out_and_a_paused_one_is_named(self, pipeline):
+        def build(airflow):
+            self.build(airflow)
+            airflow.add("report", reads={"staging": [0 * DAY], "mart": [0 * DAY]})
+            airflow.dags["mart"].dag["is_paused"] = True
+
+        plan = pipeline(build).plan(with_downstream="yes")
+
+        assert (plan.reach.order, [each.dag_id for each in plan.reach.stale]) == (["staging"], ["report"])
+        warnings = {each.code: each.text.partition(":")[0] for each in plan.warning_remarks}
+        assert (warnings["beyond_trigger"], warnings["trigger_paused"]) == ("Link mart → report", "Link staging → mart")
+
+    @pytest.mark.parametrize("dag", ["mart", "report"])
+    def test_an_input_that_triggers_the_dag_which_needs_it_is_blocked(self, pipeline, dag):
+        def build(airflow):
+            self.build(airflow)
+            airflow.add("report", reads={"mart": [0 * DAY]})
+
+        rig = pipeline(build)
+        links.declare(rig.deployment, "staging", "mart", "0", user="admin")
+        (blocker,) = rig.blockers(dag=dag, dates="2025-01-07", with_missing_upstream="yes")
+
+        assert blocker.code == "runs_twice" and "Backfill staging by itself first." in blocker.text
+
+    def test_a_trigger_whose_run_cannot_be_found_is_no_success(self, pipeline):
+        rig = pipeline(self.build)
+        rig.airflow.refused["xcomEntries"] = 403
+
+        assert rig.run_to(rig.chain(to_date="2025-01-01"), "finished", "success").status == "finished"

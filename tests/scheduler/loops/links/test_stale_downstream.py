@@ -205,3 +205,46 @@ def test_links_that_form_a_cycle_do_not_keep_each_other_stale(pipeline):
     rig.rerun("mart", day(3))
     rig.rerun("report", day(3), tasks={"build", "publish"})
     assert rig.stale() == {}
+
+
+def test_a_reader_that_was_at_work_while_its_input_was_rebuilt_is_stale_once_it_ends(pipeline):
+    rig = pipeline()
+    mart = rig.airflow.dags["mart"]
+    run = mart.clear(mart.run_on(day(3)))
+    mart.start(run)
+    began = datetime.now(UTC)
+    rig.rerun("staging", day(2))
+    mart.end(run)
+    run.instances["build"].start_date = began
+    rig.sync()
+
+    assert rig.stale()["staging → mart"] == [3]
+
+
+def test_a_first_run_that_reads_a_stale_date_is_stale(pipeline):
+    rig = pipeline()
+    report = rig.airflow.dags["report"]
+    del report.runs[report.run_on(day(3)).run_id]
+    rig.rerun("staging", day(2))
+    assert rig.stale() == {"staging → mart": [3]}
+
+    report.has_run(day(3))
+    rig.sync()
+    assert rig.stale()["mart → report"] == [3]
+
+
+def test_staleness_is_not_passed_on_by_tasks_that_come_before_the_stale_ones(pipeline):
+    rig = pipeline()
+    links.declare(rig.deployment, "staging", "mart", "1d", user="admin", downstream_tasks="tidy")
+    rig.rerun("staging", day(2))
+
+    assert rig.stale() == {"staging → mart": [3]}
+
+
+def test_a_stopped_chain_keeps_nothing_quiet_that_it_does_not_cover(pipeline):
+    rig = pipeline()
+    rig.airflow.breaking = {("staging", day(1), "build")}
+    rig.run_to(rig.chain(to_date="2025-01-01"), "stopped")
+    rig.rerun("mart", day(5))
+
+    assert rig.stale() == {"mart → report": [5]}
