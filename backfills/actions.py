@@ -1,6 +1,7 @@
 """Accepts a person's wish to change Airflow, as an Action. The loops carry it out."""
 
 from collections.abc import Collection, Mapping
+from datetime import datetime, tzinfo
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -14,12 +15,15 @@ from backfills.models import Action, Backfill, BackfillRun, Dag, Deployment, Pla
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.action_json import ControlArguments, RerunOptions
 from backfills.models.plan import PlanState
+from backfills.pacing.pace import Pace, read_pace
 from backfills.planning.facts import PlanIssue
 from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
 from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import RETRYABLE
 from backfills.progress.status import Status
 from backfills.storage.bulk import Among
+
+_OF_OUR_LOOP = (ActionKind.SKIP, ActionKind.SET_CAP, ActionKind.SET_STOP_RULE, ActionKind.SET_PACE, ActionKind.CONTINUE)
 
 
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:
@@ -53,11 +57,15 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
             if existing := Action.objects.filter(plan=plan).first():
                 return existing
             # Open backfills are looked for in Airflow itself, when the launch plans again.
-            if reason := admission.rival_action(dag, is_ordered=request.mode == Mode.ORDERED):
+            if not request.queue and (reason := admission.rival_action(dag, is_ordered=request.mode == Mode.ORDERED)):
                 raise PlainError(reason)
             plan.deployment.mark_changed()
             action = Action(deployment=plan.deployment, dag=dag, plan=plan, kind=kind.value, created_by=user)
+            action.is_queued = request.queue
             action.add_overruling(request.overruled)
+            for earlier in Action.objects.filter(plan__replacement=plan, state=ActionState.ASKING):
+                earlier.finish(ActionState.DONE, f"{user} launched plan {plan.pk} in its place.")
+                earlier.store()
             action.save()
             return action
     except IntegrityError:
@@ -98,11 +106,15 @@ def refusal(backfill: Backfill, kind: ActionKind) -> str:
         return "This backfill is no longer in Airflow."
     if kind == ActionKind.RETRY:
         return _retry_refusal(backfill)
-    if kind in (ActionKind.SKIP, ActionKind.SET_CAP, ActionKind.SET_STOP_RULE) and not backfill.is_ordered:
+    if kind in _OF_OUR_LOOP and not backfill.is_ordered:
         return "Only an ordered backfill can do that."
+    if kind == ActionKind.STOP and backfill.status == Status.CANCELLING:
+        return "Its runs are being stopped already." * backfill.stops_running
     if backfill.completed_at or backfill.is_cancelled:
         return "This backfill is closed, and can no longer be changed."
-    if kind == ActionKind.CANCEL and backfill.status == Status.EMPTY:
+    if kind == ActionKind.CONTINUE and not backfill.pace.try_first:
+        return "This backfill is not trying some dates first, so there is nothing to continue."
+    if kind in (ActionKind.CANCEL, ActionKind.STOP) and backfill.status == Status.EMPTY:
         return "It may still be being created, and cancelling it then would strand every run."
     if kind == ActionKind.SKIP and not backfill.halt_reason:
         return "This backfill has not stopped."
@@ -132,11 +144,15 @@ def control(
     cap: int | None = None,
     stop_after_failures: int | None = None,
     options: RerunOptions | None = None,
+    pace: Pace | None = None,
 ) -> Action:
     """Stores the action for a control of a backfill. Asked for again while it is under way, it gives the same one."""
     chosen = None if ordinals is None else sorted(ordinals)
-    given = ControlArguments(cap=cap, stop_after_failures=stop_after_failures, ordinals=chosen)
-    arguments = given.model_dump(exclude_defaults=True) | stored_options(backfill.dag, options)
+    new = [name for name, value in pace or () if value != getattr(backfill.pace, name)]
+    given = ControlArguments(
+        cap=cap, stop_after_failures=stop_after_failures, ordinals=chosen, pace=pace, pace_fields=new
+    )
+    arguments = given.model_dump(mode="json", exclude_defaults=True) | stored_options(backfill.dag, options)
     unfinished = backfill.actions.filter(finished_at=None, kind=kind)
     if existing := unfinished.first():
         if existing.arguments == arguments:
@@ -162,6 +178,17 @@ def control(
             return action
     except IntegrityError:
         return backfill.actions.filter(kind=kind).latest("pk")
+
+
+def changed_pace(before: Pace, typed: Mapping[str, str], zone: tzinfo, now: datetime) -> Pace:
+    """A pace with these fields typed anew. Raises Blocked with each one's fault."""
+    unchanged = before.as_typed(zone)  # Such as a start that has passed by now.
+    pace, faults = read_pace(
+        {name: text for name, text in typed.items() if text != unchanged.get(name)}, zone, now, before
+    )
+    if faults:
+        raise Blocked(*(PlanIssue(f"bad_{name}", name, text) for name, text in faults.items()))
+    return pace
 
 
 def _require_fit(backfill: Backfill, kind: ActionKind, ordinals: Collection[int] | None) -> None:

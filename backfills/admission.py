@@ -1,47 +1,78 @@
-"""Whether runs may be started on a DAG now. An ordered backfill has its DAG to itself, or a date could run twice."""
+"""Whether runs may be started on a DAG now. No two backfills may be free to run one date, or it could run twice."""
+
+from collections.abc import Collection
+from datetime import datetime
 
 from backfills.detectors.fault import Kind
 from backfills.models import Action, Backfill, Dag
 from backfills.models.action import ActionKind
 from backfills.planning.request import Mode
 from backfills.progress.outcomes import Outcome
+from backfills.storage import bulk
 
 _STARTING = (ActionKind.LAUNCH, ActionKind.MARK_SUCCESS, ActionKind.RETRY, ActionKind.REPAIR)
+Dates = Collection[datetime] | None
 
 
-def refusal(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, run_id: str = "") -> str:
+def refusal(
+    dag: Dag,
+    *,
+    is_ordered: bool,
+    own: Backfill | None = None,
+    run_id: str = "",
+    dates: Dates = None,
+    action: Action | None = None,
+) -> str:
     """Why no run may be started now, if that is so. Callers that then store an action hold the deployment's lock.
 
-    `is_ordered` says whether our loop would release the runs, and `own` whose runs they are. With a `run_id` only
-    that one run would start, which concerns only an ordered backfill that has yet to release it.
+    `is_ordered` says whether our loop would release the runs, `own` whose runs they are, and `action` who asks. An
+    ordered backfill that is not stored yet gives its `dates`. With a `run_id` only that one run would start, which
+    concerns only an ordered backfill that has yet to release it.
     """
     if run_id:
-        rival = _open_ordered(dag, own)
-        return _is_open(rival) if rival and rival.runs.filter(outcome=Outcome.WAITING, run_id=run_id).exists() else ""
-    return open_rival(dag, is_ordered=is_ordered, own=own) or rival_action(dag, is_ordered=is_ordered, own=own)
+        others = (each for each in rivals(dag, own=own) if each.is_ordered)
+        return _is_open(
+            next((b for b in others if b.runs.filter(outcome=Outcome.WAITING, run_id=run_id).exists()), None)
+        )
+    is_busy = open_rival(dag, is_ordered=is_ordered, own=own, dates=dates)
+    return is_busy or rival_action(dag, is_ordered=is_ordered, own=own, action=action)
 
 
-def open_rival(dag: Dag, *, is_ordered: bool, own: Backfill | None = None) -> str:
+def rivals(dag: Dag, *, own: Backfill | None = None, dates: Dates = None) -> list[Backfill]:
+    """The DAG's other open backfills, newest first, less the ordered ones that can run beside these ordered dates."""
+    found = list(dag.open_backfills(but_for=own))
+    if dates is None or not found or dag.definition.past_dependent_tasks:
+        return found
+    wanted = set(dates)
+    return [each for each in found if not (each.is_ordered and wanted.isdisjoint(_dates_of(each)))]
+
+
+def _dates_of(backfill: Backfill) -> set[datetime]:
+    """Also those that have ended, since a retry can run them again."""
+    return {date for (date,) in bulk.select(backfill.runs.exclude(outcome=Outcome.SKIPPED), "logical_date")}
+
+
+def open_rival(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, dates: Dates = None) -> str:
     """The refusal for a backfill that is open. Airflow itself keeps two native ones apart."""
     if is_ordered and own and not own.completed_at:
-        return ""  # It has the DAG already.
-    return _is_open(dag.open_backfill(but_for=own) if is_ordered else _open_ordered(dag, own))
+        return ""  # It has its dates already.
+    if is_ordered and own and dates is None and dag.open_backfills(but_for=own).exists():
+        dates = _dates_of(own)
+    found = rivals(dag, own=own, dates=dates if is_ordered else None)
+    # A native one whose runs have all ended only waits for Airflow to close it.
+    return _is_open(next((b for b in found if b.is_ordered or (is_ordered and (b.remaining or not b.total))), None))
 
 
-def rival_action(dag: Dag, *, is_ordered: bool, own: Backfill | None = None) -> str:
+def rival_action(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, action: Action | None = None) -> str:
     """The refusal for an action whose runs may not show yet."""
     if is_ordered and own and not own.completed_at:
         return ""
-    unfinished = dag.actions.filter(finished_at=None, kind__in=_STARTING).select_related("backfill", "finding")
-    for action in unfinished.exclude(backfill=own, kind=ActionKind.RETRY) if own else unfinished:
-        if is_ordered or _opens_ordered(action):
-            return f"Another {action.kind_label.lower()} of {dag.name} is under way. Wait for it; see Activity."
+    unfinished = dag.actions.filter(finished_at=None, kind__in=_STARTING, is_queued=False)
+    unfinished = unfinished.exclude(pk=action.pk if action else 0).select_related("backfill", "finding")
+    for other in unfinished.exclude(backfill=own, kind=ActionKind.RETRY) if own else unfinished:
+        if is_ordered or _opens_ordered(other) or (action and other.plan_id):
+            return f"Another {other.kind_label.lower()} of {dag.name} is under way. Wait for it; see Activity."
     return ""
-
-
-def _open_ordered(dag: Dag, own: Backfill | None) -> Backfill | None:
-    found = dag.backfills.filter(is_ordered=True, completed_at=None).first()
-    return None if found == own else found
 
 
 def _is_open(rival: Backfill | None) -> str:

@@ -208,7 +208,9 @@ class OrderedState(NamedTuple):
     steered_at: datetime | None
     """When a person last used a control."""
     is_held: bool = False
-    """None of its waiting dates may be released yet."""
+    """It has nothing in flight, and none of its waiting dates may be released yet."""
+    is_resting: bool = False
+    """Its hold is one that was asked for: a start, a window or a trial."""
 
 
 class Expectation(NamedTuple):

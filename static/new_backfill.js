@@ -18,6 +18,7 @@
       const matters = part.querySelector(".error p, [type=checkbox]:checked") || part.querySelector("#id_stop_after_failures")?.value;
       part.hidden = isMarking && !matters;
     }
+    form.elements.max_active_runs.placeholder = details().cap;
     // A disabled field is not sent.
     version.disabled = !details().hasVersions;
     byId("version-choice").hidden ||= version.disabled;

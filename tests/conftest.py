@@ -67,11 +67,14 @@ def django_db_modify_db_settings(request):
 
 
 @pytest.fixture
-def airflow_db(request, tmp_path):
+def airflow_db(request, tmp_path_factory):
     """An empty database to load a snapshot of a real Airflow's into. PostgreSQL under `make test-all`."""
     if ON_POSTGRESQL:
         return AirflowDatabase(request.getfixturevalue("postgres").new_database())
-    return AirflowDatabase(f"sqlite:///{tmp_path / 'airflow.db'}")
+    # At one address for all tests, whose reader so compiles its statements only once.
+    path = tmp_path_factory.getbasetemp() / "airflow.db"
+    path.unlink(missing_ok=True)
+    return AirflowDatabase(f"sqlite:///{path}")
 
 
 @pytest.fixture(scope="session")

@@ -11,8 +11,9 @@ from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.detectors.fault import PAST_EVENTS, Severity
 from backfills.models import Alert, Backfill, Dag, ErrorSearch, Mail, Notifier, Silence, Subscription, Telling, Webhook
-from backfills.models.alert import ENDED, UNREADABLE
+from backfills.models.alert import ENDED, TRIED, UNREADABLE
 from backfills.models.mail import Purpose
+from backfills.pacing import trials
 from backfills.progress import storms
 from backfills.progress.status import Status
 from backfills.storage import bulk
@@ -205,6 +206,10 @@ class Dispatcher:
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
         if alert.launch and raising.stop_of(alert.launch) == alert.detail:
             message = messages.launch_stopped(alert.launch)
+        elif alert.backfill and alert.detail == TRIED and trials.awaits_consent(alert.backfill):
+            if self._is_being_read(alert.backfill) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
+                return
+            message = messages.tried(alert, alert.backfill)
         elif alert.backfill and (alert.backfill.chain or alert.backfill).status == alert.detail:
             chain = alert.backfill.chain
             are_being_read = [self._is_being_read(each) for each in (chain.members if chain else [alert.backfill])]

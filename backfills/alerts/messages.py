@@ -14,6 +14,7 @@ from backfills.detectors.fault import Severity
 from backfills.linking import chain_report
 from backfills.models import Action, Alert, Backfill, Chain, Deployment, Finding
 from backfills.models.action import ActionKind, ActionState
+from backfills.pacing import trials
 from backfills.progress import report_text, storms
 from backfills.progress.outcomes import FAILURES
 from backfills.progress.report import report_of
@@ -28,6 +29,7 @@ _ACTION_NAMES: dict[str, str] = {
     ActionKind.PAUSE: "pausing",
     ActionKind.RESUME: "resuming",
     ActionKind.CANCEL: "cancelling",
+    ActionKind.STOP: "stopping",
     ActionKind.RETRY: "the retry",
     ActionKind.REPAIR: "the repair",
 }
@@ -93,6 +95,15 @@ def ended(alert: Alert, backfill: Backfill) -> Message:
     item = _ending(alert, backfill)
     subject = f"{_name(alert)} ended: {item.label} ({item.title})"
     return _about(alert, subject, "The backfill has ended. Its page has the full report.", [item])
+
+
+def tried(alert: Alert, backfill: Backfill) -> Message:
+    results, *others = trials.lines(backfill)
+    is_well = backfill.counts.keys().isdisjoint(FAILURES) and not backfill.caveat
+    evidence = [*others, *report_text.summary(report_of(backfill))]
+    advice = "Look at what they wrote. Then continue or cancel on the backfill's page."
+    item = Item("Tried", "success" if is_well else "warning", results, evidence=evidence, advice=advice)
+    return _about(alert, f"{_name(alert)} waits for your word: {results}", "Its first dates have run.", [item])
 
 
 def chain_ended(alert: Alert, chain: Chain) -> Message:

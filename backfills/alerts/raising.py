@@ -11,7 +11,7 @@ from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
 from backfills.models import Action, Alert, Backfill, Chain, DagRun, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
-from backfills.models.alert import ENDED, UNREADABLE
+from backfills.models.alert import ENDED, TRIED, UNREADABLE
 from backfills.progress.status import ACTIVE, Status
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
@@ -83,6 +83,10 @@ def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None
         _ended(backfill, status)
 
 
+def trial_ended(backfill: Backfill) -> None:
+    _ended(backfill, TRIED)
+
+
 def chain_ended(chain: Chain, status: Status) -> None:
     """A chain has one ending, whose alert is its root's."""
     _ended(chain.root, status)
@@ -93,10 +97,10 @@ def backfill_removed(backfill: Backfill) -> None:
         _ended(backfill, Status.REMOVED)
 
 
-def _ended(backfill: Backfill, status: Status) -> None:
+def _ended(backfill: Backfill, how: str) -> None:
     """A retried backfill is summed up again only if it ends in another way."""
     defaults = {"deployment_id": backfill.deployment_id, "dag_id": backfill.dag_id}
-    backfill.alerts.get_or_create(kind=ENDED, detail=status.value, defaults=defaults)
+    backfill.alerts.get_or_create(kind=ENDED, detail=str(how), defaults=defaults)
 
 
 def note_stopped_launches(deployment: Deployment, now: datetime) -> None:

@@ -6,7 +6,7 @@ from django.db.models import Count
 from pydantic import BaseModel
 
 from backfills import wording
-from backfills.linking import holds
+from backfills.linking import inputs
 from backfills.models import Chain, TriggeredRun
 from backfills.progress import report_text
 from backfills.progress.report import Report, report_of
@@ -73,7 +73,7 @@ def report_on(chain: Chain) -> ChainReport:
 
 
 def held_lines(chain: Chain) -> list[str]:
-    return list(filter(None, (holds.held_sentence(each) for each in chain.members if each.is_fed and each.is_active)))
+    return list(filter(None, (inputs.held_sentence(each) for each in chain.members if each.is_fed and each.is_active)))
 
 
 def triggered_lines(chain: Chain) -> list[str]:

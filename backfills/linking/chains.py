@@ -3,17 +3,18 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import transaction
 from django.utils import timezone
 
 from backfills import actions
 from backfills.errors import PlainError
-from backfills.linking import holds, waves
+from backfills.linking import inputs, waves
 from backfills.models import Action, Backfill, Chain, TriggeredRun
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.action_json import RerunOptions
+from backfills.pacing.pace import Pace
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress.forecast import HANDOVER_SECONDS, RECENT_RUNS
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome
@@ -21,7 +22,10 @@ from backfills.progress.status import MOVING, Status
 from backfills.records import FAILED
 from backfills.storage import bulk
 
-CONTROLS = (ActionKind.PAUSE, ActionKind.RESUME, ActionKind.CANCEL, ActionKind.RETRY, ActionKind.SKIP)
+CONTROLS = (
+    *(ActionKind.PAUSE, ActionKind.RESUME, ActionKind.CANCEL, ActionKind.STOP),
+    *(ActionKind.RETRY, ActionKind.SKIP, ActionKind.CONTINUE, ActionKind.SET_PACE),
+)
 
 
 def status_of(chain: Chain) -> Status:
@@ -46,6 +50,8 @@ def status_of(chain: Chain) -> Status:
             return Status.STOPPED
         if Status.PAUSED in statuses:
             return Status.PAUSED
+        if Status.WAITING in statuses:
+            return Status.WAITING
     return Status.QUEUED if statuses == {Status.QUEUED} else Status.RUNNING
 
 
@@ -60,7 +66,8 @@ def _counted_as(backfill: Backfill) -> str:
 
 
 def _can_move(backfill: Backfill) -> bool:
-    return backfill.status in MOVING and not backfill.stored_hold
+    is_awaiting_input = backfill.hold and backfill.hold.cause in (inputs.AWAITING_INPUT, inputs.INPUT_FAILED)
+    return backfill.status in MOVING and not (is_awaiting_input and backfill.counts.keys().isdisjoint(IN_FLIGHT))
 
 
 def _is_stuck(backfill: Backfill) -> bool:
@@ -69,11 +76,15 @@ def _is_stuck(backfill: Backfill) -> bool:
 
 def likely_end(chain: Chain, now: datetime) -> datetime | None:
     """None if it waits for a person, or a DAG has no past run to go by."""
-    needs, lanes = holds.unmet().filter(waiter__backfill__chain=chain, waiter__outcome=Outcome.WAITING), []
+    needs, lanes = inputs.unmet().filter(waiter__backfill__chain=chain, waiter__outcome=Outcome.WAITING), []
     spent: dict[Hashable, float] = {}
     for backfill in (each for each in chain.members if each.is_active):
         seconds = _seconds_each(backfill)
-        if seconds is None or backfill.status not in MOVING or (backfill.wait and backfill.wait.is_blocked):
+        if (
+            seconds is None
+            or backfill.status not in (*MOVING, Status.WAITING)
+            or (backfill.wait and backfill.wait.is_blocked)
+        ):
             return None
         left = backfill.runs.filter(outcome__in=UNSETTLED).order_by("ordinal")
         started = left.filter(outcome__in=IN_FLIGHT).values_list("pk", "start_date")
@@ -85,10 +96,10 @@ def likely_end(chain: Chain, now: datetime) -> datetime | None:
         lanes.append(waves.Lane(at_once, seconds + HANDOVER_SECONDS, list(left.values_list("pk", flat=True))))
     if not lanes or needs.exclude(input__outcome__in=UNSETTLED).exists():
         return None
-    inputs: dict[Hashable, list[Hashable]] = defaultdict(list)
+    awaited: dict[Hashable, list[Hashable]] = defaultdict(list)
     for waiter, needed in bulk.select(needs, "waiter", "input"):
-        inputs[waiter].append(needed)
-    return now + timedelta(seconds=waves.seconds_left(lanes, inputs, spent))
+        awaited[waiter].append(needed)
+    return chain.pace.end_of(now, waves.seconds_left(lanes, awaited, spent))
 
 
 def _seconds_each(backfill: Backfill) -> float | None:
@@ -116,19 +127,28 @@ def refusal(chain: Chain, kind: ActionKind) -> str:
 
 
 @transaction.atomic
-def control(chain: Chain, kind: ActionKind, *, user: str, options: RerunOptions | None = None) -> list[Action]:
+def control(
+    chain: Chain, kind: ActionKind, *, user: str, options: RerunOptions | None = None, pace: Pace | None = None
+) -> list[Action]:
     """Stores the action of each backfill that the control concerns, for all of them or for none."""
     chain.deployment.lock()
     chain = Chain.objects.get(pk=chain.pk)
     if reason := refusal(chain, kind):
         raise PlainError(reason)
-    made = [actions.control(each, kind, user=user, options=options) for each in takers(chain, kind)]
+    made = [
+        actions.control(
+            each, kind, user=user, options=options, pace=pace and (pace if each == chain.root else pace.of_a_reader)
+        )
+        for each in takers(chain, kind)
+    ]
     if not made:
         done = {"state": ActionState.DONE.value, "finished_at": timezone.now(), "due_at": None}
         about = {"dag": chain.root.dag, "backfill": chain.root, "kind": kind.value, "created_by": user}
         message = "Cancelled. The runs that Airflow has triggered go on, and are no longer followed."
         made = [chain.deployment.actions.create(message=message, **about, **done)]
-    is_cancelled = {ActionKind.CANCEL: True, ActionKind.RETRY: False}.get(kind, chain.is_cancelled)
+    is_cancelled = {ActionKind.CANCEL: True, ActionKind.STOP: True, ActionKind.RETRY: False}.get(
+        kind, chain.is_cancelled
+    )
     Chain.objects.filter(pk=chain.pk).update(is_cancelled=is_cancelled, due_at=timezone.now())
     chain.deployment.mark_changed()
     return made

@@ -33,6 +33,9 @@ class ActionKind(StrEnum):
     NEVER_RERUN = "never_rerun"
     ALLOW_RERUN = "allow_rerun"
     LINK = "link"
+    SET_PACE = "set_pace"
+    CONTINUE = "continue"
+    STOP = "stop"
 
     @property
     def label(self) -> str:
@@ -44,6 +47,8 @@ class ActionKind(StrEnum):
             "never_rerun": "Never re-run",
             "allow_rerun": "Allow re-runs",
             "link": "Change a link",
+            "set_pace": "Change the pace",
+            "stop": "Stop now",
         }
         return special.get(self.value, self.value.capitalize())
 
@@ -90,6 +95,7 @@ class Action(Leased):
     steps = models.JSONField(default=list)
     memory = models.JSONField(default=dict, help_text="What it needs to carry on after a crash.")
     finished_at = models.DateTimeField(null=True)
+    is_queued = models.BooleanField(default=False, help_text="A launch that waits for its DAG, and holds nothing up.")
 
     # What it was about, once its deployment has been removed.
     former_deployment = models.CharField(max_length=60, blank=True)
@@ -114,7 +120,7 @@ class Action(Leased):
             ),
             models.UniqueConstraint(
                 fields=["dag"],
-                condition=models.Q(finished_at=None, plan__isnull=False),
+                condition=models.Q(finished_at=None, plan__isnull=False, is_queued=False),
                 name="one_launch_at_a_time",
             ),
             models.UniqueConstraint(
@@ -158,12 +164,13 @@ class Action(Leased):
 
     @property
     def state_label(self) -> str:
-        return ActionState(self.state).label
+        return "Queued" if self.is_queued and self.state == ActionState.WORKING else ActionState(self.state).label
 
     @property
     def can_be_stopped(self) -> bool:
-        """Whether a person may end it now: while it asks, or while a long retry works through its stretches."""
-        return self.state == ActionState.ASKING or (self.finished_at is None and self.typed_memory.works_in_stretches)
+        """Whether a person may end it now: while it asks or is queued, or a long retry works through its stretches."""
+        is_long = self.is_queued or self.typed_memory.works_in_stretches
+        return self.state == ActionState.ASKING or (self.finished_at is None and is_long)
 
     def add_step(self, text: str) -> None:
         self.steps = [*self.steps[1 - MOST_STEPS :], {"at": timezone.now().isoformat(), "text": text}]
@@ -180,5 +187,6 @@ class Action(Leased):
 
     def store(self) -> None:
         """Save its progress, and tell open pages."""
-        self.save(update_fields=["backfill", "state", "message", "steps", "memory", "finished_at", "due_at"])
+        fields = ["backfill", "state", "message", "steps", "memory", "finished_at", "due_at", "is_queued"]
+        self.save(update_fields=fields)
         (self.backfill or self.deployment).mark_changed()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, PrivateAttr
 
+from backfills.pacing.pace import Pace
 from backfills.storage.stored_json import StoredJson
 
 # The name of a launch's one creation. A retry has one for each stretch.
@@ -35,6 +36,9 @@ class ControlArguments(RerunOptions):
     stop_after_failures: int | None = None
     ordinals: list[int] | None = None
     """The runs to retry. None means all that can be."""
+    pace: Pace | None = None
+    pace_fields: list[str] = []
+    """Those of `pace` that are new. The others may have changed since it was asked for."""
 
 
 class Creation(StoredJson):
@@ -74,6 +78,9 @@ class ActionMemory(StoredJson):
     # Cancelling, and changing the cap.
     has_sent: bool = False
     cap_before: int = 0
+
+    stopped: list[str] = []
+    """The ids of the runs that "Stop now" has marked failed."""
 
     # Marking runs successful, and making empty ones.
     was_paused: bool | None = None

@@ -20,6 +20,8 @@ from backfills.progress.status import Status
 # The kinds of alert that are not findings.
 ENDED = "backfill_ended"
 UNREADABLE = "deployment_unreadable"
+# The detail of an ending that is only that of a backfill's trial.
+TRIED = "tried"
 
 
 class Alert(models.Model):

@@ -12,6 +12,7 @@ from backfills.detectors.fault import UNDONE, Kind
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.pacing.pace import Pace
 from backfills.planning.definition import timetable_from_json
 from backfills.planning.selection import parse_names
 from backfills.progress.forecast import Forecast
@@ -84,6 +85,9 @@ class Backfill(Leased):
     release_error = models.TextField(blank=True)
     release_wait = models.TextField(blank=True, default="", help_text="What is at work on its next date, if anything.")
     stored_hold = models.JSONField(null=True, help_text="Why no date may be released now; read it through `hold`.")
+    stored_pace = models.JSONField(default=dict, help_text="When it may release; read it through `pace`.")
+    stops_running = models.BooleanField(default=False, help_text="It was cancelled with its running runs.")
+    useful_cap = models.PositiveIntegerField(default=0, help_text="As its plan had it. 0: not known.")
     chain = models.ForeignKey("Chain", models.SET_NULL, null=True, related_name="backfills")
     is_fed = models.BooleanField(default=False, help_text="Some of its dates wait for others of its chain.")
 
@@ -131,11 +135,6 @@ class Backfill(Leased):
         constraints = [
             # A reset Airflow database reuses ids; the creation time keeps the generations apart.
             models.UniqueConstraint(fields=["deployment", "airflow_id", "created_at"], name="one_mirror_per_backfill"),
-            models.UniqueConstraint(
-                fields=["dag"],
-                condition=models.Q(is_ordered=True, completed_at=None),
-                name="one_open_ordered_backfill",
-            ),
         ]
 
     def __str__(self) -> str:
@@ -272,6 +271,10 @@ class Backfill(Leased):
         if not self.stored_wait or not self.is_active or self.read_error:
             return None
         return Wait(**{name: value for name, value in self.stored_wait.items() if name in Wait._fields})
+
+    @property
+    def pace(self) -> Pace:
+        return Pace.from_stored(self.stored_pace)
 
     @property
     def hold(self) -> Hold | None:

@@ -10,6 +10,7 @@ from backfills.models.backfill import Backfill
 from backfills.models.backfill_run import BackfillRun
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.pacing.pace import Pace
 from backfills.progress.status import ACTIVE, Status
 from backfills.records import UNFINISHED
 
@@ -38,6 +39,11 @@ class Chain(Leased):
     def counts(self) -> dict[str, int]:
         """The runs of all its backfills, by outcome."""
         return dict(sum((Counter(each.counts) for each in self.members), Counter[str]()))
+
+    @property
+    def pace(self) -> Pace:
+        """That of its root or, once that has ended, of the first backfill that has not."""
+        return next((each for each in (self.root, *self.members) if not each.completed_at), self.root).pace
 
     @property
     def triggers(self) -> list[Triggered]:

@@ -64,13 +64,16 @@ class Dag(models.Model):
         return self.defined_at is None
 
     def open_backfill(self, but_for: "Backfill | None" = None) -> "Backfill | None":
-        """Its newest backfill that is still open.
+        return self.open_backfills(but_for).first()
+
+    def open_backfills(self, but_for: "Backfill | None" = None) -> "models.QuerySet[Backfill]":
+        """Its backfills that are still open, newest first.
 
         One that Airflow closed early is open in truth. A stranded one holds nothing up.
         """
         is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
         others = self.backfills.exclude(pk=but_for.pk) if but_for else self.backfills.all()
-        return others.filter(is_open, removed_at=None).order_by("pk").last()
+        return others.filter(is_open, removed_at=None).order_by("-pk")
 
     def tick_of(self, logical_date: datetime) -> datetime:
         """What a backfill's range must name to select this logical date."""

@@ -1,4 +1,4 @@
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from django.db import models
 from backfills.linking.reach import Reach
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.pacing.estimate import Estimate
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
 from backfills.planning.facts import Draft, PlanIssue, PlannedRun, Step
@@ -48,6 +49,8 @@ class Plan(Leased):
     rows = models.JSONField(default=list, help_text="One per ordinal; read them through `runs`.")
     stored_tasks = models.JSONField(default=dict, help_text="What it does with each task; read it through `tasks`.")
     code = models.TextField(blank=True, default="", help_text="A sentence on the DAG version that re-runs will use.")
+    stored_estimate = models.JSONField(default=dict, help_text="Read it through `estimate`.")
+    besides = models.TextField(blank=True, default="", help_text="What its launch makes the scheduler do besides.")
     stored_reach = models.JSONField(default=dict, help_text="What it means for other DAGs; read it through `reach`.")
 
     def __str__(self) -> str:
@@ -92,6 +95,36 @@ class Plan(Leased):
     @cached_property
     def reach(self) -> Reach:
         return Reach.from_stored(self.stored_reach)
+
+    @property
+    def estimate(self) -> Estimate | None:
+        if self.seconds and not self.stored_estimate:  # An earlier release stored only one figure.
+            return Estimate(low=self.seconds, likely=self.seconds, high=self.seconds)
+        return Estimate.from_stored(self.stored_estimate) if self.stored_estimate else None
+
+    @property
+    def ends(self) -> tuple[datetime, datetime] | None:
+        """The earliest and the latest end, were it launched now and never kept waiting for a person or a DAG."""
+        if (estimate := self.estimate) is None:
+            return None
+        now, pace = self.deployment.airflow_now(), self.request.pace
+        return pace.end_of(now, estimate.low, estimate.run_seconds), pace.end_of(
+            now, estimate.high, estimate.run_seconds
+        )
+
+    @property
+    def estimate_json(self) -> dict[str, Any] | None:
+        if (estimate := self.estimate) is None or (ends := self.ends) is None:
+            return None
+        return {
+            "low_seconds": estimate.low,
+            "high_seconds": estimate.high,
+            "earliest_end": ends[0].isoformat(),
+            "latest_end": ends[1].isoformat(),
+            "task_hours": estimate.task_hours,
+            "limit": estimate.limit,
+            "other_caps": [{"max_active_runs": cap, "seconds": seconds} for cap, seconds in estimate.other_caps],
+        }
 
     @cached_property
     def tasks(self) -> ChosenTasks:
@@ -144,6 +177,8 @@ class Plan(Leased):
             "code": draft.code,
             "rows": [run.to_row() for run in draft.runs],
             "stored_reach": draft.stored_reach,
+            "stored_estimate": draft.stored_estimate,
+            "besides": draft.besides,
         }
 
     def as_json(self) -> dict[str, Any]:
@@ -162,6 +197,8 @@ class Plan(Leased):
             "spared_tasks": self.tasks.spared,
             "code": self.code,
             "estimated_seconds": self.seconds,
+            "estimate": self.estimate_json,
+            "besides": self.besides,
             "dag_zone": self.dag_zone or None,
             "is_zone_inferred": self.is_zone_inferred,
             "stop_after_failures": self.request.failure_limit,

@@ -242,7 +242,7 @@ def _conf_warnings(proposal: Proposal) -> Iterator[PlanIssue]:
         return
     defaults, old = conf.defaults(dag.params), {run.run_id: run.conf for run in proposal.existing}
     wanted = defaults | request.conf
-    if kept := [run.period.date for run in proposal.reruns() if defaults | old[run.existing_run_id] != wanted]:
+    if kept := [run.period.date for run in proposal.reruns() if defaults | old.get(run.existing_run_id, {}) != wanted]:
         why = (
             "an ordered backfill re-runs by clearing, which cannot change conf"
             if request.mode == Mode.ORDERED

@@ -272,8 +272,10 @@ class Draft:
     tasks: ChosenTasks = field(default_factory=ChosenTasks)
     code: str = ""
     """A sentence on the version of the DAG that re-runs will use."""
-    at_once: int = 1
-    """How many runs `seconds` takes to be at work together."""
+    stored_estimate: dict[str, Any] = field(default_factory=dict)
+    """An `Estimate`, as JSON."""
+    besides: str = ""
+    """A sentence on what its launch makes Airflow's scheduler do besides."""
     stored_reach: dict[str, Any] = field(default_factory=dict)
     """A `Reach`, as JSON."""
 

@@ -37,6 +37,8 @@ def choose(request: "Request", dag: KnownDag, *, only_if_needed: bool) -> Choice
     """With `only_if_needed` it is native, as commands and the API have it, unless that would run the wrong tasks."""
     if request.is_chain:
         return Choice(True, "Airflow's own backfills cannot wait for another DAG's")
+    if request.pace.given:
+        return Choice(True, "Airflow's own backfills cannot be held back between dates")
     if request.selection.is_partial:
         return Choice(True, "Airflow's own backfills run every task")
     marked = [task_id for task_id in dag.never_rerun if task_id not in request.overruled]

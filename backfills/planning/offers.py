@@ -54,6 +54,8 @@ def complete_native_offers(draft: Draft, request: Request, dag: DagFacts, propos
             return issue
         if request.is_chain:
             return issue._replace(text=f"{issue.text} That cannot be part of a chain, though.", offer=None)
+        if request.pace.given:
+            return issue._replace(text=f"{issue.text} That could not be paced, though.", offer=None)
         if request.selection.is_partial:
             return issue._replace(text=f"{issue.text} That would run every task, though.", offer=None)
         if not dag.allows("backfill"):

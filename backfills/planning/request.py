@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from backfills import wording
 from backfills.errors import PlainError
+from backfills.pacing import pace as pacing
+from backfills.pacing.pace import Pace
 from backfills.planning.conf import parse_conf
 from backfills.planning.date_list import DateList, read_list
 from backfills.planning.dates import Span, parse_span, parse_zone
@@ -26,7 +28,8 @@ FIELDS = (
     *("dag", "mode", "from_date", "to_date", "dates", "zone", "direction", "max_active_runs", "reprocess"),
     *("conf", "run_on_latest", "stop_after_failures", "use_all_slots", "note"),
     *("tasks", "downstream_tasks", "except_tasks", "overrule_never_rerun"),
-    *("with_downstream", "with_dags", "with_missing_upstream"),
+    *("with_downstream", "with_dags", "with_missing_upstream", "queue"),
+    *pacing.FIELDS,
 )
 # The fields that hold names of tasks or of DAGs.
 NAME_FIELDS = ("tasks", "except_tasks", "overrule_never_rerun", "with_dags")
@@ -74,6 +77,9 @@ class Request:
     with_downstream: bool = False
     with_dags: Sequence[str] = ()
     with_missing_upstream: bool = False
+    pace: Pace = field(default_factory=Pace)
+    queue: bool = False
+    """Whether it is to wait for its DAG, if that is not free."""
     is_member: bool = False
     """A chain has worked it out for one of its DAGs. A date that has no run then gets a whole one."""
 
@@ -92,7 +98,7 @@ class Request:
         if self.mode != Mode.ORDERED:
             return 0
         # In a chain, a failure holds the dates that need it and no others.
-        usual = int(self.cap == 1 and not self.is_chain)
+        usual = int(self.cap == 1 and not (self.is_chain or self.pace.stop_rate))
         return usual if self.stop_after_failures is None else self.stop_after_failures
 
     def read_in(self, zone: tzinfo, now: datetime) -> "Request | None":
@@ -188,6 +194,8 @@ def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tupl
         last = read("to_date", lambda text: parse_span(text, zone), unknown).last
     has_range = not any(blocker.field in ("zone", "dates", "from_date", "to_date") for blocker in blockers)
 
+    pace, faults = pacing.read_pace(typed, zone, now)
+    blockers += [PlanIssue(f"bad_{name}", name, text) for name, text in faults.items()]
     latest = read("run_on_latest", lambda text: _choice(text, "Run on latest version", "", "yes", "no"), "")
     request = Request(
         dag_id=dag_id,
@@ -217,6 +225,8 @@ def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tupl
         with_downstream=bool(typed.get("with_downstream")),
         with_dags=read("with_dags", _dag_names, []),
         with_missing_upstream=bool(typed.get("with_missing_upstream")),
+        pace=pace,
+        queue=bool(typed.get("queue")),
     )
     if mode in ("", AUTOMATIC):
         is_ordered, reason = choose(request, dag, only_if_needed=not mode)
@@ -253,6 +263,9 @@ def _mode_blockers(request: Request, typed: Mapping[str, str]) -> list[PlanIssue
         if request.selection.is_partial:
             text = "Only an ordered backfill can run some tasks and not others. Choose ordered, or every task."
             found.append(PlanIssue("needs_ordered", "tasks", text))
+        for name in request.pace.given:
+            text = "Only an ordered backfill can be paced, since Airflow starts a native one's runs. Choose ordered."
+            found.append(PlanIssue("needs_ordered", name, text))
         if request.is_chain:
             text = "Only an ordered backfill can take other DAGs along. Choose ordered, or leave them out."
             found.append(PlanIssue("needs_ordered", "with_dags", text))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from statistics import median
 
 from backfills import wording
 from backfills.planning import selection
@@ -14,7 +13,6 @@ from backfills.planning.facts import DagFacts, ExistingRun, PlanIssue, Step
 from backfills.planning.request import Mode, Request
 from backfills.planning.selection import ChosenTasks, Role
 from backfills.progress import reruns
-from backfills.progress.forecast import HANDOVER_SECONDS
 from backfills.records import SKIPPED, SUCCESS, UNFINISHED, Successes, TaskRecord
 
 EMPTY_RUNS_PER_PAUSE = 50
@@ -310,24 +308,3 @@ def _absent(evidence: TaskEvidence) -> Iterator[PlanIssue]:
         offer = None if is_added else {"run_on_latest": "yes"}
         text = f"Task {which} is absent from the runs of {dates}, which are older than it. {fate}."
         yield PlanIssue("task_absent", "tasks", text, offer, label="Use the latest version")
-
-
-def seconds_per_run(evidence: TaskEvidence) -> float | None:
-    """The longest path through the chosen tasks, each at its usual time. None if one of them has never succeeded."""
-    samples = defaultdict(list)
-    for task in (task for tasks in evidence.tasks.values() for task in tasks if task.state == SUCCESS):
-        samples[task.task_id].append(task)
-    to_run = set(evidence.to_run) - set(evidence.always_spared)
-    if not samples.keys() >= to_run:
-        return None
-    graph, seconds = evidence.proposal.dag.graph, dict[str, float]()
-    for task_id in graph.in_order(graph.shapes):
-        took = median(map(_took, samples[task_id])) + HANDOVER_SECONDS if task_id in to_run else 0
-        seconds[task_id] = took + max((seconds[each] for each in graph.parents(task_id)), default=0)
-    return max(seconds.values())
-
-
-def _took(task: TaskRecord) -> float:
-    """With its time in the queue. A record may stand for many instances of a mapped task."""
-    span = (task.end_date - task.start_date).total_seconds() if task.start_date and task.end_date else 0
-    return max(span, 0) + task.queued_seconds / task.instances

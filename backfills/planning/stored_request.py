@@ -6,6 +6,7 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Self
 
+from backfills.pacing.pace import Pace
 from backfills.planning.dates import Span, parse_zone
 from backfills.planning.request import DEFAULT_CAP, Mode, Request
 from backfills.planning.selection import Selection
@@ -39,6 +40,8 @@ class StoredRequest(StoredJson):
     with_downstream: bool = False
     with_dags: list[str] = []
     with_missing_upstream: bool = False
+    pace: Pace = Pace()
+    queue: bool = False
 
     @classmethod
     def of(cls, request: Request) -> Self:

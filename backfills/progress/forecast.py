@@ -53,7 +53,7 @@ def forecast(
             (start, start + timedelta(seconds=usual * share))
             for start, share in zip(running_since, under_way, strict=True)
         ]
-        seconds_per_run = _busy_seconds([*recent, *credited]) / (len(recent) + sum(under_way))
+        seconds_per_run = busy_seconds([*recent, *credited]) / (len(recent) + sum(under_way))
 
     left = not_started + len(under_way) - sum(under_way)
     # However high the cap, the last run takes its own time.
@@ -64,7 +64,7 @@ def forecast(
     return Forecast(3600 / max(seconds_per_run, 0.001), earliest, likely, latest, is_from_history)
 
 
-def _busy_seconds(spans: Sequence[Span]) -> float:
+def busy_seconds(spans: Sequence[Span]) -> float:
     """The wall-clock time that the runs took together, without the pauses between them."""
     in_order = sorted(spans)
     busy, reached = 0.0, in_order[0][0]

@@ -13,6 +13,7 @@ SETTLES_IN = timedelta(seconds=20)
 PATIENCE = timedelta(seconds=90)
 # How long the mirror must have seen a reason that `must_last`.
 WATCHED_FOR = timedelta(seconds=60)
+BEFORE_START, OUTSIDE_WINDOW, AWAITING_CONSENT = "before_start", "outside_window", "awaiting_consent"
 
 
 class Wait(NamedTuple):
@@ -46,7 +47,7 @@ class Reason:
 
 
 class Hold(StoredJson):
-    """Why an ordered backfill with nothing in flight releases none of its waiting dates."""
+    """Why an ordered backfill releases none of its waiting dates just now."""
 
     cause: str = ""
     sentence: str = ""
@@ -54,11 +55,21 @@ class Hold(StoredJson):
     stuck_since: datetime | None = None
     """Set if it cannot end unless a person acts."""
     ordinals: list[int] = []
+    until: datetime | None = None
+    """Set if the clock ends it."""
+    since: datetime | None = None
+    """Set if it becomes a fault by lasting."""
+
+    @property
+    def is_rest(self) -> bool:
+        """Whether it was asked for, so that nothing else need be said of the backfill meanwhile."""
+        return self.cause in (BEFORE_START, OUTSIDE_WINDOW, AWAITING_CONSENT)
 
     @property
     def reason(self) -> Reason:
         alarm_at = self.stuck_since and later(self.stuck_since)
-        return Reason(self.cause, self.sentence, self.remedy, bool(alarm_at), alarm_at, self.ordinals)
+        needs_a_person = bool(alarm_at) or self.cause == AWAITING_CONSENT
+        return Reason(self.cause, self.sentence, self.remedy, needs_a_person, alarm_at, self.ordinals)
 
 
 def later(*moments: datetime | None, by: timedelta = SETTLES_IN) -> datetime:

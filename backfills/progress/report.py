@@ -47,6 +47,7 @@ class Asked(BaseModel):
     reprocess: str
     conf_keys: list[str] = Field(description="Values are left out, since they may be secrets.")
     tasks: list[str] | None = Field(None, description="The tasks that it was to run. Null: all.")
+    pace: list[str] = []
     overruled: list[str] = Field([], description="Tasks marked “never re-run” that were to run all the same.")
 
 
@@ -200,6 +201,7 @@ def _asked(backfill: Backfill) -> Asked:
         reprocess=backfill.reprocess,
         conf_keys=sorted(conf) if isinstance(conf, dict) else [],
         tasks=backfill.task_ids,
+        pace=list(backfill.pace.sentences()),
         overruled=sorted(
             {*backfill.overruled, *(n for each in backfill.actions.all() for n in each.typed_arguments.overruled)}
         ),

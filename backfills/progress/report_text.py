@@ -91,6 +91,7 @@ def _asked(report: Report) -> Iterator[str]:
     yield from _why(report) or ["No reason was recorded."]
     order = "newest first" if asked.is_reversed else "oldest first"
     yield f"It runs {order}, at most {asked.max_active_runs} at a time, with reprocess {asked.reprocess}."
+    yield from asked.pace
     if asked.tasks:
         yield f"Only these tasks were chosen: {wording.names(asked.tasks, MOST_LINES)}."
     if asked.overruled:

@@ -28,6 +28,8 @@ class Rerun(StoredJson):
     """The backfill has stopped at it, since its run cannot be cleared as it should be."""
     only: str = ""
     """As `PlannedRun.only`."""
+    is_stopped: bool = False
+    """A person has had its run stopped, so no further step is sent."""
     from_failed: bool = False
     overruled: list[str] = []
     spared: list[Instance] = []

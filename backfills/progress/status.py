@@ -16,6 +16,7 @@ class Status(StrEnum):
     CREATING = "creating"
     QUEUED = "queued"
     RUNNING = "running"
+    WAITING = "waiting"
     PAUSED = "paused"
     STOPPED = "stopped"
     STRANDED = "stranded"
@@ -45,6 +46,7 @@ ACTIVE = (
     Status.CREATING,
     Status.QUEUED,
     Status.RUNNING,
+    Status.WAITING,
     Status.PAUSED,
     Status.STOPPED,
     Status.STRANDED,
@@ -98,6 +100,8 @@ def status_of(whole: BackfillSnapshot, counts: Mapping[str, int], now: datetime)
             return Status.STOPPED
         if counts.get(Outcome.WAITING) and backfill.is_paused:
             return Status.PAUSED
+        if whole.ordered.is_resting and counts.get(Outcome.WAITING) and not (queued or running):
+            return Status.WAITING
         queued = queued or counts.get(Outcome.WAITING)
     elif queued and (backfill.is_paused or (backfill.completed_at and backfill.max_active_runs < 1)):
         return Status.STRANDED if backfill.completed_at else Status.PAUSED

@@ -16,7 +16,7 @@ from backfills.models.changes import assign
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress import forecast, outlines
 from backfills.progress.blind_spots import blind_spots
-from backfills.progress.outcomes import UNSETTLED, Outcome
+from backfills.progress.outcomes import IN_FLIGHT, UNSETTLED, Outcome
 from backfills.progress.status import ACTIVE, Status, status_of
 from backfills.progress.stored_evidence import stored_evidence_of
 from backfills.progress.stored_rows import Circumstances, Row, circumstances_of, events_by_backfill, rows_of
@@ -32,6 +32,7 @@ from backfills.records import (
 )
 from backfills.storage import bulk
 
+_FORESEEN = (Status.RUNNING, Status.QUEUED, Status.WAITING)
 _EARNED = (Outcome.SUCCESS, Outcome.FAILED)
 # A pass over more ordinals than this is followed by a rest, of a multiple of the time that it took.
 LARGE, REST, LONGEST_REST = 5000, 50, timedelta(minutes=5)
@@ -114,7 +115,8 @@ class Summary:
             is_cancelled=backfill.is_cancelled,
             highest_cap=highest_cap,
             steered_at=steered_at,
-            is_held=bool(backfill.stored_hold),
+            is_held=bool(backfill.stored_hold) and not any(self.counts[each] for each in IN_FLIGHT),
+            is_resting=bool(backfill.hold and backfill.hold.is_rest),
         )
 
     def _forecast(self, now: datetime) -> list[object] | None:
@@ -133,7 +135,17 @@ class Summary:
         ]
         running = [run.start_date for _, run in self.whole.own_runs() if run.state == RUNNING and run.start_date]
         not_started = self.counts[Outcome.QUEUED] + self.counts[Outcome.WAITING]
-        found = forecast.forecast(spans, running, not_started, cap, self.whole.history, now)
+        cap, pace = min(cap, backfill.useful_cap or cap), backfill.pace
+        if pace.try_first and not running and 0 < len(spans) <= max(pace.try_first, cap):
+            # So few runs show how long one takes, but not the pace of many together.
+            own = [(end - start).total_seconds() for start, end in spans]
+            found = forecast.forecast([], [], not_started, cap, own * forecast.FEWEST_RUNS, now)
+        else:
+            found = forecast.forecast(spans, running, not_started, cap, self.whole.history, now)
+        if found and not_started and (pace.start_at or pace.window):
+            run_seconds = cap * 3600 / found.runs_per_hour
+            earliest, likely, latest = (pace.end_of(now, (at - now).total_seconds(), run_seconds) for at in found[1:4])
+            found = found._replace(earliest=earliest, likely=likely, latest=latest)
         return [value.isoformat() if isinstance(value, datetime) else value for value in found] if found else None
 
     def save(self, now: datetime) -> None:
@@ -171,7 +183,7 @@ class Summary:
         counted = {
             "status": status.value,
             "counts": dict(self.counts),
-            "stored_forecast": self._forecast(now) if status in (Status.RUNNING, Status.QUEUED) else None,
+            "stored_forecast": self._forecast(now) if status in _FORESEEN else None,
             "queued_id_sum": self.queue_digest.id_sum,
         }
         changed = assign(backfill, counted | sums)

@@ -30,6 +30,8 @@ def reason_of(evidence: WaitEvidence, now: datetime) -> Reason:
     if reason := next(chain(_own_state(evidence, now), _dag_and_scheduler(evidence, now)), None):
         return reason
     reason = next(_runs(evidence, now), None)
+    if evidence.hold and reason and reason.cause == evidence.hold.cause:
+        return reason
     # Runs of which we have old news may have moved on, so they are not called blocked.
     return reason if reason and not (reason.is_blocked and evidence.is_behind) else _no_cause(evidence, now)
 
@@ -61,7 +63,7 @@ def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         yield Reason("backfill_paused", "The backfill is paused.", "Resume it.")
     if evidence.release_wait and not evidence.running:
         yield Reason("date_at_work", evidence.release_wait, "Clearing it now would kill that work.")
-    if evidence.hold and evidence.not_started and not (evidence.running or evidence.dag_is_paused):
+    if evidence.hold and evidence.status == Status.WAITING:
         yield evidence.hold.reason
     if evidence.cap < 1 and evidence.not_started:
         sentence = f"Its max active runs is {evidence.cap}, so no run can start."
@@ -126,11 +128,13 @@ def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
     # The release loop acts on that one, so no other may hide it.
     yield from (each for each in reasons if each.cause == past_waits.MAKING_ROOM)
     yield from filter(None, [most_pressing(reasons, evidence.blocked_by)])
-    has_room = bool(evidence.not_started) and len(running) < evidence.cap
+    hold = evidence.hold if evidence.not_started else None
+    has_room = bool(evidence.not_started) and len(running) < evidence.cap and not hold
     yield from _behind_others(evidence, now, has_room=has_room)
     # With room under the cap, a run that waits beside one at work does not explain why no other starts.
     yield from (each for each in reasons if each.is_blocked or all(of_runs) or not has_room)
 
+    yield from [hold.reason] if hold else ()
     names = evidence.dates.briefly(run.ordinal for run in running)
     verb = "is" if len(running) == 1 else "are"
     doubt = "Their tasks cannot be read, so they may be held up. " * evidence.lacks_tasks

@@ -36,6 +36,7 @@ class ActionOut(Schema):
     arguments: dict[str, Any]
     steps: list[StepOut]
     can_be_stopped: bool
+    is_queued: bool = Field(False, description="A launch that waits for its DAG to be free.")
     created_by: str
     created_at: datetime
     finished_at: datetime | None

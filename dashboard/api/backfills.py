@@ -11,13 +11,29 @@ from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
 from backfills.models.action_json import StartFrom
+from backfills.pacing import trials
+from backfills.pacing.pace import Pace
 from backfills.planning.checks import MOST_RUNS
 from backfills.planning.request import HIGHEST_COUNT
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from dashboard.api.actions import ActionOut
-from dashboard.api.common import Accepted, Body, Id, Paging, RerunIn, Text, accepted, narrowed, one, reads, writes
+from dashboard.api.common import (
+    Accepted,
+    Body,
+    Cancel,
+    Id,
+    NewPace,
+    Paging,
+    RerunIn,
+    Text,
+    accepted,
+    narrowed,
+    one,
+    reads,
+    writes,
+)
 from dashboard.presenters.progress import Progress
 
 router = Router(tags=["backfills"])
@@ -35,6 +51,19 @@ class WaitOut(Schema):
     sentence: str
     remedy: str
     is_blocked: bool
+
+
+class PaceOut(Schema):
+    start_at: datetime | None
+    window: str
+    finish_in_window: bool
+    try_first: int
+    yield_to_schedule: bool
+    stop_rate: str
+
+    @staticmethod
+    def resolve_stop_rate(pace: Pace) -> str:
+        return str(pace.stop_rate or "")
 
 
 class BackfillOut(Schema):
@@ -56,6 +85,8 @@ class BackfillOut(Schema):
     is_reversed: bool
     max_active_runs: int
     stop_after_failures: int | None = Field(None, description="0: never. Null for a native backfill.")
+    pace: PaceOut | None = Field(None, description="When it may release its dates. Null for a native backfill.")
+    trial: list[str] = Field([], description="While it waits for `continue`: results, times and the new estimate.")
     reprocess: str
     tasks: list[str] | None = Field(None, validation_alias="task_ids", description="Those that it runs. Null: all.")
     total: int
@@ -71,6 +102,14 @@ class BackfillOut(Schema):
     @staticmethod
     def resolve_stop_after_failures(backfill: Backfill) -> int | None:
         return backfill.failure_limit if backfill.is_ordered else None
+
+    @staticmethod
+    def resolve_pace(backfill: Backfill) -> Pace | None:
+        return backfill.pace if backfill.is_ordered else None
+
+    @staticmethod
+    def resolve_trial(backfill: Backfill) -> list[str]:
+        return trials.lines(backfill) if trials.awaits_consent(backfill) else []
 
     @staticmethod
     def resolve_forecast(backfill: Backfill) -> Forecast | None:
@@ -156,8 +195,20 @@ def resume(request: HttpRequest, id: int) -> Accepted[Action]:
 
 
 @router.post("/backfills/{int:id}/cancel", response=writes(ActionOut), summary="Cancel")
-def cancel(request: HttpRequest, id: int) -> Accepted[Action]:
-    return _control(request, id, ActionKind.CANCEL)
+def cancel(request: HttpRequest, id: int, body: Cancel = Cancel()) -> Accepted[Action]:  # noqa: B008
+    return _control(request, id, body.kind)
+
+
+@router.post("/backfills/{int:id}/continue", response=writes(ActionOut), url_name="continue", summary="Continue")
+def go_on(request: HttpRequest, id: int) -> Accepted[Action]:
+    """Lets a backfill that tries some dates first go on with the others."""
+    return _control(request, id, ActionKind.CONTINUE)
+
+
+@router.post("/backfills/{int:id}/set_pace", response=writes(ActionOut), summary="Change when it releases its dates")
+def set_pace(request: HttpRequest, id: int, body: NewPace) -> Accepted[Action]:
+    found = one(_backfills(), pk=id)
+    return _control(request, id, ActionKind.SET_PACE, pace=body.applied_to(found.pace, found.deployment.airflow_now()))
 
 
 @router.post("/backfills/{int:id}/retry", response=writes(ActionOut), summary="Retry failed and cancelled runs")

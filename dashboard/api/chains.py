@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -15,7 +15,7 @@ from backfills.models.action_json import RerunOptions, StartFrom
 from backfills.progress.status import Status as Standing
 from dashboard.api.actions import ActionOut
 from dashboard.api.backfills import BackfillOut
-from dashboard.api.common import Body, Paging, Text, narrowed, one, reads, writes
+from dashboard.api.common import Body, Cancel, NewPace, Paging, Text, narrowed, one, reads, writes
 
 router = Router(tags=["chains"])
 
@@ -68,10 +68,8 @@ def report(request: HttpRequest, id: int) -> ChainReport:
     return chain_report.report_on(one(_chains(), pk=id))
 
 
-def _control(
-    request: HttpRequest, pk: int, kind: ActionKind, options: RerunOptions | None = None
-) -> Status[list[Action]]:
-    return Status(202, control(one(_chains(), pk=pk), kind, user=request.user.get_username(), options=options))
+def _control(request: HttpRequest, pk: int, kind: ActionKind, **arguments: Any) -> Status[list[Action]]:
+    return Status(202, control(one(_chains(), pk=pk), kind, user=request.user.get_username(), **arguments))
 
 
 @router.post("/chains/{int:id}/pause", response=writes(list[ActionOut]), summary="Pause")
@@ -85,8 +83,19 @@ def resume_chain(request: HttpRequest, id: int) -> Status[list[Action]]:
 
 
 @router.post("/chains/{int:id}/cancel", response=writes(list[ActionOut]), summary="Cancel")
-def cancel_chain(request: HttpRequest, id: int) -> Status[list[Action]]:
-    return _control(request, id, ActionKind.CANCEL)
+def cancel_chain(request: HttpRequest, id: int, body: Cancel = Cancel()) -> Status[list[Action]]:  # noqa: B008
+    return _control(request, id, body.kind)
+
+
+@router.post("/chains/{int:id}/continue", response=writes(list[ActionOut]), summary="Continue after its trial")
+def continue_chain(request: HttpRequest, id: int) -> Status[list[Action]]:
+    return _control(request, id, ActionKind.CONTINUE)
+
+
+@router.post("/chains/{int:id}/set_pace", response=writes(list[ActionOut]), summary="Change when it releases its dates")
+def pace_chain(request: HttpRequest, id: int, body: NewPace) -> Status[list[Action]]:
+    found = one(_chains(), pk=id)
+    return _control(request, id, ActionKind.SET_PACE, pace=body.applied_to(found.pace, found.deployment.airflow_now()))
 
 
 @router.post("/chains/{int:id}/skip", response=writes(list[ActionOut]), summary="Let its stopped backfills go on")
@@ -97,4 +106,4 @@ def skip_chain(request: HttpRequest, id: int) -> Status[list[Action]]:
 @router.post("/chains/{int:id}/retry", response=writes(list[ActionOut]), summary="Retry failed and cancelled dates")
 def retry_chain(request: HttpRequest, id: int, body: ChainRetry = ChainRetry()) -> Status[list[Action]]:  # noqa: B008
     options = RerunOptions(start_from=StartFrom(body.start_from), run_on_latest=body.run_on_latest_version)
-    return _control(request, id, ActionKind.RETRY, options)
+    return _control(request, id, ActionKind.RETRY, options=options)

@@ -1,5 +1,6 @@
 """What every endpoint shares: safe inputs, paging and documented errors."""
 
+from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -8,7 +9,11 @@ from ninja.errors import HttpError
 from ninja.pagination import LimitOffsetPagination
 from pydantic import BaseModel, ConfigDict, Field
 
+from backfills import actions
+from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
+from backfills.pacing.pace import Pace
+from backfills.planning.dates import parse_zone
 from backfills.planning.selection import MOST_NAMES
 from dashboard.api.errors import Error
 
@@ -36,6 +41,37 @@ class RerunIn(Body):
 
     def as_options(self) -> RerunOptions:
         return RerunOptions(run_on_latest=self.run_on_latest_version, overruled=self.overrule_never_rerun)
+
+
+class PaceIn(Body):
+    start_at: Text = Field(default="", description="Release nothing before this time, such as `2026-05-13 20:00`.")
+    window: Text = Field(default="", description="Release only then, such as `Mon-Fri 20:00-06:00, Sat-Sun`.")
+    finish_in_window: bool = Field(default=False, description="Release nothing that would likely run past its end.")
+    try_first: int = Field(default=0, ge=0, description="Run so many dates, then wait for `continue`.")
+    yield_to_schedule: bool = False
+    stop_rate: Text = Field(default="", description="Stop at a rate of failures, such as `20% of the last 20`.")
+
+    def typed_pace(self) -> dict[str, str]:
+        """The fields that were sent, as the form would send them."""
+        sent = self.model_dump(include=set(PaceIn.model_fields), exclude_unset=True)
+        return {name: "yes" if value is True else str(value or "") for name, value in sent.items()}
+
+
+class NewPace(PaceIn):
+    """A field that is left out stays as it is, and an empty one is unset."""
+
+    zone: Text = Field(default="UTC", description="Of a time or a window that names none.")
+
+    def applied_to(self, before: Pace, now: datetime) -> Pace:
+        return actions.changed_pace(before, self.typed_pace(), parse_zone(self.zone), now)
+
+
+class Cancel(Body):
+    stop_running: bool = Field(default=False, description="Also mark its running runs failed, which kills their tasks.")
+
+    @property
+    def kind(self) -> ActionKind:
+        return ActionKind.STOP if self.stop_running else ActionKind.CANCEL
 
 
 class Paging(LimitOffsetPagination):

@@ -21,17 +21,17 @@ from backfills.planning.facts import PlanIssue, Step
 from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, NAME_FIELDS, Blocked
 from backfills.planning.selection import MOST_NAMES
 from dashboard.api.actions import ActionOut
-from dashboard.api.common import Accepted, Body, Paging, Text, accepted, one, reads, writes
+from dashboard.api.common import Accepted, Body, PaceIn, Paging, Text, accepted, one, reads, writes
 from dashboard.models import LaunchKey
 from dashboard.roles import user_of
 
 router = Router(tags=["plans"])
 
 EXAMPLE = {"deployment": "production", "dag_id": "orders", "from_date": "2025-01-01", "to_date": "2025-01-31"}
-_SWITCHES = ("downstream_tasks", "use_all_slots", "with_downstream", "with_missing_upstream")
+_SWITCHES = ("downstream_tasks", "use_all_slots", "with_downstream", "with_missing_upstream", "queue")
 
 
-class PlanIn(Body):
+class PlanIn(PaceIn):
     model_config = {"json_schema_extra": {"examples": [{**EXAMPLE}]}}
 
     deployment: Text
@@ -59,6 +59,7 @@ class PlanIn(Body):
     run_on_latest: bool | None = None
     stop_after_failures: int | None = Field(None, ge=0, le=HIGHEST_COUNT)
     use_all_slots: bool = False
+    queue: bool = Field(False, description="If the DAG is busy, wait for it instead of being blocked.")
     note: Text = ""
 
     @field_validator(*NAME_FIELDS)
@@ -77,6 +78,7 @@ class PlanIn(Body):
             **self.model_dump(include={"mode", "reprocess"}, exclude_unset=True),
             **{name: "\n".join(getattr(self, name)) for name in NAME_FIELDS},
             **{name: "yes" if getattr(self, name) else "" for name in _SWITCHES},
+            **self.typed_pace(),
             "dag": self.dag_id,
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
@@ -105,6 +107,8 @@ class RemarkOut(Schema):
         named: dict[str, Any] = {"dag_id" if name == "dag" else name: value for name, value in issue.offer.items()}
         named |= {name: value.split() for name, value in issue.offer.items() if name in NAME_FIELDS}
         named |= {name: bool(value) for name, value in issue.offer.items() if name in _SWITCHES}
+        if "max_active_runs" in named:
+            named["max_active_runs"] = int(named["max_active_runs"])
         if "run_on_latest" in named:
             named["run_on_latest"] = {"yes": True, "no": False}.get(named["run_on_latest"])
         return {name: value if value != "" else PlanIn.model_fields[name].default for name, value in named.items()}
@@ -137,6 +141,21 @@ class MemberOut(Schema):
         return member.tasks.to_run or None
 
 
+class OtherCapOut(Schema):
+    max_active_runs: int
+    seconds: float
+
+
+class EstimateOut(Schema):
+    low_seconds: float = Field(description="Of work, without waiting for a start or a window.")
+    high_seconds: float
+    earliest_end: datetime = Field(description="Were it launched now, with such waiting.")
+    latest_end: datetime
+    task_hours: float | None
+    limit: str = Field(description="A sentence on what sets its pace, or empty.")
+    other_caps: list[OtherCapOut]
+
+
 class PlanOut(Schema):
     id: int
     state: PlanState = Field(description="Poll until it is no longer `building`.")
@@ -160,6 +179,8 @@ class PlanOut(Schema):
     code: str = Field("", description="A sentence on the version of the DAG that re-runs use.")
     mode_reason: str = Field("", validation_alias="request.mode_reason", description="Why, if the mode was chosen.")
     estimated_seconds: float | None = Field(validation_alias="seconds")
+    estimate: EstimateOut | None = Field(None, validation_alias="estimate_json")
+    besides: str = Field("", description="What its launch makes Airflow's scheduler do besides.")
     dag_zone: str | None = Field(None, description="The DAG's time zone; null where it is not known.")
     is_zone_inferred: bool = Field(False, description="If so, `dag_zone` only fits the dates that Airflow lists.")
     stop_after_failures: int = Field(0, validation_alias="request.failure_limit", description="0: it never stops.")

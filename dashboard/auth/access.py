@@ -52,6 +52,7 @@ RULES = {
     **_api(Role.OPERATOR, "pause", "resume", "cancel", "retry", "skip", "set_cap", "set_stop_rule"),
     **_api(Role.VIEWER, "chains", "chain", "chain_report", "links"),
     **_api(Role.OPERATOR, "pause_chain", "resume_chain", "cancel_chain", "skip_chain", "retry_chain"),
+    **_api(Role.OPERATOR, "continue", "set_pace", "continue_chain", "pace_chain"),
     **_api(Role.OPERATOR, "declare_link", "switch_off_link", "reset_link", "plan_rebuild"),
 }
 

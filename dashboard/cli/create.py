@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from backfills import wording
@@ -14,6 +13,7 @@ from backfills.planning import date_list, preview
 from backfills.planning.facts import PlanIssue, Step
 from backfills.planning.request import FIELDS, NAME_FIELDS, REPROCESS, Blocked, Mode
 from backfills.planning.selection import parse_names
+from dashboard.cli import steering
 from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
     add("--stop-after-failures", metavar="N", help="with --ordered; 0 is never (default 1 at a cap of one, else 0)")
     add("--use-all-slots", action="store_const", const="yes", help="with --ordered: leave no run free for the schedule")
+    steering.describe_pace(parser)
+    add("--queue", action="store_const", const="yes", help="if the DAG is busy, wait for it")
     add("--conf", metavar="JSON")
     add("--run-on-latest-version", action=argparse.BooleanOptionalAction, help="for re-runs (default: Airflow's)")
     add("--note", metavar="TEXT")
@@ -70,6 +72,8 @@ def show_and_launch(request: Callable[[], "Plan"], *, yes: bool, as_json: bool =
     try:
         plan = _built(request())
     except Blocked as blocked:
+        if any("queue" in (each.offer or {}) for each in blocked.blockers):
+            blocked.args = (f"{blocked} To wait for it, use --queue",)
         if as_json:
             issues = {"blockers": blocked.blockers, "warnings": blocked.warnings}
             told = {name: [each.as_json() for each in found] for name, found in issues.items()}
@@ -96,7 +100,7 @@ def _request(arguments: argparse.Namespace) -> "Plan":
     from backfills import actions
 
     given: dict[str, Any] = vars(arguments)
-    typed = {name: given[name] for name in FIELDS if given.get(name)}
+    typed = {name: given[name] for name in FIELDS if given.get(name)} | steering.typed_pace(arguments)
     for name in typed.keys() & NAME_FIELDS:
         # An unset variable in a script must not turn one task into all.
         if not all(map(parse_names, given[name])):
@@ -157,16 +161,19 @@ def _as_text(plan: "Plan") -> str:
         lines.append(f"     and {len(stretches) - MOST_STRETCHES:,} more stretches; --format json lists every date")
     lines.append(plan.zone_note)
     if request.mode != Mode.MARK_SUCCESS:
-        takes = (
-            "no past runs to estimate from"
-            if plan.seconds is None
-            else f"about {wording.duration(timedelta(seconds=plan.seconds))}"
-        )
+        estimate, end_times = plan.estimate, plan.ends
+        takes = estimate.range_text if estimate else "no past runs to estimate from"
         size = f"of {len(plan.reach.order)} DAGs" if plan.reach.members else wording.count(plan.task_total, "task")
         lines.append(f"{wording.count(plan.runs_in_all, 'run')}{',' * (not plan.reach.members)} {size}, {takes}.")
         told = {
             "Runs": ", ".join(plan.tasks.to_run),
             "Keeps": ", ".join(plan.tasks.not_to_run),
+            "Estimate": estimate.details if estimate else "",
+            "Pace": " ".join(request.pace.sentences()),
+            "Ends": f"between {' and '.join(map(wording.moment, end_times))}"
+            if end_times and request.pace.given
+            else "",
+            "Besides": plan.besides,
             "Code": plan.code if plan.counts.get(Step.RERUN) else "",
             request.mode.capitalize(): request.mode_reason and f"because {request.mode_reason}.",
         }

@@ -55,7 +55,7 @@ class FormLinks:
 
 
 def request_of(backfill: Backfill) -> dict[str, str]:
-    """The fields that run a backfill again. Overruling a mark is never carried over, and the code is the latest."""
+    """The fields that run a backfill again. The code is the latest, and no overruling or start is carried over."""
     dag = backfill.dag
     if backfill.typed_request:
         fields = {"zone": "UTC", **backfill.typed_request}
@@ -77,4 +77,5 @@ def request_of(backfill: Backfill) -> dict[str, str]:
         "reprocess": "completed",
         "run_on_latest": "yes",
         "overrule_never_rerun": "",
+        "start_at": "",
     }

@@ -11,13 +11,13 @@ from django.db.models import QuerySet
 
 from backfills import wording
 from backfills.date_names import name_dates
-from backfills.linking import holds
+from backfills.linking.inputs import broken, unmet
 from backfills.models import Backfill, BackfillRun, Need, TriggeredRun
 from backfills.planning.timetable import from_summary
 from backfills.progress.outcomes import Outcome
 from backfills.storage import bulk
 
-MOST_COLUMNS = 200
+MOST_COLUMNS = 100
 MOST_LABELS = 7
 _RANKS = {outcome.value: rank for rank, outcome in enumerate(Outcome)}
 _ROUND = (1, 2, 3, 6, 12, 24, 48)
@@ -126,12 +126,12 @@ def _cells(
 
 
 def panel_of(run: BackfillRun) -> Panel:
-    unmet, sentence = holds.unmet().filter(waiter=run).count(), ""
+    awaited, sentence = unmet().filter(waiter=run).count(), ""
     if run.outcome == Outcome.WAITING:
-        sentence = f"It waits for {unmet:,} of its {wording.count(run.needs.count(), 'input')}."
-        if holds.broken().filter(waiter=run).exists():
+        sentence = f"It waits for {awaited:,} of its {wording.count(run.needs.count(), 'input')}."
+        if broken().filter(waiter=run).exists():
             sentence = "It is held, because an input did not succeed."
-        elif not unmet:
+        elif not awaited:
             wait = run.backfill.wait
             sentence = f"It waits for no input. {wait.sentence if wait else ''}".strip()
     date = run.backfill.dates_of([run.ordinal])

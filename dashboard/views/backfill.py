@@ -12,6 +12,7 @@ from backfills import actions
 from backfills.detectors.fault import Kind
 from backfills.models import Backfill, ErrorSearch, Outline
 from backfills.models.action import ActionState
+from backfills.pacing import trials
 from backfills.progress import failures, outlines, stored_tasks
 from backfills.progress.blind_spots import blind_spots
 from backfills.progress.outcomes import Outcome
@@ -79,6 +80,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "pick_toggled": pick_text(picked ^ {selected or 0}) or None,
         "actions": backfill.actions.filter(lately).select_related("dag").order_by("pk"),
         "note": backfill.launch_note,
+        "trial": trials.lines(backfill) if trials.awaits_consent(backfill) else [],
         "backfill": backfill,
         "progress": Progress.of(backfill),
         "findings": on_record[:MOST_FINDINGS],

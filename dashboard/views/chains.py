@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_safe
 
 from backfills import actions
@@ -12,10 +13,13 @@ from backfills.errors import PlainError
 from backfills.linking import chain_report, chains
 from backfills.models import Action, BackfillRun, Chain, Finding
 from backfills.models.action import ActionKind
+from backfills.pacing import trials
+from backfills.progress import at_work
 from dashboard.presenters import strips
 from dashboard.presenters.progress import segments
 from dashboard.views import rerun_options
 from dashboard.views.live import live_page
+from dashboard.views.pace import change_pace
 from dashboard.views.requests import whole_number
 
 MOST_FINDINGS = 10
@@ -44,6 +48,7 @@ def _context(request: HttpRequest, chain: Chain) -> dict[str, Any]:
         "remaining": sum(each.remaining for each in chain.members),
         "total": sum(each.total for each in chain.members),
         "time_left": chain.likely_end - now if is_foreseen and chain.likely_end else None,
+        "trial": trials.lines(chain.root) if trials.awaits_consent(chain.root) else [],
         "held": chain_report.held_lines(chain),
         "triggered": chain_report.triggered_lines(chain),
         "findings": findings.worst_first()[:MOST_FINDINGS],
@@ -58,20 +63,33 @@ def control(request: HttpRequest, pk: int, kind: str) -> HttpResponse:
     chain = _chain(pk)
     if kind not in chains.CONTROLS:
         raise Http404
-    chosen = ActionKind(kind)
+    chosen, user = ActionKind(kind), request.user.get_username()
     try:
+        if chosen == ActionKind.SET_PACE and not chains.refusal(chain, chosen):
+            return change_pace(request, chain, lambda pace: chains.control(chain, chosen, user=user, pace=pace))
         if request.method == "POST":
             options = rerun_options.options_in(request.POST) if chosen == ActionKind.RETRY else None
-            chains.control(chain, chosen, user=request.user.get_username(), options=options)
+            chains.control(chain, chosen, user=user, options=options)
         elif reason := chains.refusal(chain, chosen):
             raise PlainError(reason)
         else:
-            owed = ((each, list(actions.retryable(each).values_list("ordinal", flat=True))) for each in chain.members)
-            dates = [(each.dag.name, each.dates_of(ordinals)) for each, ordinals in owed if ordinals]
-            return render(request, "chain_control.html", {"chain": chain, "kind": chosen, "dates": dates})
+            return _confirmation(request, chain, chosen)
     except PlainError as error:
         messages.error(request, str(error))
     return redirect("chain", pk)
+
+
+def _confirmation(request: HttpRequest, chain: Chain, kind: ActionKind) -> HttpResponse:
+    owed = ((each, list(actions.retryable(each).values_list("ordinal", flat=True))) for each in chain.members)
+    stoppable = chains.takers(chain, ActionKind.STOP) if kind in (ActionKind.CANCEL, ActionKind.STOP) else []
+    context = {
+        "chain": chain,
+        "kind": kind,
+        "dates": [(each.dag.name, each.dates_of(ordinals)) for each, ordinals in owed if ordinals],
+        "at_work": [line for each in stoppable for line in at_work.lines(each)],
+        "stop_url": reverse("chain_control", args=[chain.pk, "stop"]),
+    }
+    return render(request, "chain_control.html", context)
 
 
 def _chain(pk: int) -> Chain:

@@ -8,7 +8,7 @@ from django import forms
 from backfills.models import Dag, Deployment
 from backfills.planning import params
 from backfills.planning.facts import Param, PlanIssue
-from backfills.planning.request import AUTOMATIC
+from backfills.planning.request import AUTOMATIC, DEFAULT_CAP
 
 
 def _text(label: str, help_text: str = "", **attrs: str) -> forms.CharField:
@@ -20,7 +20,33 @@ def _choice(label: str, choices: Mapping[str, str], help_text: str = "") -> form
     return forms.ChoiceField(label=label, choices=list(choices.items()), required=False, help_text=help_text)
 
 
-class BackfillForm(forms.Form):
+class PaceForm(forms.Form):
+    start_at = _text("Start at", placeholder="20:00, or 2026-05-13 20:00")
+    window = _text("Only in this window", "A zone may follow it.", placeholder="Mon-Fri 20:00-06:00, Sat-Sun")
+    finish_in_window = forms.BooleanField(label="Release nothing that would likely run past its end", required=False)
+    try_first = _text("Try first", "So many dates run, and then it asks.", inputmode="numeric")
+    yield_to_schedule = forms.BooleanField(label="Yield to the DAG's schedule and to ordinary tasks", required=False)
+    stop_rate = _text("Stop at a failure rate over", placeholder="20% of the last 20")
+
+    def __init__(self, typed: Mapping[str, str], blockers: Iterable[PlanIssue] = ()) -> None:
+        super().__init__(initial=dict(typed))
+        self.blockers: dict[str, list[PlanIssue]] = {}
+        for blocker in blockers:
+            self.blockers.setdefault(blocker.field, []).append(blocker)
+        self._mark_invalid()
+
+    def _mark_invalid(self) -> None:
+        for name in self.blockers.keys() & self.fields.keys():
+            self.fields[name].widget.attrs |= {"aria-invalid": "true", "aria-describedby": f"id_{name}_error"}
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether any of these options has a value or a fault to show."""
+        return any(self.initial.get(name) or name in self.blockers for name in (*PaceForm.base_fields, "queue"))
+
+
+class BackfillForm(PaceForm):
+    queue = forms.BooleanField(label="If the DAG is busy, queue until it is free", required=False)
     deployment = _choice("Deployment", {})
     dag = _text("DAG", list="dag-names", placeholder="Type to search")
     from_date = _text("From", placeholder="2026-05-13")
@@ -30,7 +56,7 @@ class BackfillForm(forms.Form):
     is_zone_typed = forms.CharField(required=False, widget=forms.HiddenInput)
     dates = _text("List of dates", "One per line, or separated by commas or semicolons.", rows="2")
     direction = _choice("Direction", {"forward": "Oldest first", "reverse": "Newest first"})
-    max_active_runs = _text("Max active runs", inputmode="numeric", placeholder="10")
+    max_active_runs = _text("Max active runs", inputmode="numeric")
     reprocess = _choice(
         "Reprocess",
         {
@@ -67,7 +93,8 @@ class BackfillForm(forms.Form):
         warnings: Iterable[PlanIssue] = (),
         dag: Dag | None = None,
     ) -> None:
-        super().__init__(initial=dict(typed))
+        super().__init__(typed, blockers)
+        self.fields["max_active_runs"].widget.attrs["placeholder"] = str(default_cap(dag))
         self.mode = typed.get("mode") or AUTOMATIC
         field = self.fields["deployment"]
         assert isinstance(field, forms.ChoiceField)
@@ -77,11 +104,7 @@ class BackfillForm(forms.Form):
             self.fields[name] = _param_field(name.removeprefix(params.PREFIX), param)
             self.initial.setdefault(name, params.text_of(param, param.default))
         self._param_names = list(of_params)
-        self.blockers: dict[str, list[PlanIssue]] = {}
-        for blocker in blockers:
-            self.blockers.setdefault(blocker.field, []).append(blocker)
-        for name in self.blockers.keys() & self.fields.keys():
-            self.fields[name].widget.attrs |= {"aria-invalid": "true", "aria-describedby": f"id_{name}_error"}
+        self._mark_invalid()
         # These say how the dates were read, which may be what the blocker comes from.
         self.warnings = [each for each in warnings if each.field == "zone" or each.code == "left_out"]
 
@@ -101,6 +124,11 @@ def _param_field(name: str, param: Param) -> forms.Field:
         choices = {params.text_of(param, each): each if isinstance(each, str) else json.dumps(each) for each in values}
         return _choice(label, choices, help_text.strip())
     return _text(label, help_text.strip(), **{"rows": "2"} if kind == params.Kind.JSON or "\n" in default else {})
+
+
+def default_cap(dag: Dag | None) -> int:
+    """Within the DAG's own max_active_runs, which a native backfill would ignore."""
+    return min(DEFAULT_CAP, max((dag and dag.max_active_runs) or DEFAULT_CAP, 1))
 
 
 def default_zone(dag: Dag | None) -> str:

@@ -12,10 +12,10 @@ from backfills.models import Backfill, Dag, Deployment, Plan
 from backfills.planning import params
 from backfills.planning.dates import zone_names
 from backfills.planning.facts import PlanIssue
-from backfills.planning.request import FIELDS, NAME_FIELDS, Blocked
+from backfills.planning.request import DEFAULT_CAP, FIELDS, NAME_FIELDS, Blocked
 from dashboard.presenters.form_links import request_of
 from dashboard.presenters.task_picker import Picker
-from dashboard.views.forms import BackfillForm, default_zone
+from dashboard.views.forms import BackfillForm, default_cap, default_zone
 from dashboard.views.requests import whole_number
 
 MOST_NAMES = 50
@@ -53,7 +53,7 @@ def new_backfill(request: HttpRequest) -> HttpResponse:
         try:
             if named is None and (len(deployments) > 1 or typed.get("deployment")):
                 raise Blocked(PlanIssue("unknown_deployment", "deployment", "Choose a deployment."))
-            whole = typed | {"conf": params.merged(described, typed)}
+            whole = _with_its_cap(typed, dag) | {"conf": params.merged(described, typed)}
             return redirect("plan", actions.request_plan(deployment, whole, user=request.user.get_username()).pk)
         except Blocked as blocked:
             blockers, plan = blocked.blockers, None
@@ -75,6 +75,11 @@ def _typed(fields: QueryDict) -> dict[str, str]:
     }
 
 
+def _with_its_cap(typed: dict[str, str], dag: Dag | None) -> dict[str, str]:
+    is_settled = typed.get("max_active_runs", "").strip() or default_cap(dag) == DEFAULT_CAP
+    return typed if is_settled else typed | {"max_active_runs": str(default_cap(dag))}
+
+
 def _dag_named(deployment: Deployment, name: str) -> Dag | None:
     return deployment.dags.filter(name=name.strip().replace("\0", "")).first()
 
@@ -87,13 +92,14 @@ def _context(
     blockers: list[PlanIssue],
     warnings: list[PlanIssue],
 ) -> dict[str, Any]:
-    picker = Picker(typed, never_rerun.known_dag(deployment, typed))
+    picker = Picker(_with_its_cap(typed, dag), never_rerun.known_dag(deployment, typed))
     initial = {"deployment": deployment.name, "run_on_latest": "yes", **typed, **picker.patterns(typed)}
     return {
         "deployment": deployment,
         "dag": dag,
         "awaits_tasks": dag is not None and dag.ask_for_definition(),
         "default_zone": default_zone(dag),
+        "default_cap": default_cap(dag),
         "form": BackfillForm(initial, deployments, blockers, warnings, dag),
         "picker": picker,
         "marks": dag.never_rerun.all() if dag else (),

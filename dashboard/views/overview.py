@@ -72,9 +72,9 @@ def _context(request: HttpRequest) -> dict[str, Any]:
             finding_count=Count("pk", filter=Q(acknowledged_at=None)), acknowledged_count=Count("acknowledged_at")
         ),
         **undo_offer(request),
-        "asking": Action.objects.filter(finished_at=None, state=ActionState.ASKING).select_related("dag")[
-            :MOST_FINDINGS
-        ],
+        "asking": Action.objects.filter(Q(state=ActionState.ASKING) | Q(is_queued=True), finished_at=None)
+        .select_related("dag")
+        .order_by("is_queued", "pk")[:MOST_FINDINGS],
         "active": pages[0],
         "active_rows": active_rows,
         "finished": pages[1],

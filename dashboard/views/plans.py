@@ -57,6 +57,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
         "has_other_ds": any(preview.has_other_ds(run.period, zone) for run in runs),
         "stop_rule": wording.stop_rule(wanted.failure_limit),
         "takes": None if plan.seconds is None else timedelta(seconds=plan.seconds),
+        "ends": plan.ends if wanted.pace.start_at or wanted.pace.window else None,
         "action": action,
         "replacement": Plan.objects.filter(replaces=plan).only("pk").first(),
         "audience": audience_of(plan, launcher),

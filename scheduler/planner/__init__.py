@@ -1,6 +1,6 @@
 """Turns a request into a draft plan, by asking Airflow."""
 
-from scheduler.planner.drafting import open_backfill
 from scheduler.planner.reaching import draft
+from scheduler.planner.rivals import open_backfill
 
 __all__ = ["draft", "open_backfill"]

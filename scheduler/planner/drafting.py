@@ -1,33 +1,27 @@
 """Gathers from Airflow what the planning rules need. It only reads."""
 
-import math
 import re
-import statistics
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from difflib import get_close_matches
-from typing import NamedTuple
 
 from backfills import wording
-from backfills.models import Backfill, DagRun, Deployment
-from backfills.planning import checks, mode_checks, offers, selection_checks, steps, task_checks
+from backfills.models import DagRun, Deployment
+from backfills.planning import checks, mode_checks, offers, pace_checks, selection_checks, steps, task_checks
 from backfills.planning.checks import Proposal
 from backfills.planning.definition import Definition
 from backfills.planning.facts import DagFacts, Draft, PlanIssue, Step
 from backfills.planning.request import Blocked, Mode, Request
-from backfills.planning.selection_checks import TaskEvidence
 from backfills.progress import purged
-from backfills.progress.forecast import HANDOVER_SECONDS
-from backfills.progress.status import Status
 from backfills.progress.versions import versions_of
 from backfills.progress.wait_evidence import Pool
 from scheduler.access import database_of
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.db.causes import DatabaseUnreadable
-from scheduler.planner import tasks
+from scheduler.planner import estimating, rivals, tasks
 from scheduler.planner.periods import DateLister
 from scheduler.planner.retries import with_retry
 from scheduler.planner.zones import with_inferred_zone, zone_warning
@@ -52,7 +46,10 @@ def draft(
         found = [] if dag.is_stale else list(selection_checks.name_blockers(request, dag, marked))
         chosen = dag.only(request.selection.roles(dag.graph)) if request.selection.is_partial else dag
         found += [*checks.dag_blockers(request, chosen), *mode_checks.dag_blockers(request, chosen)]
-        if found := [*found, *open_backfill(deployment, client, dag.dag_id)]:
+        rival = rivals.find_open_backfill(deployment, client, dag.dag_id)
+        # Whether it can run beside ordered ones depends on its dates.
+        depends_on_dates = rival and rival.stored and rival.stored.is_ordered and request.mode == Mode.ORDERED
+        if found := [*found, *(() if depends_on_dates else rivals.blockers(request, rival))]:
             raise Blocked(*found)
         dag = with_inferred_zone(request, dag, client, as_of)
         result.dag_zone, result.is_zone_inferred = dag.zone, dag.is_zone_inferred
@@ -60,6 +57,13 @@ def draft(
         if warning := zone_warning(request, dag, client, as_of):
             result.warnings.insert(0, warning)
         proposal = _propose(DateLister(request, dag, client, as_of, say), deployment, result)
+        if depends_on_dates:
+            rival = rivals.find_open_backfill(
+                deployment, client, dag.dag_id, rivals.claimed_dates(request, proposal.runs)
+            )
+            if found := rivals.blockers(request, rival):
+                raise Blocked(*found)
+        result.warnings += rivals.warnings(request, rival)
         _check(proposal, deployment, client, result)
     except Blocked as blocked:
         result.blockers = blocked.blockers
@@ -107,46 +111,13 @@ def _unknown_dag(deployment: Deployment, client: Client, dag_id: str) -> PlanIss
     return PlanIssue("unknown_dag", "dag", f"Airflow has no DAG {dag_id}. {hint}", {"dag": close[0]} if close else None)
 
 
-class OpenBackfill(NamedTuple):
-    """The backfill that keeps a DAG from having another."""
-
-    number: str
-    stored: Backfill | None
-    """None until the mirror has met it."""
-
-
-def find_open_backfill(deployment: Deployment, client: Client, dag_id: str) -> OpenBackfill | None:
-    """Finds the DAG's open backfill: Airflow knows of native ones, and we of ordered ones and those closed early."""
-    mirrored = deployment.backfills.filter(dag__name=dag_id, removed_at=None)
-    ours = (dag := deployment.dags.filter(name=dag_id).first()) and dag.open_backfill()
-    if native := next((each for each in client.backfills(dag_id) if not each.is_closed), None):
-        stored = mirrored.filter(airflow_id=native.airflow_id).first()
-        return OpenBackfill(number=f"#{native.airflow_id}", stored=stored)
-    if ours and (ours.is_ordered or ours.completed_at):
-        return OpenBackfill(number=ours.number, stored=ours)
-    return None
-
-
-def open_backfill(deployment: Deployment, client: Client, dag_id: str) -> list[PlanIssue]:
-    """Returns the blocker for a DAG that has an open backfill, or an empty list."""
-    found = find_open_backfill(deployment, client, dag_id)
-    if found is None:
-        return []
-    ours = found.stored
-    if ours and ours.total and not ours.remaining:
-        way_out = "Its runs have ended, and Airflow closes it within 30 seconds."
-    elif ours and ours.status == Status.EMPTY:
-        way_out = "It has no runs, and a running scheduler closes it within 3 minutes."
-    else:
-        way_out = "Wait for it to end" + ("." if ours and ours.completed_at else ", or cancel it.")
-    text = f"Backfill {found.number} of {dag_id} is still open, and a DAG can have only one. {way_out}"
-    return [PlanIssue("open_backfill", "dag", text, backfill_pk=ours.pk if ours else None)]
-
-
 def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Proposal:
     """Lists the dates into `result`, and gathers what the checks need."""
     request, dag, listing = lister.request, lister.dag, lister.listing()
-    result.runs = steps.lay_out(listing.periods, listing.existing, request.reprocess, is_reversed=request.is_reversed)
+    existing = (
+        rivals.once_they_have_run(deployment, dag.dag_id, listing.existing) if request.queue else listing.existing
+    )
+    result.runs = steps.lay_out(listing.periods, existing, request.reprocess, is_reversed=request.is_reversed)
     if request.is_chain and request.reprocess == "completed":
         # A date that is in flight runs again too, since it may have read old data.
         result.runs = [run._replace(step=Step.RERUN) if run.step == Step.SKIP else run for run in result.runs]
@@ -192,9 +163,13 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
     result.warnings += [*selection_checks.warnings(evidence), *checks.warnings(proposal)]
     result.warnings += mode_checks.warnings(proposal)
     if request.mode != Mode.MARK_SUCCESS:
-        result.warnings += task_checks.warnings(proposal, _pools(deployment, client))
-        result.at_once = _at_once(proposal)
-        result.seconds = _estimate(deployment, proposal, evidence)
+        pools = _pools(deployment, client)
+        result.warnings += task_checks.warnings(proposal, pools)
+        estimate = estimating.estimate_for(deployment, proposal, evidence, pools)
+        result.seconds, result.stored_estimate = (estimate.likely, estimate.to_stored()) if estimate else (None, {})
+        result.blockers += pace_checks.blockers(proposal, estimate)
+        result.warnings += pace_checks.warnings(proposal)
+        result.besides = pace_checks.besides(proposal)
         _note_code(proposal, result)
         if mirrored := deployment.dags.filter(name=dag.dag_id).first():
             created = [run.period for run in proposal.runs if run.step == Step.CREATE]
@@ -232,21 +207,3 @@ def paused_backfill_run_ids(deployment: Deployment, dag_id: str) -> frozenset[st
     runs = DagRun.objects.filter(dag__deployment=deployment, dag__name=dag_id, removed_at=None)
     held = runs.filter(airflow_backfill_id__in=paused.values("airflow_id"))
     return frozenset(held.values_list("run_id", flat=True))
-
-
-def _estimate(deployment: Deployment, proposal: Proposal, evidence: TaskEvidence) -> float | None:
-    mirrored = deployment.dags.filter(name=proposal.dag.dag_id).first()
-    seconds = mirrored.run_seconds() if mirrored else []
-    if evidence.roles:
-        seconds = [] if (of_chosen := selection_checks.seconds_per_run(evidence)) is None else [of_chosen]
-    if not seconds:
-        return None
-    return math.ceil(len(proposal.dates_to_run) / _at_once(proposal)) * (statistics.mean(seconds) + HANDOVER_SECONDS)
-
-
-def _at_once(proposal: Proposal) -> int:
-    request, dag = proposal.request, proposal.dag
-    cap = 1 if dag.past_dependent_tasks else request.cap
-    if request.mode != Mode.ORDERED:
-        return cap
-    return mode_checks.usable_slots(cap, dag.max_active_runs, use_all_slots=request.use_all_slots)

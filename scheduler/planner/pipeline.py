@@ -14,7 +14,7 @@ from backfills.planning.selection import Selection, matching
 from backfills.planning.task_graph import TaskGraph
 from backfills.records import FAILED, SKIPPED, SUCCESS, UNFINISHED, UPSTREAM_FAILED
 from scheduler.airflow.api.client import Client
-from scheduler.planner import tasks
+from scheduler.planner import rivals, tasks
 from scheduler.planner.drafting import dag_facts
 from scheduler.planner.periods import DateLister
 from scheduler.run_history import Run, RunHistory
@@ -116,7 +116,10 @@ class AirflowPipeline:
 
     def _runs_in(self, dag_id: str, spans: Sequence[Span]) -> dict[datetime, Run]:
         if (key := (dag_id, tuple(spans))) not in self._runs:
-            self._runs[key] = self.history.runs(dag_id, spans)
+            self._runs[key] = found = self.history.runs(dag_id, spans)
+            if self.request.queue:
+                foreseen = rivals.once_they_have_run(self.deployment, dag_id, found.values())
+                self._runs[key] = {run.logical_date: run for run in foreseen if run.logical_date}
         return self._runs[key]
 
     def _due(self, dag: DagFacts, spans: Sequence[Span], runs: Mapping[datetime, Run]) -> list[datetime]:

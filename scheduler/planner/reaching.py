@@ -12,6 +12,7 @@ from backfills.linking import links, waves
 from backfills.linking.reach import Feed, Member, Reach, Touched
 from backfills.linking.spreading import Edge, Spread, Standing, Tasks, unknown_rule
 from backfills.models import Deployment
+from backfills.pacing.estimate import Estimate
 from backfills.planning.dates import Span
 from backfills.planning.facts import ALL_TASKS, Draft, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Mode, Request
@@ -25,7 +26,14 @@ from scheduler.run_history import history_of
 
 # What goes without saying of a chain's other DAGs, or is said of the chain as a whole.
 _OF_TRIGGERS = ("triggers_dags", "triggers_downstream")
-_UNSAID = ("overwrites_success", "slot_left_free", "emits_asset_events", "downstream_unknown", *_OF_TRIGGERS)
+_UNSAID = (
+    "nothing_after_trial",
+    "overwrites_success",
+    "slot_left_free",
+    "emits_asset_events",
+    "downstream_unknown",
+    *_OF_TRIGGERS,
+)
 
 
 def draft(
@@ -100,7 +108,9 @@ class _Reacher:
             if e.strand.rule
         ]
         self.result.blockers += _too_many_needs(spread, feeds)
-        self.result.seconds = None if self.result.blockers else _seconds(drafts, feeds)
+        self.result.warnings += _beyond_trial(spread, feeds) if self.request.pace.try_first else []
+        whole = None if self.result.blockers else _estimate(drafts, feeds)
+        self.result.seconds, self.result.stored_estimate = (whole.likely, whole.to_stored()) if whole else (None, {})
         return Reach(**{**dict(reach), "order": spread.order, "members": members, "feeds": feeds})
 
     def _needs(self, needs: Iterable[tuple[Edge, Mapping[datetime, Standing]]]) -> Iterator[Touched]:
@@ -215,6 +225,17 @@ class _Reacher:
         return run._replace(only=only)
 
 
+def _beyond_trial(spread: Spread, feeds: list[Feed]) -> list[PlanIssue]:
+    held = {spread.root}
+    for dag_id in spread.order:
+        held |= {feed.downstream for feed in feeds if feed.upstream == dag_id and dag_id in held}
+    free = [dag_id for dag_id in spread.order if dag_id not in held]
+    text = (
+        f"The trial holds back {spread.root} and what reads it. All the dates of {wording.names(free, 3)} run unasked."
+    )
+    return [PlanIssue("beyond_trial", "try_first", text)] if free else []
+
+
 def _too_many_needs(spread: Spread, feeds: list[Feed]) -> list[PlanIssue]:
     if not (feed := waves.past_the_limit(feeds, {dag_id: sorted(dates) for dag_id, dates in spread.work.items()})):
         return []
@@ -227,7 +248,7 @@ def _too_many_needs(spread: Spread, feeds: list[Feed]) -> list[PlanIssue]:
 
 def _of_link(issue: PlanIssue, link: Edge) -> PlanIssue:
     """Of its offers, only one that holds for the whole chain can be taken up."""
-    offer = issue.offer if issue.offer and issue.offer.keys() == {"run_on_latest"} else None
+    offer = issue.offer if issue.offer and issue.offer.keys() <= {"run_on_latest", "queue"} else None
     return issue._replace(field="with_dags", text=f"Link {link}: {issue.text}", offer=offer, retry_ordinals=())
 
 
@@ -236,12 +257,21 @@ def _member(dag_id: str, found: Draft) -> Member:
     return Member(dag_id=dag_id, rows=rows, tasks=found.tasks, zone_name=str(found.dag_zone or UTC), code=found.code)
 
 
-def _seconds(drafts: Mapping[str, Draft], feeds: list[Feed]) -> float | None:
+def _estimate(drafts: Mapping[str, Draft], feeds: list[Feed]) -> Estimate | None:
+    """That of the slowest DAG, stretched to the time that all take together."""
+    if not all(each.stored_estimate for each in drafts.values()):
+        return None
     dates = {dag_id: [run.period.date for run in each.runs if run.step != Step.SKIP] for dag_id, each in drafts.items()}
-    lanes = []
-    for dag_id, each in drafts.items():
-        if each.seconds is None:
-            return None
-        seconds = each.seconds / math.ceil(len(dates[dag_id]) / each.at_once)
-        lanes.append(waves.Lane(each.at_once, seconds, [(dag_id, date) for date in dates[dag_id]]))
-    return waves.seconds_left(lanes, waves.needs_of(feeds, dates))
+    own = {dag_id: Estimate.from_stored(each.stored_estimate) for dag_id, each in drafts.items()}
+    lanes = [
+        waves.Lane(
+            each.at_once, each.likely / math.ceil(len(dates[name]) / each.at_once), [(name, at) for at in dates[name]]
+        )
+        for name, each in own.items()
+    ]
+    name = max(own, key=lambda dag_id: own[dag_id].likely)
+    hours, limit = [each.task_hours for each in own.values()], own[name].limit
+    whole: dict[str, object] = {"other_caps": [], "useful_cap": 0}
+    whole["task_hours"] = None if None in hours else sum(filter(None, hours))
+    whole["limit"] = limit and f"In {name}, {wording.lower_first(limit)}"
+    return own[name].scaled_to(waves.seconds_left(lanes, waves.needs_of(feeds, dates))).model_copy(update=whole)

@@ -44,7 +44,7 @@ def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> 
     evidence = replace(evidence, marks=marks)
     if not (roles or (marks and runs)):
         return evidence
-    others = _latest_successes(deployment, proposal.dag.dag_id) if roles else []
+    others = latest_successes(deployment, proposal.dag.dag_id) if roles else []
     with suppress(DatabaseUnreadable):
         if not (deployment.is_api_only or deployment.lacks_tasks):
             with database_of(deployment) as database, database.snapshot() as airflow:
@@ -58,7 +58,7 @@ def _spread(runs: Sequence[ExistingRun], dag: DagFacts, most_tasks: int) -> Sequ
     return runs[:: max(math.ceil(len(runs) * len(dag.tasks) / most_tasks), 1)]
 
 
-def _latest_successes(deployment: Deployment, dag_id: str) -> list[str]:
+def latest_successes(deployment: Deployment, dag_id: str) -> list[str]:
     dag = deployment.dags.filter(name=dag_id).first()
     runs = dag.runs.filter(state=SUCCESS, start_date__isnull=False, removed_at=None) if dag else None
     return (

@@ -148,3 +148,47 @@ def test_three_dags_by_twenty_dates_at_a_cap_of_one(airflow, create, product):
         f"\n3 DAGs by 20 dates at a cap of one: a chain {seconds['chain']:.1f} s, three native backfills in turn "
         f"{seconds['in turn']:.1f} s, {seconds['chain'] / seconds['in turn']:.2f}x"
     )
+
+
+def test_the_estimate_and_yielding_with_a_pool_of_three_and_a_cap_of_ten(airflow, create, product):
+    dag, client = "bench_pooled", airflow.client
+    client.api.call("POST", "/pools", json={"name": "warehouse", "slots": 3})
+    create(dag, "2024-01-01", "2024-01-03", 3, "--ordered")
+    done = len(spans(airflow, dag, 3))
+
+    def run(month, *flags):
+        """Returns the plan's estimate, and the times of its 30 runs."""
+        nonlocal done
+        wait_for(
+            "the last one's end",
+            lambda: time.sleep(1) or not product.run(*asked(month, *flags), "--dry-run").returncode,
+        )
+        estimate = json.loads(product.succeed(*asked(month, *flags), "--yes"))["estimate"]
+        runs = spans(airflow, dag, done := done + 30)[-30:]
+        return estimate, runs[0].start_date, max(run.end_date for run in runs)
+
+    def asked(month, *flags):
+        dates = ("--from", f"2025-{month}-01", "--to", f"2025-{month}-30")
+        return "create", "production", dag, *dates, "--max-active-runs", 10, "--format", "json", *flags
+
+    for month, mode in (("01", ()), ("03", ("--ordered",))):
+        estimate, first, last = run(month, *mode)
+        low, high, took = estimate["low_seconds"], estimate["high_seconds"], (last - first).total_seconds()
+        print(
+            f"\n30 dates {mode or 'native'}: planned {low:.0f} to {high:.0f} s, took {took:.0f} s; the middle "
+            f"is off by {(low + high) / 2 / took - 1:+.0%}. {estimate['limit']}"
+        )
+
+    airflow.unpause("bench_production")
+    delays = """SELECT extract(epoch FROM t.start_date - r.run_after) AS seconds FROM dag_run r JOIN task_instance t
+        USING (dag_id, run_id) WHERE dag_id = 'bench_production' AND r.run_after BETWEEN %s AND %s"""
+    for month, flags in (("04", ()), ("05", ("--yield-to-schedule",))):
+        _, first, last = run(month, *flags)
+        wait_for(
+            "production", lambda a=first, b=last: time.sleep(1) or all(row.seconds for row in airflow.sql(delays, a, b))
+        )
+        seconds = [f"{row.seconds:.1f}" for row in airflow.sql(delays, first, last)]
+        print(
+            f"Scheduled tasks beside {flags or 'a native backfill'} started {', '.join(seconds)} s after they were due"
+        )
+    client.set_dag_paused("bench_production", True)

@@ -203,10 +203,10 @@ class TestWithTheApi:
         used.airflow.refused["dagRuns"] = 403
         assert connect(Connection("production", **NEW_API)).pk == used.deployment.pk
 
-    def test_a_database_added_to_the_api_must_be_its_own(self, used, elsewhere, tmp_path):
+    def test_a_database_added_to_the_api_must_be_its_own(self, used, elsewhere):
         connect(Connection("production", drops_database=True))
         with pytest.raises(AnotherAirflow):
             connect(Connection("production", elsewhere.load("af332_6_natural_two_schedulers").url))
 
-        shutil.copy(tmp_path / "airflow.db", tmp_path / "elsewhere.db")
+        shutil.copy(used.database.engine.url.database, elsewhere.engine.url.database)
         assert connect(Connection("production", elsewhere.url)).pk == used.deployment.pk

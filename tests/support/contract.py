@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from backfills.linking.ends import End
 from backfills.planning.facts import Period
 from scheduler.airflow.api import linking
 from scheduler.airflow.api.calls import clear_tasks_call
@@ -168,7 +169,9 @@ def check_what_a_sensor_shows(client, dag_id, task_id, target, inputs_by_date):
     tries = linking.past_tries(client, dag_id, task_id, 8)
 
     assert sorted(each.logical_date for each in tries) == list(inputs_by_date)
-    assert {(each.rendered["external_dag_id"], each.map_index) for each in tries} == {(target, -1)}
+    for each in (tries[0], tries[0]._replace(rendered={})):
+        shown = linking.shown_by(client, dag_id, End("sensor", task_id), each)
+        assert (shown.target, len(shown.target_tasks), each.map_index) == (target, 1, -1)
     assert {
         each.logical_date: linking.looked_for(client, dag_id, task_id, each, target) for each in tries
     } == inputs_by_date

@@ -173,6 +173,18 @@ class PipelineRig(Rig):
         super().sync()
         self.follow_links()
 
+    def until(self, what, probe):
+        """A chain needs no mirror to go on, and that is most of a turn's time, so it runs only now and then."""
+        for number in range(1, 61):
+            self.work()
+            self.airflow.schedule()
+            is_so = probe()
+            if is_so or number % 6 == 0:
+                self.sync()
+            if is_so:
+                return
+        raise AssertionError(f"Waited for {what}")
+
     def plan(self, **typed):
         return super().plan(**{"dag": "staging", "reprocess": "completed", **typed})
 

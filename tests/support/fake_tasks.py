@@ -140,8 +140,14 @@ class FakeWithTasks(FakeAirflow):
         return {"task_instances": rows, "total_entries": len(rows)}
 
     def _list_tasks(self, body):
-        runs = [self.runs[run_id] for run_id in body.get("dag_run_ids", ()) if run_id in self.runs]
-        return self._listing((run, task) for run in runs for task in run.instances.values())
+        run_ids = self.runs if "pool" in body else body.get("dag_run_ids", ())
+        pairs = (
+            (self.runs[each], task)
+            for each in run_ids
+            if each in self.runs
+            for task in self.runs[each].instances.values()
+        )
+        return self._listing(pair for pair in pairs if pair[1].state in body.get("state", [pair[1].state]))
 
     def _tries(self, run, task):
         return self._listing((run, each) for each in (*task.history, *[task] * bool(task.state)))

@@ -167,6 +167,11 @@ class Client:
     def is_dag_paused(self, dag_id: str) -> bool:
         return bool(self.api.call("GET", dag_path(dag_id))["is_paused"])
 
+    def next_run_due_at(self, dag_id: str) -> datetime | None:
+        """When the scheduler is to create the DAG's next run. None if it is paused, or has no next run."""
+        dag = self.api.call("GET", dag_path(dag_id))
+        return None if dag["is_paused"] else optional_time(dag.get("next_dagrun_run_after"))
+
     def set_dag_paused(self, dag_id: str, paused: bool) -> None:
         self.api.call("PATCH", dag_path(dag_id), params={"update_mask": "is_paused"}, json={"is_paused": paused})
 

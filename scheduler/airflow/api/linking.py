@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from backfills.linking.ends import End, EndKind, kind_of
+from backfills.linking.ends import End, EndKind, end_of, kind_of
 from backfills.planning.facts import TaskFacts
 from backfills.records import FAILED, RUNNING, SUCCESS
 from scheduler.airflow.api import logs
@@ -61,6 +61,16 @@ def past_tries(client: Client, dag_id: str, task_id: str, most: int, until: date
         for row in rows
         if row["task_id"] == task_id and row["try_number"]
     ][:most]
+
+
+def shown_by(client: Client, dag_id: str, end: End, past: PastTry) -> End:
+    """An end with the target that a try had. Airflow 3.0 may give no rendered fields, but a sensor logs it."""
+    found = end_of(EndKind(end.kind), end.task_id, past.rendered)
+    if found.target or end.kind != EndKind.SENSOR:
+        return found
+    lines = client.log(dag_id, past.run_id, end.task_id, past.map_index, past.try_number) or ()
+    awaited = logs.awaited(lines)
+    return found._replace(target=awaited.dag_id, target_tasks=logs.awaited_tasks(lines)) if awaited else found
 
 
 def looked_for(client: Client, dag_id: str, task_id: str, past: PastTry, target: str) -> list[datetime]:

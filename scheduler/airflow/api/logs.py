@@ -18,6 +18,7 @@ _OUT_OF_MEMORY = "by SIGKILL, most likely for lack of memory"
 # A shell reports SIGKILL as 137.
 _COMMAND_KILLED = re.compile(r"exit code (-9|137)\b")
 _POKE = re.compile(r"Poking for (?:.* in dag|DAG) '?([\w.-]+)'? on (\S+)")
+_POKED_TASKS = re.compile(r"Poking for (?:tasks|task_group) (.*) in dag ")
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f\ud800-\udfff]")
 
 
@@ -55,6 +56,12 @@ def awaited(lines: Iterable[str]) -> Awaited | None:
         dag_id, dates = pokes[-1].groups()
         return Awaited(dag_id, [datetime.fromisoformat(each).astimezone(UTC) for each in dates.split(",")])
     return None
+
+
+def awaited_tasks(lines: Iterable[str]) -> list[str]:
+    """The tasks, or the group, that an ExternalTaskSensor last looked for. With none, it is the whole run."""
+    pokes = [match[1] for entry in _entries(lines) if (match := _POKED_TASKS.match(str(entry.get("event"))))]
+    return re.findall(r"'([\w.-]+)'", pokes[-1]) if pokes else []
 
 
 def _entries(lines: Iterable[str]) -> Iterator[dict[str, Any]]:

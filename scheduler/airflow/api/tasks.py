@@ -22,6 +22,7 @@ from backfills.progress.wait_evidence import (
 from backfills.records import (
     QUEUED,
     RUNNING,
+    SCHEDULED,
     SKIPPED,
     SUCCESS,
     UNFINISHED,
@@ -199,6 +200,11 @@ class Tasks:
             counts = Counter((row["dag_id"], row["task_id"], row["state"], row["queue"] or "") for row in found)
             self._busy = [BusyTasks(*key, instances) for key, instances in counts.items()]
         return self._busy
+
+    def scheduled_in(self, pools: Collection[str]) -> list[tuple[RunKey, TaskRecord]]:
+        """The tasks of all DAGs that are ready to run in these pools, and have no slot yet."""
+        found = islice(self._listed({"state": [SCHEDULED], "pool": sorted(pools)}), MOST_BUSY_TASKS)
+        return [((row["dag_id"], row["dag_run_id"]), rows.task(row)) for row in found]
 
     def ordinary_runs(self) -> dict[str, list[datetime]]:
         found: dict[str, list[datetime]] = defaultdict(list)

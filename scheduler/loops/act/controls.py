@@ -1,13 +1,17 @@
-"""Pause, resume and cancel of a native backfill. Each is safe to send again."""
+"""Pause, resume, cancel and stop of a native backfill. Each is safe to send again."""
 
 from datetime import timedelta
 
 from django.db.models import Max
 
+from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models.action import ActionKind
+from backfills.progress.outcomes import LOST
 from backfills.progress.status import Status
+from backfills.records import FAILED, RUNNING
+from backfills.storage.bulk import Among
 from scheduler.airflow.api.client import NativeBackfill
 from scheduler.loops.act.job import Job, RetryLater
 
@@ -47,6 +51,22 @@ def cancel(job: Job) -> str:
         job.save()
         job.client.control_backfill(native.airflow_id, "cancel")
     return "Cancelled. Queued runs will not start; runs that had started go on."
+
+
+def stop(job: Job) -> str:
+    """Cancels it, and then marks its running runs failed, which kills their tasks."""
+    if not (current(job).is_closed and job.backfill.status == Status.CANCELLING):
+        cancel(job)
+    at_work = [run.run_id for run in job.client.runs(job.dag_id, states=[RUNNING])]
+    ours = job.backfill.runs.exclude(outcome__in=LOST).filter(Among("dag_run__run_id", at_work))
+    for run_id in ours.order_by("ordinal").values_list("dag_run__run_id", flat=True):
+        run = job.client.run(job.dag_id, run_id)  # One that has succeeded meanwhile must stay so.
+        if run and run.state == RUNNING and run_id not in job.typed_memory.stopped:
+            job.before_write()
+            job.client.mark(job.dag_id, run_id, FAILED)
+            job.typed_memory.stopped = [*job.typed_memory.stopped, run_id]
+            job.save(f"Stopped {run_id}.")
+    return f"Cancelled, and stopped {wording.count(len(job.typed_memory.stopped), 'running run')}."
 
 
 def _require_created(job: Job) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from backfills import wording
+from backfills import actions, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.linking.reach import Member, Reach
@@ -13,14 +13,16 @@ from backfills.planning.facts import Draft, PlannedRun, Step
 from backfills.planning.request import Mode
 from scheduler import planner
 from scheduler.airflow.api.client import CreateBackfill
-from scheduler.loops.act import empty_runs, once
-from scheduler.loops.act.job import Job, RetryLater
+from scheduler.loops.act import empty_runs, once, queueing
+from scheduler.loops.act.job import Job, NeedsAnswer, RetryLater
 from scheduler.loops.act.storing import store_ordered as store_ordered
 
 CREATION = LAUNCH_CREATION
+REPLACED = "plan_replaced"
 # Warnings that tell of no change in what will run. A plan that an earlier release made lacks them.
 NO_NEWS = {"left_out", "history_may_be_purged", "triggers_dags", "old_code"}
 NO_NEWS |= {"unknown_rule", "links_unread", "downstream_busy", "beyond_trigger", "trigger_paused"}
+NO_NEWS |= {"above_dag_limit", "may_start_schedule"}
 # How long the mirror gets to show the runs, once Airflow has finished with the request.
 MIRROR_ALLOWANCE = timedelta(minutes=1)
 
@@ -28,12 +30,22 @@ MIRROR_ALLOWANCE = timedelta(minutes=1)
 def launch(job: Job) -> str:
     """Starts the plan's backfill, native or ordered."""
     plan = plan_of(job)
+    if ending := pass_on(job, plan):
+        return ending
     if plan.request.mode == Mode.ORDERED:
         return _launch_ordered(job, plan)
     if not once.has_sent(job, CREATION):
         require_unchanged(job, plan)
     backfill = create_native(job, plan)
     return f"Backfill {backfill.number} has the {wording.count(backfill.total, 'date')} that were planned."
+
+
+def pass_on(job: Job, plan: Plan) -> str:
+    """Launches the plan that has replaced a queued one, if a person has just agreed to that."""
+    if job.typed_memory.consent != REPLACED:
+        return ""
+    action = actions.launch(plan.replacement, user=job.action.created_by, accepts_risk=True)
+    return f"Plan {plan.replacement.pk} is being launched in its place, as action {action.pk}."
 
 
 def plan_of(job: Job) -> Plan:
@@ -43,17 +55,21 @@ def plan_of(job: Job) -> Plan:
 
 def require_unchanged(job: Job, plan: Plan) -> None:
     """Plan again. If that gives anything else, offer it as a new plan instead of launching."""
+    queueing.wait_for_turn(job, plan)
     job.action.message = "Checking that Airflow has not changed since the plan was made."
     job.save()
     request = plan.request
     draft = planner.draft(request, job.deployment, job.client, plan.created_at)
+    if any(each.code == "queued" for each in draft.warnings):
+        job.action.is_queued = True
+        raise RetryLater("Queued again, since another backfill has just begun.")
     seen = {warning.code for warning in plan.warning_remarks} | NO_NEWS
     news = [each.text for each in (*draft.blockers, *(w for w in draft.warnings if w.code not in seen))]
     changes = [] if draft.blockers else list(_changes(plan, draft))
     if not (news := changes + news):
         return
     with job.lease.transaction():
-        Plan.objects.update_or_create(
+        replacement, _ = Plan.objects.update_or_create(
             replaces=plan,
             defaults={
                 "deployment": job.deployment,
@@ -64,6 +80,11 @@ def require_unchanged(job: Job, plan: Plan) -> None:
                 **Plan.fields_of(draft),
             },
         )
+    if request.queue and not draft.blockers:
+        job.action.is_queued = True  # So that it holds nothing up while it asks.
+        told = " ".join(filter(None, dict.fromkeys([news[0], replacement.risk])))
+        question = f"The DAG is free, but the plan is no longer the same. {told} Launch plan {replacement.pk} instead?"
+        raise NeedsAnswer(question, code=REPLACED)
     # A warning can be new because we check more than the release that made the plan did.
     cause = "Airflow has changed" if draft.blockers or changes else "There is a new warning"
     raise PlainError(f"{cause} since this plan was made, so nothing was launched. {news[0]}")

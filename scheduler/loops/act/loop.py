@@ -24,6 +24,7 @@ HANDLERS: dict[str, Callable[[Job], str]] = {
     ActionKind.PAUSE: controls.pause_or_resume,
     ActionKind.RESUME: controls.pause_or_resume,
     ActionKind.CANCEL: controls.cancel,
+    ActionKind.STOP: controls.stop,
     ActionKind.RETRY: retry.retry,
     ActionKind.REPAIR: repair.repair,
 }

@@ -22,6 +22,8 @@ LONGEST_WAIT_FOR_PARSE = timedelta(minutes=15)
 
 def mark_success(job: Job) -> str:
     plan = launch.plan_of(job)
+    if ending := launch.pass_on(job, plan):
+        return ending
     if job.typed_memory.was_paused is None:
         launch.require_unchanged(job, plan)
         job.typed_memory.was_paused = _dag(job).is_paused

@@ -15,7 +15,7 @@ from scheduler.airflow.api.client import CreateBackfill, NativeBackfill
 from scheduler.airflow.api.tasks import Tasks
 from scheduler.loops.act import controls, once, rerunning, room
 from scheduler.loops.act.job import Job, RetryLater
-from scheduler.planner.drafting import find_open_backfill
+from scheduler.planner.rivals import find_open_backfill
 
 
 def retry(job: Job) -> str:

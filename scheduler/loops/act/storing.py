@@ -25,16 +25,19 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
     """Returns the backfill of the plan's own DAG. The caller holds a transaction."""
     now, root, reach = job.deployment.airflow_now(), job.dag_id, plan.reach
     members = {each.dag_id: each for each in reach.members}
-    for_members = replace(plan.request, reprocess="completed", conf={}, is_member=True)
+    for_members = replace(
+        plan.request, reprocess="completed", conf={}, is_member=True, pace=plan.request.pace.of_a_reader
+    )
     stored = {}
     for dag_id in reach.order or [root]:
         if dag_id == root:
             stored[dag_id] = _store(job, job.action.dag, plan.request, plan.runs, plan.tasks, now)
             continue
         dag = job.deployment.dags.get(name=dag_id)
-        if reason := admission.refusal(dag, is_ordered=True):
-            raise PlainError(f"{dag_id} has become busy, so nothing was launched. {reason}")
         stored[dag_id] = _store(job, dag, for_members, members[dag_id].runs, members[dag_id].tasks, now)
+    if plan.estimate:
+        stored[root].useful_cap = plan.estimate.useful_cap
+        stored[root].save(update_fields=["useful_cap"])
     if reach.order:
         _chain(plan, stored, stored[root])
     for backfill in stored.values():
@@ -45,7 +48,16 @@ def store_ordered(job: Job, plan: Plan) -> Backfill:
 def _store(
     job: Job, dag: Dag, request: Request, runs: Sequence[PlannedRun], tasks: ChosenTasks, now: datetime
 ) -> Backfill:
-    dates = [run.period.date for run in runs]
+    dates, to_run = [run.period.date for run in runs], [run.period.date for run in runs if run.step != Step.SKIP]
+    # The root's own action has kept others off its DAG, and Airflow has been asked about native backfills.
+    if request.is_member:
+        reason = admission.refusal(dag, is_ordered=True, dates=to_run)
+    else:
+        reason = admission.open_rival(dag, is_ordered=False) and admission.open_rival(
+            dag, is_ordered=True, dates=to_run
+        )
+    if reason:
+        raise PlainError(f"{dag.name} has become busy, so nothing was launched. {reason}")
     backfill = Backfill.objects.create(
         deployment=job.deployment,
         dag=dag,
@@ -59,6 +71,7 @@ def _store(
         use_all_slots=request.use_all_slots,
         run_on_latest=request.run_on_latest,
         task_ids=tasks.chosen or None,
+        stored_pace=request.pace.to_stored(),
         created_by=job.action.created_by,
         created_at=now,
         read_due=False,

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from backfills.linking import date_rules
-from backfills.linking.ends import EndKind, end_of
+from backfills.linking.ends import EndKind
 from backfills.linking.study import Study
 from backfills.models import DagRun, Deployment, LinkEnd
 from scheduler.access import client_of
@@ -77,7 +77,9 @@ class _Student:
     def study(self, now: datetime) -> Study:
         end = self.end
         latest = linking.past_tries(self.client, end.dag.name, end.task_id, DATES_STUDIED)
-        rendered = (end_of(EndKind(end.kind), end.task_id, each.rendered) for each in latest)
+        rendered = (
+            linking.shown_by(self.client, end.dag.name, end.as_end(), each) for each in latest if not end.target
+        )
         shown = next((each for each in rendered if each.target), None)
         target = end.target or (shown.target if shown else self.before.target)
         found = Study(target=target, target_tasks=list(shown.target_tasks if shown else self.before.target_tasks))

@@ -7,7 +7,9 @@ from backfills import actions, admission, wording
 from backfills.models import Action, Backfill, BackfillRun, Chain
 from backfills.models.action import ActionKind, ActionState
 from backfills.models.action_json import StartFrom
-from backfills.progress.outcomes import FAILURES, Outcome
+from backfills.models.alert import ENDED, TRIED
+from backfills.pacing.pace import Pace
+from backfills.progress.outcomes import FAILURES, IN_FLIGHT, Outcome
 
 _RUN_FIELDS = [*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS]
 _BACKFILL_FIELDS = [
@@ -18,6 +20,8 @@ _BACKFILL_FIELDS = [
     "halt_reason",
     "completed_at",
     "run_on_latest",
+    "stored_pace",
+    "stops_running",
 ]
 
 
@@ -60,6 +64,35 @@ def _set_stop_rule(action: Action, backfill: Backfill, now: datetime) -> str:
     return f"It now {new}; the rule was that it {old}.{still}"
 
 
+def _set_pace(action: Action, backfill: Backfill, now: datetime) -> str:
+    asked = action.typed_arguments
+    pace = backfill.pace.model_copy(update={name: getattr(asked.pace, name) for name in asked.pace_fields})
+    _take_pace(backfill, pace)
+    news = " ".join(pace.sentences()) or "It now releases its dates at any time."
+    if "stop_rate" in asked.pace_fields:
+        return f"{news} Going by their number, it {wording.stop_rule(backfill.failure_limit)}, as before."
+    return news
+
+
+def _continue(action: Action, backfill: Backfill, now: datetime) -> str:
+    _take_pace(backfill, backfill.pace.model_copy(update={"try_first": 0}))
+    return "Carrying on with the other dates."
+
+
+def _take_pace(backfill: Backfill, pace: Pace) -> None:
+    if pace.try_first != backfill.pace.try_first:
+        backfill.alerts.filter(kind=ENDED, detail=TRIED).delete()  # So that another trial is told of too.
+    backfill.stored_pace = pace.to_stored()
+
+
+def _stop(action: Action, backfill: Backfill, now: datetime) -> str:
+    in_flight = list(backfill.runs.filter(outcome__in=IN_FLIGHT).values_list("ordinal", flat=True))
+    cancelled, backfill.stops_running = _cancel(action, backfill, now).partition(";")[0], True
+    return (
+        f"{cancelled}. Stopping {backfill.dates_of(in_flight)}." if in_flight else f"{cancelled}. No run was at work."
+    )
+
+
 def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
     backfill.is_cancelled, backfill.halt_reason = True, ""
     unreleased = list(backfill.runs.filter(outcome=Outcome.WAITING).exclude(stage=BackfillRun.Stage.SENDING))
@@ -88,7 +121,7 @@ def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
         backfill_run.is_excused = False
         _move(backfill_run, Outcome.WAITING, now)
     if backfill_runs:
-        backfill.is_cancelled, backfill.completed_at = False, None
+        backfill.is_cancelled, backfill.stops_running, backfill.completed_at = False, False, None
         Chain.objects.filter(backfills=backfill).update(is_cancelled=False)
     if (on_latest := action.typed_arguments.run_on_latest) is not None:
         backfill.run_on_latest = on_latest  # The dates still to come would otherwise meet the same fault.
@@ -110,6 +143,7 @@ def _take_options(action: Action, backfill_run: BackfillRun) -> None:
         overruled=options.overruled,
         sending=[],
         is_refused=False,
+        is_stopped=False,
     )
 
 
@@ -144,7 +178,10 @@ _COMMANDS: dict[ActionKind, Callable[[Action, Backfill, datetime], str]] = {
     ActionKind.RESUME: _resume,
     ActionKind.SET_CAP: _set_cap,
     ActionKind.SET_STOP_RULE: _set_stop_rule,
+    ActionKind.SET_PACE: _set_pace,
+    ActionKind.CONTINUE: _continue,
     ActionKind.CANCEL: _cancel,
+    ActionKind.STOP: _stop,
     ActionKind.RETRY: _retry,
     ActionKind.SKIP: _skip,
 }

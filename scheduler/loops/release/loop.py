@@ -23,7 +23,7 @@ LONGEST_PAUSE_SECONDS = 5.0
 PAUSE_PER_QUIET_SECOND = 0.02
 LONGEST_STAY_SECONDS = 300
 AFTER_FAILURE = timedelta(seconds=3)
-WHILE_HELD = timedelta(seconds=3)
+WHILE_HELD, LONGEST_REST = timedelta(seconds=3), timedelta(minutes=1)
 
 
 def _due(now: datetime) -> QuerySet[Backfill]:
@@ -78,10 +78,16 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
             pause = min(max(quiet * PAUSE_PER_QUIET_SECOND, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
             backfill = releaser.backfill
             must_leave = not stay or time.monotonic() > deadline or worker.should_stop is not None
-            if backfill.stored_hold:
-                return WHILE_HELD  # The date that it waits for wakes it.
+            if releaser.is_at_rest():
+                return _rest(backfill)
             if must_leave or pause >= 1 or backfill.completed_at or backfill.release_error:
                 return timedelta(seconds=pause)
             releaser.sum_up(unless_recent=True)
             pool.give_back()
             time.sleep(pause)
+
+
+def _rest(backfill: Backfill) -> timedelta:
+    """A control wakes it, and so does a date that it waits for."""
+    until = backfill.hold and backfill.hold.until
+    return min(until - backfill.deployment.airflow_now(), LONGEST_REST) if until else WHILE_HELD

@@ -4,16 +4,15 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from backfills import wording
 from backfills.errors import PlainError
-from backfills.linking import holds
+from backfills.linking import inputs
 from backfills.models import BackfillRun
 from backfills.models.action import ActionKind
+from backfills.pacing import holds, sharing, stop_rules
 from backfills.planning.facts import ExistingRun, Period, Step
-from backfills.planning.mode_checks import usable_slots
 from backfills.planning.steps import step_for
 from backfills.progress.outcomes import FAILURES, IN_FLIGHT, UNSETTLED, Outcome, latest_marks, outcome_of_own
 from backfills.progress.past_waits import MAKING_ROOM
@@ -26,6 +25,7 @@ from scheduler.loops.clearing import Clear, StillAtWork, Unsafe
 from scheduler.loops.release import commands, task_reruns
 from scheduler.loops.release.state import ReleaseState
 from scheduler.loops.release.task_reruns import TaskReruns
+from scheduler.loops.release.yielding import Yielding
 
 Stage = BackfillRun.Stage
 FEW_IN_FLIGHT = 4
@@ -43,6 +43,7 @@ class Releaser(ReleaseState):
                 commands.apply(action, self.backfill, self._now())
             self._note_change()
         if self.backfill.is_cancelled:
+            self._set_hold(None)
             self._complete()
 
     def has_nothing_to_ask(self) -> bool:
@@ -50,14 +51,19 @@ class Releaser(ReleaseState):
         is_over = self.backfill.completed_at is not None
         return is_over and not (self._in_flight().exists() or self.backfill.runs.filter(recheck_due=True).exists())
 
+    def is_at_rest(self) -> bool:
+        """Whether it is held with nothing in flight, so that a look every few seconds will do."""
+        return bool(self.backfill.stored_hold) and not (self._in_flight().exists() or self._being_sent())
+
     def advance(self, client: Client) -> None:
         if self._task_reruns is None or self._task_reruns.client is not client:
-            self._task_reruns = TaskReruns(self.backfill, client)
+            self._task_reruns, self.yielding = TaskReruns(self.backfill, client), Yielding(self.backfill, client)
         self.client, self.tasks = client, self._task_reruns
         self._between_steps: dict[int, tuple[BackfillRun, ExistingRun, list[Instance]]] = {}
         self.obey()
         self.tasks.backfill = self.backfill
         self._observe()
+        self._stop_what_runs()
         self._stop_on_failures()
         self._end_deadlock()
         try:
@@ -66,7 +72,6 @@ class Releaser(ReleaseState):
             self._set_wait(str(work))
         else:
             self._set_wait("")
-        self._set_hold(holds.hold_of(self.backfill, self._now()))
         self._complete()
 
     def _release_what_may_go(self) -> None:
@@ -219,32 +224,36 @@ class Releaser(ReleaseState):
 
     def _stop_on_failures(self) -> None:
         backfill = self.backfill
-        if backfill.halt_reason or backfill.is_cancelled or not backfill.failure_limit:
-            return
-        failures = backfill.runs.filter(Q(outcome__in=FAILURES) | BackfillRun.DELETED_UNFINISHED, is_excused=False)
-        failed = list(failures.values_list("ordinal", flat=True))
-        if len(failed) >= backfill.failure_limit and backfill.runs.filter(outcome=Outcome.WAITING).exists():
-            self._halt(
-                f"Stopped after {wording.count(len(failed), 'failure')}",
-                f"{backfill.dates_of(failed)} did not succeed, and the limit is {backfill.failure_limit}.",
-            )
+        if not (backfill.halt_reason or backfill.is_cancelled) and (halt := stop_rules.halt_for(backfill)):
+            self._halt(*halt)
+
+    def _stop_what_runs(self) -> None:
+        """Marks each run in flight failed, once: Airflow keeps one open for its teardowns."""
+        if self.backfill.completed_at or not (self.backfill.is_cancelled and self.backfill.stops_running):
+            return  # What runs after its end is someone else's work.
+        for backfill_run in (each for each in self._in_flight() if not each.rerun.is_stopped):
+            self._between_steps.pop(backfill_run.ordinal, None)
+            run = self.client.run(self.dag_id, backfill_run.run_id)
+            if run and run.state in UNFINISHED:
+                run = self.client.mark(self.dag_id, run.run_id, FAILED)
+            backfill_run.note_rerun(is_stopped=True)
+            self._save(backfill_run)
+            self._take_in(backfill_run, run)
 
     def _next_to_release(self, but_for: Collection[int] = ()) -> BackfillRun | None:
-        backfill = self.backfill
-        if backfill.is_paused or backfill.is_cancelled or backfill.halt_reason or self._being_sent():
-            return None
-        if self._between_steps:
-            return None
+        backfill, now = self.backfill, self._now()
         in_flight = list(self._in_flight().values_list("outcome", flat=True))
-        slots = usable_slots(
-            backfill.max_active_runs, backfill.dag.max_active_runs, use_all_slots=backfill.use_all_slots
-        )
         # While one of ours is queued, a second scheduler could start the next one before it.
-        if Outcome.QUEUED in in_flight:
+        is_busy = backfill.is_cancelled or self._being_sent() or self._between_steps or Outcome.QUEUED in in_flight
+        slots, siblings = (0, []) if is_busy else sharing.share_of(backfill)
+        shares_with = siblings if len(in_flight) >= slots else []
+        if slots > 0 and backfill.pace.yield_to_schedule:
+            slots = min(slots, self.yielding.most_at_once or slots)
+        has_room = len(in_flight) < slots
+        self._set_hold(holds.hold_of(backfill, now, lambda: self.yielding.cause(now) if has_room else "", shares_with))
+        if is_busy or backfill.stored_hold:
             return None
-        if len(in_flight) >= slots:
-            return self._awaited_by_later_runs()
-        return holds.next_date(backfill, but_for)
+        return inputs.next_date(backfill, but_for) if has_room else self._awaited_by_later_runs()
 
     def _awaited_by_later_runs(self) -> BackfillRun | None:
         """A retried date that the runs in flight wait for. It takes the place of one, which does no work meanwhile."""

@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from backfills.linking import holds
+from backfills.alerts import raising
+from backfills.linking import inputs
 from backfills.models import Backfill, BackfillRun
 from backfills.planning.facts import ExistingRun
 from backfills.progress.halt import Halt
 from backfills.progress.outcomes import IN_FLIGHT, UNSETTLED, Outcome
-from backfills.progress.reasons import Hold
+from backfills.progress.reasons import AWAITING_CONSENT, Hold
 from backfills.progress.tally import summary_or_tally
 from scheduler.leases import Lease
 
@@ -65,7 +66,11 @@ class ReleaseState:
     def _set_hold(self, hold: Hold | None) -> None:
         if hold != self.backfill.hold:
             self.backfill.stored_hold = hold and hold.to_stored()
-            self.lease.update(stored_hold=self.backfill.stored_hold)
+            with self.lease.transaction():
+                self.lease.update(stored_hold=self.backfill.stored_hold)
+                if hold and hold.cause == AWAITING_CONSENT:
+                    raising.trial_ended(self.backfill)
+                self.backfill.mark_changed()
             self._has_news = True
 
     def _record(
@@ -81,7 +86,7 @@ class ReleaseState:
             backfill_run.save(update_fields=[*BackfillRun.OBSERVED_FIELDS, *BackfillRun.RELEASE_FIELDS])
             self.backfill.mark_changed()
             if self.backfill.chain_id and backfill_run.outcome not in UNSETTLED:
-                holds.wake_readers(backfill_run)
+                inputs.wake_readers(backfill_run)
         self._note_change()
 
     def _note_change(self) -> None:

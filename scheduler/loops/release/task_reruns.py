@@ -41,11 +41,11 @@ class TaskReruns:
         backfill_run.note_rerun(owed=owed, spared=[*rerun.spared, *spared])
 
     def due_next(self, backfill_run: BackfillRun, run: ExistingRun, outcome: Outcome) -> list[Instance]:
-        """The owed tasks that may follow a step of ours which has ended so. After a failure, those are teardowns."""
+        """The owed tasks that may follow a step of ours which has ended so. After a failure or a stop, teardowns."""
         rerun = backfill_run.rerun
         if backfill_run.outcome not in UNSETTLED or run.queued_at != rerun.queued_at:
             return []
-        if outcome == Outcome.FAILED:
+        if outcome == Outcome.FAILED or (rerun.is_stopped and run.state not in UNFINISHED):
             return [each for each in rerun.owed if self.definition.graph[each[0]].is_teardown]
         return rerun.owed if outcome == Outcome.SUCCESS else []
 

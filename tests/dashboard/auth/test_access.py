@@ -29,6 +29,7 @@ NEEDS = {
         answers never_rerun allow_rerun api:mark_task api:mark
         api:plans api:launch api:answer api:acknowledge api:unacknowledge api:repair
         chain_control link rebuild api:declare_link api:switch_off_link api:reset_link api:plan_rebuild
+        api:continue api:set_pace api:continue_chain api:pace_chain
         api:pause_chain api:resume_chain api:cancel_chain api:skip_chain api:retry_chain
         api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
     "admin": "connect edit_deployment remove_deployment",

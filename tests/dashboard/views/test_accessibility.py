@@ -18,7 +18,8 @@ from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
 
 from backfills.alerts.recipients import unsubscribe_token
-from backfills.models import Action, Deployment, Finding, Mail, Silence
+from backfills.linking import links
+from backfills.models import Action, Chain, Deployment, Finding, Mail, Need, Silence
 from dashboard.auth import access
 from dashboard.runtime import liveness
 from dashboard.views import dags
@@ -34,7 +35,7 @@ pytestmark = pytest.mark.servers
 
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
     revoke_token remove_subscription test_mail end_silence unacknowledge acknowledge_storm unacknowledge_storm
-    dag_names report_file dismiss undismiss answers never_rerun allow_rerun"""
+    dag_names report_file dismiss undismiss answers never_rerun allow_rerun link rebuild chain_report_file"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # This one is slow, and never serious.
 ALL_RULES = {"rules": {"region": {"enabled": False}}}
@@ -128,6 +129,12 @@ def pages(transactional_db, fake, tmp_path):
     for number in range(12):
         find(native, "A state mismatch failed task load", "state_mismatch", key=str(number))
 
+    chain = Chain.objects.create(deployment=fake.deployment, root=ordered, status="stopped")
+    chain.backfills.set([ordered])
+    need = Need.objects.create(waiter=ordered.runs.get(ordinal=3), input=ordered.runs.get(ordinal=2))
+    fake.deployment.dags.create(name="staging")
+    links.declare(fake.deployment, "staging", "orders", "1d", user="admin")
+
     retried = history.backfill("retry")
     jumped = Finding.objects.filter(kind="out_of_order").worst_first().first()
     stranded = Finding.objects.filter(kind="stranded_runs").worst_first().first()
@@ -143,6 +150,10 @@ def pages(transactional_db, fake, tmp_path):
         "calendar": f"/dags/{native.dag_id}/?year=2025",
         "plan": f"/plans/{plan.pk}/",
         "cancel": f"/backfills/{ordered.pk}/cancel/",
+        "pace": f"/backfills/{ordered.pk}/set_pace/",
+        "chain": f"/chains/{chain.pk}/?date={need.waiter_id}",
+        "chain-retry": f"/chains/{chain.pk}/retry/",
+        "chain-report": f"/chains/{chain.pk}/report/",
         "repair": f"/findings/{stranded.pk}/repair/",
         "activity": "/activity/",
         "action": f"/activity/{asking.pk}/",

@@ -32,9 +32,9 @@ def try_from_the_admin_site(client):
 
 
 @pytest.fixture(params=["unreachable", "undecryptable"])
-def broken(request, fake, tmp_path):
+def broken(request, fake):
     if request.param == "unreachable":
-        Path(tmp_path / "airflow.db").unlink()
+        Path(fake.database.engine.url.database).unlink()
         fake.airflow.refused[""] = 503
     else:
         Deployment.objects.update(sealed_credentials="sealed with another key")

@@ -182,7 +182,8 @@ class TestRunning:
         assert days_of(rig, "report") == [2, 4, 5, 6] and chain.likely_end is None
         sentence = "mart is held on 3 January 2025, because staging on 2 January 2025 did not succeed."
         assert chain_report.held_lines(Chain.objects.get()) == [sentence]
-        time_machine.move_to(rig.deployment.airflow_now() + HOUR)
+        time_machine.move_to(later := rig.deployment.airflow_now() + HOUR)
+        rig.database.insert("job", job_type="SchedulerJob", state="running", latest_heartbeat=later)
         rig.turn()
         assert [(each.kind, each.dag.name, each.facts) for each in Finding.objects.all()] == [
             ("blocked", "mart", {"cause": "input_failed", "ordinals": [2]})

@@ -141,6 +141,10 @@ def test_so_do_the_offers_on_other_dags(pipeline):
     assert (mended.state, whole.state, whole.reach.stale) == ("ready", "ready", [])
 
 
+# The last two are taken up in test_several_backfills.py and test_pacing_pages.py.
+ELSEWHERE = ("not_linked", "touched", "open_backfill", "above_dag_limit")
+
+
 def offering_codes():
     """The code of every Remark in the source that is given an offer."""
     for path in (
@@ -153,7 +157,7 @@ def offering_codes():
 
 
 def test_every_offer_in_the_source_has_a_case():
-    assert set(offering_codes()) == {each.values[0] for each in CASES} | {*OF_TASKS, "not_linked", "touched"}
+    assert set(offering_codes()) == {each.values[0] for each in CASES} | {*OF_TASKS, *ELSEWHERE}
 
 
 @pytest.mark.parametrize(

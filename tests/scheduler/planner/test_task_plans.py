@@ -4,7 +4,7 @@ import pytest
 
 from backfills import never_rerun
 from backfills.errors import PlainError
-from backfills.planning import selection_checks
+from backfills.progress.forecast import HANDOVER_SECONDS
 from scheduler.planner import tasks as task_planning
 from tests.support.fake_airflow import day
 from tests.support.fake_tasks import AROUND, CLUSTER, REPORT
@@ -33,7 +33,7 @@ def test_it_says_what_runs_and_estimates_from_those_tasks(with_tasks, by_api):
     assert (said["mode"], made.reprocess, said["counts"]["rerun"]) == ("ordered", "completed", 3)
     assert (said["tasks"], said["kept_tasks"], said["task_count"]) == (["transform", "load"], ["extract", "notify"], 6)
     assert made.warnings == []
-    assert made.seconds == 2 * (10 + selection_checks.HANDOVER_SECONDS) + selection_checks.HANDOVER_SECONDS
+    assert made.seconds == 2 * (10 + HANDOVER_SECONDS) + HANDOVER_SECONDS
 
 
 @both_ways

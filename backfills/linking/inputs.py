@@ -1,4 +1,4 @@
-"""Which waiting dates of an ordered backfill may be released, and why none may, if that is so."""
+"""Which waiting dates of a chain have their inputs, and what the others wait for."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -47,9 +47,9 @@ def _candidates(backfill: Backfill) -> QuerySet[BackfillRun]:
     return waiting
 
 
-def hold_of(backfill: Backfill, now: datetime) -> Hold | None:
-    """Why a backfill that has nothing in flight releases nothing, if that is for want of inputs."""
-    if not backfill.is_fed or backfill.runs.filter(outcome__in=IN_FLIGHT).exists() or next_date(backfill):
+def wanting(backfill: Backfill, now: datetime) -> Hold | None:
+    """The hold of a backfill none of whose waiting dates has its inputs."""
+    if not backfill.is_fed or next_date(backfill):
         return None
     waiting = _candidates(backfill)
     first = waiting.exclude(Exists(broken().filter(waiter=OuterRef("pk")))).first()
@@ -60,11 +60,12 @@ def hold_of(backfill: Backfill, now: datetime) -> Hold | None:
     if not waiting.exists():
         return None
     held, before = broken().filter(waiter__backfill=backfill, waiter__outcome=Outcome.WAITING), backfill.hold
+    is_at_work = backfill.runs.filter(outcome__in=IN_FLIGHT).exists()
     return Hold(
         cause=INPUT_FAILED,
         sentence=held_sentence(backfill),
         remedy="Retry the chain once the cause is mended, or cancel it.",
-        stuck_since=(before and before.stuck_since) or now,
+        stuck_since=None if is_at_work else (before and before.stuck_since) or now,
         ordinals=sorted(set(held.values_list("waiter__ordinal", flat=True)[:MOST_NAMED])),
     )
 
