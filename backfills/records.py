@@ -63,6 +63,7 @@ class RunRecord(NamedTuple):
     logical_date: datetime | None
     partition_key: str
     run_after: datetime
+    """For a partition that has a date, that date."""
     queued_at: datetime | None
     start_date: datetime | None
     end_date: datetime | None

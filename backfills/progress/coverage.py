@@ -7,6 +7,8 @@ from enum import StrEnum
 from itertools import groupby
 from typing import NamedTuple
 
+from django.db.models import F
+
 from backfills.models import BackfillRun, Dag, DagRun
 from backfills.progress import purged
 from backfills.progress.outcomes import Outcome, latest_marks, outcome_of_own
@@ -21,6 +23,7 @@ class Origin(StrEnum):
     BACKFILL = "backfill"
     MANUAL = "manual"
     CLEARED = "cleared"
+    ASSET = "asset"
 
     @property
     def letter(self) -> str:
@@ -35,6 +38,7 @@ class Absence(StrEnum):
     UNSEEN = "unseen"
     PURGED = "purged"
     MAYBE_PURGED = "maybe_purged"
+    BEFORE_LIVE = "before_live"
 
     @property
     def label(self) -> str:
@@ -44,6 +48,7 @@ class Absence(StrEnum):
             "unseen": "older than the mirror",
             "purged": "succeeded, since purged",
             "maybe_purged": "never run, or purged",
+            "before_live": "before it went live",
         }[self.value]
 
 
@@ -52,6 +57,9 @@ class Covered(NamedTuple):
     state: Outcome | Absence
     origin: Origin | None = None
     run_id: str = ""
+    partition_key: str = ""
+    has_date: bool = True
+    """False for a run that stands at the time it was due, and that no backfill can name."""
 
 
 def expected_dates(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[datetime] | None:
@@ -70,6 +78,7 @@ def expected_dates(dag: Dag, first: datetime, last: datetime, now: datetime) -> 
 
 
 def coverage(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[Covered]:
+    """Its periods, its partitions, and each run that has neither, in the order of their dates."""
     expected = expected_dates(dag, first, last, now) or []
     events = [event.as_record() for event in dag.deployment.events.filter(dag_id=dag.name).exclude(run_id="")]
     marks, cleared = latest_marks(events), {event.run_id for event in events if event.kind == EventKind.CLEARED}
@@ -77,25 +86,46 @@ def coverage(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[C
     released = dict(ours.filter(logical_date__range=(first, last)).order_by("pk").values_list("run_id", "queued_at"))
 
     results, history_start = purged.last_results(dag, first, last), purged.history_start(dag)
-    found = {date: Covered(date, _absence(dag, date, history_start, was_seen=date in results)) for date in expected}
+    live_since = went_live(dag)
+    found: dict[datetime | str | int, Covered] = {
+        date: Covered(date, _absence(dag, date, history_start, live_since, was_seen=date in results))
+        for date in expected
+    }
     found |= {date: Covered(date, Absence.PURGED) for date, has_succeeded in results.items() if has_succeeded}
-    for run in dag.runs.filter(logical_date__range=(first, last), removed_at=None):
-        assert run.logical_date is not None
+    dated = dag.runs.filter(logical_date__range=(first, last), removed_at=None)
+    # Oldest first, since a partition can have several runs and the latest counts.
+    undated = dag.runs.filter(logical_date=None, run_after__range=(first, last), removed_at=None)
+    for run in (*dated, *undated.order_by(F("queued_at").asc(nulls_first=True), "pk")):
         if run.queued_at and released.get(run.run_id) == run.queued_at:
             origin = Origin.BACKFILL
         else:
             origin = _origin(run, run.run_id in cleared, expected)
         outcome = outcome_of_own(run.as_record(dag.name), marks.get(run.run_id))
-        found[run.logical_date] = Covered(run.logical_date, outcome, origin, run.run_id)
-    return sorted(found.values())
+        identity = run.logical_date or run.partition_key
+        found[identity or run.pk] = Covered(
+            run.logical_date or run.run_after, outcome, origin, run.run_id, run.partition_key, has_date=bool(identity)
+        )
+    return sorted(found.values(), key=lambda period: period.date)
 
 
-def _absence(dag: Dag, date: datetime, history_start: datetime | None, *, was_seen: bool) -> Absence:
+def went_live(dag: Dag) -> datetime | None:
+    """With catch-up off, the first date that its scheduler is known to have come to. It owes none before that."""
+    if dag.definition.catchup:
+        return None
+    scheduled = dag.runs.filter(run_type="scheduled").exclude(logical_date=None).order_by("logical_date")
+    return scheduled.values_list("logical_date", flat=True).first() or dag.next_date
+
+
+def _absence(
+    dag: Dag, date: datetime, history_start: datetime | None, live_since: datetime | None, *, was_seen: bool
+) -> Absence:
     if dag.next_date and date >= dag.next_date:
         return Absence.AHEAD
     horizon = dag.deployment.history_starts_at
     if horizon and date < horizon:
         return Absence.UNSEEN
+    if live_since and date < live_since and not was_seen:
+        return Absence.BEFORE_LIVE
     return Absence.MAYBE_PURGED if history_start and date < history_start and not was_seen else Absence.GAP
 
 
@@ -111,9 +141,11 @@ def _origin(run: DagRun, has_logged_clear: bool, dates: Sequence[datetime]) -> O
     if run.clear_number and (has_logged_clear or run.run_type != "backfill"):
         return Origin.CLEARED
     if run.run_type != "scheduled":
-        return Origin.BACKFILL if run.run_type == "backfill" else Origin.MANUAL
+        return {"backfill": Origin.BACKFILL, "asset_triggered": Origin.ASSET}.get(run.run_type, Origin.MANUAL)
+    if run.logical_date is None:
+        return Origin.SCHEDULED  # A partition's date does not tell when its run was due.
     # Created only when the period after it was due as well.
-    index = bisect_right(dates, run.logical_date or run.run_after)
+    index = bisect_right(dates, run.logical_date)
     pair = dates[max(min(index, len(dates) - 1) - 1, 0) :][:2]
     period = pair[1] - pair[0] if len(pair) == 2 else timedelta(days=1)
     return Origin.CATCH_UP if run.queued_at and run.queued_at - run.run_after >= period else Origin.SCHEDULED

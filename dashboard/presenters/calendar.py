@@ -16,6 +16,7 @@ WORST_FIRST: list[Outcome | Absence] = [
     *(o for o in Outcome if o not in FAILURES),
     Absence.PURGED,
     Absence.AHEAD,
+    Absence.BEFORE_LIVE,
     Absence.UNSEEN,
 ]
 
@@ -25,6 +26,18 @@ class Day(NamedTuple):
     look: str
     letter: str
     title: str
+    can_be_picked: bool = False
+    opens: bool = False
+    """Whether it has more to show than its cell does."""
+
+
+class Hour(NamedTuple):
+    """One period, partition or run of an opened day."""
+
+    name: str
+    period: Covered
+    value: str
+    """What names it in a date list."""
 
 
 class Month(NamedTuple):
@@ -51,4 +64,13 @@ def _day(day: date, periods: list[Covered]) -> Day:
     worst = min(periods, key=lambda period: WORST_FIRST.index(period.state))
     tally = Counter(f"{p.state.label} ({p.origin})" if p.origin else p.state.label for p in periods)
     told = ", ".join(label if len(periods) == 1 else f"{number} {label}" for label, number in tally.items())
-    return Day(day, worst.state, worst.origin.letter if worst.origin else "", f"{day}: {told}")
+    letter, can_be_picked = worst.origin.letter if worst.origin else "", any(each.has_date for each in periods)
+    opens = len(periods) > 1 or bool(worst.partition_key) or not can_be_picked
+    return Day(day, worst.state, letter, f"{day}: {told}", can_be_picked, opens)
+
+
+def hours_of(periods: Sequence[Covered], day: str, zone: tzinfo) -> list[Hour]:
+    """On the day of a clock change, each time has its zone's abbreviation."""
+    local = [(at, each) for each in periods if (at := each.date.astimezone(zone)).date().isoformat() == day]
+    form = "%H:%M %Z" if len({at.utcoffset() for at, _ in local}) > 1 else "%H:%M"
+    return [Hour(each.partition_key or f"{at:{form}}", each, at.isoformat()) for at, each in local]

@@ -1,5 +1,5 @@
 from collections import Counter
-from datetime import UTC, date, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from django.contrib import messages
@@ -16,7 +16,7 @@ from backfills.models import Dag, Deployment, LinkWatch
 from backfills.planning.dates import YEARS, day_start
 from backfills.progress import coverage, purged
 from backfills.progress.coverage import Absence
-from dashboard.presenters.calendar import WORST_FIRST, months_of
+from dashboard.presenters.calendar import WORST_FIRST, hours_of, months_of
 from dashboard.presenters.form_links import FormLinks
 from dashboard.presenters.progress import Progress
 from dashboard.views.live import live_page
@@ -27,6 +27,7 @@ MOST_ROWS = 20
 LINK_FIELDS = ("side", "other", "offsets", "upstream_tasks", "downstream_tasks")
 # A denser schedule is shown a month at a time.
 MOST_PERIODS_A_YEAR = 10_000
+MOST_PERIODS_OF_A_DAY = 288
 
 
 @require_safe
@@ -102,10 +103,11 @@ def _links(request: HttpRequest, dag: Dag) -> dict[str, Any]:
 
 def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
     now, timetable = dag.deployment.airflow_now(), dag.definition.timetable
-    zone = timetable.zone if timetable else UTC
+    zone = timetable.zone if timetable else dag.zone
     latest = min(now, dag.definition.end_date or now).astimezone(zone)
     year = number if (number := whole_number(request, "year")) and number in YEARS else latest.year
-    is_dense = timetable is not None and timetable.roughly_count(now - timedelta(days=365), now) > MOST_PERIODS_A_YEAR
+    in_a_year = timetable.roughly_count(now - timedelta(days=365), now) if timetable else 0
+    is_dense = in_a_year > MOST_PERIODS_A_YEAR or dag.runs.filter(logical_date=None)[MOST_PERIODS_A_YEAR:].exists()
     month = number if (number := whole_number(request, "month")) and number <= 12 else latest.month
     months = [month] if is_dense else range(1, 13)
     first = day_start(date(year, months[0], 1), zone)
@@ -115,6 +117,7 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
 
     form, definition = FormLinks(dag, zone), dag.definition
     states = Counter(period.state for period in periods)
+    hours = hours_of(periods, request.GET.get("open", ""), zone)
     backlog = coverage.catchup_backlog(dag, now)
     backfills = dag.backfills.select_related("dag", "deployment").order_by("-created_at")[:MOST_ROWS]
     return {
@@ -128,10 +131,17 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
         "previous": previous,
         "following": following,
         "months": months_of(periods, year, months, zone),
+        "opened": request.GET.get("open"),
+        "hours": hours[:MOST_PERIODS_OF_A_DAY],
+        "more_hours": len(hours[MOST_PERIODS_OF_A_DAY:]),
+        "has_partitions": any(period.partition_key for period in periods),
+        "has_undated_runs": not all(period.has_date for period in periods),
         "states": [(state, states[state]) for state in WORST_FIRST if states[state]],
         "origins": sorted(Counter(period.origin for period in periods if period.origin).items()),
         "gaps": form.fill(periods, Absence.GAP),
         "maybe_purged": form.fill(periods, Absence.MAYBE_PURGED),
+        "before_live": form.fill(periods, Absence.BEFORE_LIVE),
+        "live_since": coverage.went_live(dag) if states[Absence.BEFORE_LIVE] else None,
         "history_start": purged.history_start(dag) if states[Absence.MAYBE_PURGED] else None,
         "new_link": form.form(),
         "mark_link": form.form(mode="mark_success"),

@@ -156,6 +156,8 @@ def test_from_the_form_to_a_finished_grid(airflow, product):
             page.locator(f"#day-{date}").check()
         with page.expect_response(lambda response: response.status == 200):
             product.succeed("connect", "production")  # Makes the page update itself.
+        page.get_by_role("link", name="Later").click()
+        expect(page.locator("#day-2025-03-04")).to_have_count(0)
         page.get_by_role("button", name="Backfill the chosen days").click()
         expect(page.get_by_label("List of dates")).to_have_value("2025-03-04, 2025-06-01")
 

@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from backfills.progress.coverage import coverage
 from scheduler.airflow.api.client import CreateBackfill
+from tests.support.fake_airflow import day
 from tests.support.real_airflow import LiveLoops
 from tests.support.remarks import codes, remark
 from tests.support.rig import outcomes
@@ -60,6 +62,8 @@ def test_partitions_outside_utc_are_previewed_made_and_known_afterwards(airflow,
         assert outcomes(loops.run_to(backfill, "success")) == ["success"] * 3
         loops.until("Airflow to close it", lambda each=backfill: airflow.client.backfill(each.airflow_id).is_closed)
         loops.sync()
+        covered = coverage(backfill.dag, day(1), now := datetime.now(UTC), now)
+        assert [(each.partition_key, each.date.hour) for each in covered] == list(zip(keys, (23, 0, 1), strict=True))
         assert [each.code for each in loops.blockers(**typed)] == ["nothing_to_run"]
         again = loops.plan(reprocess="completed", **typed)
         assert [(run.period.partition_key, run.step) for run in again.runs] == [(key, "rerun") for key in keys]

@@ -76,7 +76,7 @@ dag = _table(
 dag_run = _table(
     "dag_run",
     "id dag_id run_id state run_type backfill_id partition_key clear_number conf bundle_version",
-    "logical_date run_after queued_at start_date end_date last_scheduling_decision",
+    "logical_date partition_date run_after queued_at start_date end_date last_scheduling_decision",
 )
 task_instance = _table(
     "task_instance",
@@ -104,7 +104,7 @@ OPTIONAL_TABLES = (
 # They were added after 3.0, or only refine a sentence.
 _OPTIONAL = {"triggering_user_name", "partition_key", "task_instance_id", "operator"}
 # These may also be forbidden: a grant on chosen columns may be older than our need of them.
-_DETAILS = {"queue", "scheduled_dttm", "queued_dttm", "bundle_version"}
+_DETAILS = {"queue", "scheduled_dttm", "queued_dttm", "bundle_version", "partition_date"}
 # From 3.4 on, each try is a row of task_instance, and these tell them apart. They replace map_index and the history.
 _OF_TRY_ROWS = {"id", "region_id", "region_index", "working_set"}
 # A release that we do not know may lack these, and all of task_instance or log, and still be mirrored.

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 import time_machine
+from django.contrib.auth.models import User
 
 from backfills.models import BackfillRun, DagRun, Deployment
 from backfills.planning.definition import Definition
@@ -27,7 +28,7 @@ NOW = day(10) + timedelta(hours=13, minutes=20)
 def dag(fake):
     with time_machine.travel(NOW, tick=False):
         Deployment.objects.update(history_starts_at=None, clock_offset=timedelta())
-        yield define(fake.deployment.dags.get())
+        yield define(fake.deployment.dags.get(), catchup=True)
 
 
 def define(dag, timetable=DAILY, next_date=None, **fields):
@@ -41,7 +42,7 @@ def add_run(dag, date, state="success", *, is_purged=False, **fields):
     number = DagRun.objects.count() + 1
     times = dict.fromkeys(("run_after", "queued_at", "start_date", "end_date"), date)
     values = {"run_type": "scheduled", "removed_at": NOW if is_purged else None, **times, **fields}
-    return dag.runs.create(run_id=f"run {number}", airflow_id=number, logical_date=date, state=state, **values)
+    return dag.runs.create(run_id=f"run {number}", airflow_id=number, state=state, **{"logical_date": date} | values)
 
 
 def add_runs(dag, *numbers, **fields):
@@ -49,8 +50,8 @@ def add_runs(dag, *numbers, **fields):
         add_run(dag, day(number), **fields)
 
 
-def shown(client, dag):
-    return page(client, f"/dags/{dag.pk}/", year=2025)
+def shown(client, dag, **query):
+    return page(client, f"/dags/{dag.pk}/", year=2025, **query)
 
 
 def title(text, number):
@@ -131,6 +132,54 @@ class TestPurgedDates:
             if rows.model is DagRun:
                 rows.delete()
         assert title(shown(admin_client, dag), 2) == "never run, or purged"
+
+
+class TestWithCatchUpOff:
+    def test_dates_before_its_first_scheduled_run_are_no_gaps(self, admin_client, dag):
+        add_runs(define(dag), 5, 7, 8, 9, 10)
+        add_runs(dag, 2, run_type="backfill")
+
+        text = shown(admin_client, dag)
+
+        assert [title(text, number) for number in (1, 3, 6)] == ["before it went live", "before it went live", "gap"]
+        assert created_by(text, "Fill this 1 gap", dag) == [day(6)]
+        assert created_by(text, "Backfill them anyway", dag) == [day(1), day(3), day(4)]
+
+    def test_a_dag_that_has_yet_to_run_has_none(self, admin_client, dag):
+        text = words(shown(admin_client, define(dag, next_date=day(10))))
+        assert "9 before it went live" in text and "Fill" not in text
+
+
+class TestRunsWithNoLogicalDate:
+    def test_a_partition_shows_its_latest_run(self, admin_client, dag):
+        partition = {"logical_date": None, "partition_key": "<p3>"}
+        add_run(define(dag, None), day(3), run_type="backfill", queued_at=day(9), **partition)
+        add_run(dag, day(3), "failed", **partition)
+
+        text = shown(admin_client, dag, open="2025-01-03")
+
+        assert title(text, 3) == "succeeded (backfill)" and "&lt;p3&gt;" in text and "data-only-opens" not in text
+
+    def test_each_other_run_counts_and_cannot_be_chosen(self, admin_client, dag):
+        for state, run_type in (("failed", "asset_triggered"), ("success", "manual")):
+            add_run(define(dag, None), day(3), state, run_type=run_type, logical_date=None)
+
+        text = shown(admin_client, dag, open="2025-01-03")
+
+        assert title(text, 3) == "1 failed (asset), 1 succeeded (manual)"
+        assert "data-only-opens" in text and 'value="2025-01-03T' not in text
+
+
+def test_the_hours_of_a_clock_change_are_told_apart_and_can_each_be_backfilled(admin_client, dag):
+    define(dag, Timetable("0 * * * *", "Europe/Berlin"))
+    with time_machine.travel(now := day(320)):
+        admin_client.force_login(User.objects.get())
+        text = shown(admin_client, dag, open="2025-10-26")
+
+    values = re.findall(r'value="(2025-10-26T[^"]*)"', text)
+    assert len(values) == 25 and "02:00 CEST gap 02:00 CET gap" in words(text)
+    request = parse_request({"dag": "orders", "dates": ", ".join(values[2:4]), "zone": "Europe/Berlin"}, now)
+    assert [span.first for span in request.dates] == [datetime(2025, 10, 26, hour, tzinfo=UTC) for hour in (0, 1)]
 
 
 class TestWarnings:
