@@ -16,7 +16,7 @@ USUAL_LAST = 20
 LATEST_START = timedelta(days=366)
 # Beyond this, windows are no longer counted one by one.
 FARTHEST_END = timedelta(days=3660)
-START_EXAMPLE = "Write it like 20:00, tomorrow 02:00 or 2026-05-13 20:00."
+START_EXAMPLE = "Write it like 20:00 or tomorrow 02:00, or as a date with a time."
 RATE_EXAMPLE = "Write it like 20% of the last 20."
 
 

@@ -24,7 +24,7 @@ def share_of(backfill: Backfill) -> Share:
     cap, limit = backfill.max_active_runs, max(backfill.dag.max_active_runs or 0, 0)
     if not limit:
         return Share(cap, [])
-    left, siblings = usable_slots(limit, limit, use_all_slots=backfill.use_all_slots), []
+    left, siblings = usable_slots(limit, limit, use_all_slots=backfill.use_all_slots), list[Backfill]()
     for other in backfill.dag.backfills.filter(is_ordered=True, completed_at=None).exclude(pk=backfill.pk):
         is_waiting = bool(other.hold and other.hold.cause == SHARING)
         if taken := other.runs.filter(_TAKES_A_SLOT).count() or int(is_waiting and _turn(other) < _turn(backfill)):
