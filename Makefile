@@ -5,7 +5,7 @@ RUN := $(UV) run --frozen
 # Without cached bytecode, each of the many processes that start takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-all test-servers test-live test-apart test-matrix bench lint
+.PHONY: demo up test test-all test-servers test-live test-apart test-alone test-by-api test-matrix bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -30,8 +30,12 @@ test-live: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live tests/live --ignore=$(BY_API) --durations=10
 
 # The live tests that have an Airflow of their own, and so can run beside the others.
-test-apart: $(UV)
+test-apart: test-alone test-by-api
+
+test-alone: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --ignore=tests/live --durations=5
+
+test-by-api: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(BY_API)
 
 # The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.

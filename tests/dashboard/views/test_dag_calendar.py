@@ -178,7 +178,9 @@ def test_the_hours_of_a_clock_change_are_told_apart_and_can_each_be_backfilled(a
 
     values = re.findall(r'value="(2025-10-26T[^"]*)"', text)
     assert len(values) == 25 and "02:00 CEST gap 02:00 CET gap" in words(text)
-    request = parse_request({"dag": "orders", "dates": ", ".join(values[2:4]), "zone": "Europe/Berlin"}, now)
+    request = parse_request(
+        {"dag": "orders", "mode": "ordered", "dates": ", ".join(values[2:4]), "zone": "Europe/Berlin"}, now
+    )
     assert [span.first for span in request.dates] == [datetime(2025, 10, 26, hour, tzinfo=UTC) for hour in (0, 1)]
 
 
