@@ -2,7 +2,10 @@
 (() => {
   const calendar = () => document.getElementById("coverage");
   if (!calendar()) return;
-  const picked = new Set();
+  const isBack = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+  const picked = new Set(isBack ? JSON.parse(sessionStorage.getItem(location.pathname)) : []);
+  // The server takes an address of about 4,000 bytes.
+  const LONGEST_QUERY = 3700;
   const isDay = (value) => !value.includes("T");
   const dayOf = (value) => value.split("T")[0];
   const hoursOf = (day) => [...picked].filter((each) => !isDay(each) && dayOf(each) === day);
@@ -13,7 +16,11 @@
   function show() {
     for (const box of calendar().querySelectorAll("[name=day]")) box.checked = picked.has(box.value);
     const days = dates().filter(isDay).length;
-    const text = [count(days, "day"), count(dates().length - days, "time")].filter(Boolean).join(" and ");
+    const isTooMuch = String(new URLSearchParams(dates().map((each) => ["day", each]))).length > LONGEST_QUERY;
+    const counts = [count(days, "day"), count(dates().length - days, "time")].filter(Boolean).join(" and ");
+    const text = isTooMuch ? `${counts}: too many. Choose fewer, or give a range in New backfill.` : counts;
+    for (const button of calendar().querySelectorAll("button.primary")) button.disabled = isTooMuch;
+    sessionStorage.setItem(location.pathname, JSON.stringify([...picked]));
     const status = document.getElementById("picked");
     if (status && status.textContent !== text) status.textContent = text;
   }
@@ -27,9 +34,14 @@
 
   document.addEventListener("change", ({ target: box }) => {
     if (!box.matches("#coverage [name=day]")) return;
-    if (box.checked && "opens" in box.dataset) open(box.value);
-    if (!box.checked) for (const each of [box.value, ...hoursOf(box.value)]) picked.delete(each);
-    else if (!("onlyOpens" in box.dataset)) picked.add(box.value).add(dayOf(box.value));
+    const day = dayOf(box.value);
+    const isReview = hoursOf(day).length && new URLSearchParams(location.search).get("open") !== day;
+    if ("opens" in box.dataset && (box.checked || isReview)) open(day);
+    if (box.checked && !("onlyOpens" in box.dataset)) picked.add(box.value).add(day);
+    if (!box.checked && !isReview) {
+      for (const each of [box.value, ...hoursOf(box.value)]) picked.delete(each);
+      if (!hoursOf(day).length) picked.delete(day);
+    }
     show();
   });
 
@@ -46,9 +58,5 @@
   });
 
   document.addEventListener("htmx:after:swap", show);
-  // The browser ticks boxes again when the reader comes back to the page.
-  addEventListener("pageshow", () => {
-    for (const box of calendar().querySelectorAll("[name=day]:checked")) picked.add(box.value);
-    show();
-  });
+  addEventListener("pageshow", show);
 })();

@@ -24,11 +24,15 @@ def share_of(backfill: Backfill) -> Share:
     cap, limit = backfill.max_active_runs, max(backfill.dag.max_active_runs or 0, 0)
     if not limit:
         return Share(cap, [])
-    left, siblings = usable_slots(limit, limit, use_all_slots=backfill.use_all_slots), list[Backfill]()
+    sharers, taken = [backfill], 0
+    siblings: list[Backfill] = []
     for other in backfill.dag.backfills.filter(is_ordered=True, completed_at=None).exclude(pk=backfill.pk):
-        is_waiting = bool(other.hold and other.hold.cause == SHARING)
-        if taken := other.runs.filter(_TAKES_A_SLOT).count() or int(is_waiting and _turn(other) < _turn(backfill)):
-            left, siblings = left - taken, [*siblings, other]
+        # A paused one does not repeat a release that was lost.
+        theirs = other.runs.filter(Q(outcome__in=IN_FLIGHT) if other.is_paused else _TAKES_A_SLOT).count()
+        if not theirs and other.hold and other.hold.cause == SHARING and _turn(other) < _turn(backfill):
+            theirs, sharers = 1, [*sharers, other]  # Its slot must be one that it may use.
+        taken, siblings = taken + theirs, siblings + [other] * bool(theirs)
+    left = usable_slots(limit, limit, use_all_slots=all(each.use_all_slots for each in sharers)) - taken
     return Share(min(cap, left), siblings if left < cap else [])
 
 

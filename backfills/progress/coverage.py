@@ -59,7 +59,7 @@ class Covered(NamedTuple):
     run_id: str = ""
     partition_key: str = ""
     has_date: bool = True
-    """False for a run that stands at the time it was due, and that no backfill can name."""
+    """Whether that is a logical date. A list of dates can name no other."""
 
 
 def expected_dates(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[datetime] | None:
@@ -103,7 +103,12 @@ def coverage(dag: Dag, first: datetime, last: datetime, now: datetime) -> list[C
         outcome = outcome_of_own(run.as_record(dag.name), marks.get(run.run_id))
         identity = run.logical_date or run.partition_key
         found[identity or run.pk] = Covered(
-            run.logical_date or run.run_after, outcome, origin, run.run_id, run.partition_key, has_date=bool(identity)
+            run.logical_date or run.run_after,
+            outcome,
+            origin,
+            run.run_id,
+            run.partition_key,
+            has_date=bool(run.logical_date),
         )
     return sorted(found.values(), key=lambda period: period.date)
 

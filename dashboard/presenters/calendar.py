@@ -65,7 +65,7 @@ def _day(day: date, periods: list[Covered]) -> Day:
     tally = Counter(f"{p.state.label} ({p.origin})" if p.origin else p.state.label for p in periods)
     told = ", ".join(label if len(periods) == 1 else f"{number} {label}" for label, number in tally.items())
     letter, can_be_picked = worst.origin.letter if worst.origin else "", any(each.has_date for each in periods)
-    opens = len(periods) > 1 or bool(worst.partition_key) or not can_be_picked
+    opens = len(periods) > 1 or not can_be_picked
     return Day(day, worst.state, letter, f"{day}: {told}", can_be_picked, opens)
 
 

@@ -27,7 +27,7 @@ MOST_ROWS = 20
 LINK_FIELDS = ("side", "other", "offsets", "upstream_tasks", "downstream_tasks")
 # A denser schedule is shown a month at a time.
 MOST_PERIODS_A_YEAR = 10_000
-MOST_PERIODS_OF_A_DAY = 288
+MOST_PERIODS_OF_A_DAY = 1500
 
 
 @require_safe
@@ -135,7 +135,7 @@ def _context(request: HttpRequest, dag: Dag) -> dict[str, Any]:
         "hours": hours[:MOST_PERIODS_OF_A_DAY],
         "more_hours": len(hours[MOST_PERIODS_OF_A_DAY:]),
         "has_partitions": any(period.partition_key for period in periods),
-        "has_undated_runs": not all(period.has_date for period in periods),
+        "has_undated_runs": not all(period.has_date or period.partition_key for period in periods),
         "states": [(state, states[state]) for state in WORST_FIRST if states[state]],
         "origins": sorted(Counter(period.origin for period in periods if period.origin).items()),
         "gaps": form.fill(periods, Absence.GAP),

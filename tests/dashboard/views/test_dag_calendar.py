@@ -158,7 +158,7 @@ class TestRunsWithNoLogicalDate:
 
         text = shown(admin_client, dag, open="2025-01-03")
 
-        assert title(text, 3) == "succeeded (backfill)" and "&lt;p3&gt;" in text and "data-only-opens" not in text
+        assert title(text, 3) == "succeeded (backfill)" and "&lt;p3&gt;" in text
 
     def test_each_other_run_counts_and_cannot_be_chosen(self, admin_client, dag):
         for state, run_type in (("failed", "asset_triggered"), ("success", "manual")):

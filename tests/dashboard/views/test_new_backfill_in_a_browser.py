@@ -1,4 +1,4 @@
-"""What the New backfill form's script does."""
+"""What the New backfill form's script does, and that of the calendar which leads to it."""
 
 from contextlib import closing
 
@@ -7,6 +7,8 @@ from django.db import connection
 from playwright.sync_api import expect
 
 from backfills.models import Plan
+from backfills.planning.definition import Definition
+from backfills.planning.timetable import Timetable
 from tests.support.browser import signed_in_page
 from tests.support.fake_airflow import day
 from tests.support.fake_tasks import REPORT
@@ -105,3 +107,29 @@ def test_the_tasks_params_and_kinds_follow_the_dag_and_the_result_follows_each_t
         expect(page.locator("[data-task], [name='param.limit']")).to_have_count(0)
         expect(page.locator("#marking")).to_be_hidden()
         expect(page.locator("#mode-sentence")).to_contain_text("a native backfill")
+
+
+def test_days_and_hours_picked_in_the_calendar_are_kept_until_they_reach_the_form(rig, open_page):
+    hourly = Definition("", Timetable("0 * * * *"), start_date=day(1), end_date=day(9)).to_json()
+    dag = rig.deployment.dags.create(name="hourly", is_stale=False, stored_definition=hourly)
+    with open_page() as page:
+
+        def click(number, *hours):
+            page.locator(f"#day-2025-01-0{number}").click()
+            expect(page.locator("#hours legend")).to_contain_text(f"2025-01-0{number}")
+            for hour in hours:
+                page.locator("#hours").get_by_label(hour).click()
+
+        page.goto(f"/dags/{dag.pk}/")
+        click(2, "03:00")
+        click(3)
+        click(4, "05:00", "05:00")
+        click(2, "07:00")
+        page.get_by_role("link", name="Earlier").click()
+        expect(page.get_by_text("Coverage, 2024")).to_be_visible()
+        page.reload()
+        expect(page.locator("#picked")).to_have_text("1 day and 2 times")
+        page.get_by_role("button", name="Backfill the chosen days").click()
+
+        chosen = "2025-01-02T03:00:00+00:00, 2025-01-02T07:00:00+00:00, 2025-01-03"
+        expect(page.get_by_label("List of dates")).to_have_value(chosen)

@@ -53,6 +53,16 @@ def test_with_one_slot_they_take_turns_and_the_one_that_waits_is_not_stalled(fak
     assert [date.day for date in fake.airflow.started] == [1, 6, 2, 7, 3, 8, 4, 9, 5, 10]
 
 
+def test_one_that_uses_every_slot_lets_another_have_its_turn(fake):
+    fake.airflow.dag["max_active_runs"], fake.failing = 2, None
+    first = fake.launch(mode="ordered", use_all_slots="yes")
+    second = fake.launch(mode="ordered", **LATER)
+
+    fake.failing = ()
+    fake.until("its turn", lambda: outcomes(second)[0] == "success")
+    assert outcomes(first)[-1] == "waiting"
+
+
 def test_with_depends_on_past_they_do_not(fake):
     fake.airflow.tasks = [{"task_id": "load", "depends_on_past": True}]
     fake.airflow.serialized = {"tasks": fake.airflow.tasks}
