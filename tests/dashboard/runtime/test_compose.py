@@ -104,7 +104,7 @@ def ended(process):
 
 
 def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airflow_db):
-    web_port, redis_port = free_port(), str(free_port())
+    web_port = free_port()
     chosen = {"WEB_PORT": web_port, "BACKFILLWATCH_LOG_FORMAT": "json", "BACKFILLWATCH_LOG_LEVEL": "info"}
     services = json.loads(compose_config(tmp_path, SECRETS | chosen).stdout)["services"]
     assert set(services) == {"postgres", "redis", "migrate", "web", "worker", "beat"}
@@ -116,6 +116,7 @@ def test_the_services_mirror_a_deployment_and_serve_styled_pages(tmp_path, airfl
         postgres = stack.enter_context(ComposedPostgres(services["postgres"]))
         _, name, *options = services["postgres"]["healthcheck"]["test"]
         assert succeeds([program(name), f"--port={postgres.port}", *options])
+        redis_port = str(free_port())  # Only now, or another socket could take it while PostgreSQL starts.
         redis = [*services["redis"]["command"], "--bind", "127.0.0.1", "--port", redis_port]
         stack.enter_context(ended(subprocess.Popen(redis, cwd=tmp_path, stdout=subprocess.DEVNULL)))
         _, name, *options = services["redis"]["healthcheck"]["test"]
