@@ -11,6 +11,7 @@ from backfills.progress.versions import Versions, versions_of
 from backfills.records import FAILED, RUNS_IN_HISTORY, SUCCESS, UNFINISHED, DagRecord
 
 if TYPE_CHECKING:
+    from backfills.models import BackfillRun
     from backfills.models.backfill import Backfill
     from backfills.models.dag_run import DagRun
 
@@ -86,15 +87,16 @@ class Dag(models.Model):
 
     def run_seconds(self) -> list[float]:
         """How long its latest successful runs took."""
-        return _seconds(self.runs.filter(state=SUCCESS, start_date__isnull=False).order_by("-start_date"))
+        return seconds_of(self.runs.filter(state=SUCCESS, start_date__isnull=False).order_by("-start_date"))
 
     def scheduled_run_seconds(self) -> list[float]:
         """The same for the runs that its schedule made."""
         others = self.runs.filter(airflow_backfill_id=None, run_type="scheduled", clear_number=0)
         # Said so that SQLite takes the index of runs outside backfills, and not that of states.
-        return _seconds(others.exclude(state__in=[*UNFINISHED, FAILED]).order_by("-airflow_id"))
+        return seconds_of(others.exclude(state__in=[*UNFINISHED, FAILED]).order_by("-airflow_id"))
 
 
-def _seconds(runs: "models.QuerySet[DagRun]") -> list[float]:
+def seconds_of(runs: "models.QuerySet[DagRun] | models.QuerySet[BackfillRun]") -> list[float]:
+    """How long the first of these runs took, as many as count as history."""
     spans = runs.values_list("start_date", "end_date")[:RUNS_IN_HISTORY]
     return [(end - start).total_seconds() for start, end in spans if start and end]

@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 from backfills import wording
 from backfills.linking import inputs
 from backfills.models import Backfill
+from backfills.models.dag import seconds_of
 from backfills.pacing.pace import Pace
 from backfills.pacing.sharing import SHARING
 from backfills.progress.halt import Halt
 from backfills.progress.outcomes import IN_FLIGHT, Outcome
 from backfills.progress.reasons import AWAITING_CONSENT, BEFORE_START, OUTSIDE_WINDOW, Hold
-from backfills.records import RUNS_IN_HISTORY
 
 YIELDING = "yielding"
 # Production may be waiting for the very dates that yield to it.
@@ -88,7 +88,6 @@ def _of_the_clock(backfill: Backfill, pace: Pace, now: datetime) -> Hold | None:
 
 def _likely_run(backfill: Backfill) -> timedelta:
     """As long as nine in ten of its runs have taken or, before it has any, of its DAG's."""
-    own = backfill.runs.filter(outcome=Outcome.SUCCESS).order_by("-ordinal").values_list("start_date", "end_date")
-    seconds = [(end - start).total_seconds() for start, end in own[:RUNS_IN_HISTORY] if start and end]
-    seconds = sorted(seconds or backfill.dag.run_seconds() or [0])
+    own = seconds_of(backfill.runs.filter(outcome=Outcome.SUCCESS).order_by("-ordinal"))
+    seconds = sorted(own or backfill.dag.run_seconds() or [0])
     return timedelta(seconds=seconds[int(0.9 * len(seconds))])
