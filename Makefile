@@ -23,11 +23,11 @@ test-all: test-servers test-live test-apart
 test-servers: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "(servers or both_databases) and not live" -n 2 --dist loadfile --durations=10
 
-# It mirrors all of its Airflow by the API, which is far quicker on a fresh one.
-BY_API := tests/live/test_without_the_database.py
+# They mirror all of their Airflow by the API, which is far quicker on a fresh one.
+BY_API := tests/live/test_following.py tests/live/test_without_the_database.py
 
 test-live: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live tests/live --ignore=$(BY_API) --durations=10
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live tests/live $(addprefix --ignore=,$(BY_API)) --durations=10
 
 # The live tests that have an Airflow of their own, and so can run beside the others.
 test-apart: test-alone test-by-api

@@ -77,6 +77,8 @@ def launch(plan: Plan, *, user: str, accepts_risk: bool = False) -> Action:
 def retryable(backfill: Backfill) -> QuerySet[BackfillRun]:
     """The runs of a backfill that a retry may take on."""
     has_failed = Q(outcome__in=RETRYABLE)
+    if backfill.is_followed:
+        return backfill.runs.filter(has_failed).exclude(dag_run=None)
     if not backfill.is_ordered:
         return backfill.runs.filter(has_failed)
     # A run made in the place of a deleted one would have every task, and needs its data interval.
@@ -106,6 +108,8 @@ def refusal(backfill: Backfill, kind: ActionKind) -> str:
         return "This backfill is no longer in Airflow."
     if kind == ActionKind.RETRY:
         return _retry_refusal(backfill)
+    if backfill.is_followed:
+        return _followed_refusal(backfill, kind)
     if kind in _OF_OUR_LOOP and not backfill.is_ordered:
         return "Only an ordered backfill can do that."
     if kind == ActionKind.STOP and backfill.status == Status.CANCELLING:
@@ -122,6 +126,18 @@ def refusal(backfill: Backfill, kind: ActionKind) -> str:
         return "This backfill is already paused."
     if kind == ActionKind.RESUME and not backfill.is_paused:
         return "This backfill is not paused."
+    return ""
+
+
+def _followed_refusal(backfill: Backfill, kind: ActionKind) -> str:
+    """Airflow knows no backfill here, so all that can hold its runs back is a pause of their DAG."""
+    noun, dag = backfill.origin.label.lower(), backfill.dag
+    if kind not in (ActionKind.PAUSE, ActionKind.RESUME):
+        return f"Airflow runs a {noun} by itself, and has no such control for it. Its DAG can be paused."
+    if not backfill.is_active:
+        return f"This {noun} has ended."
+    if dag.is_paused == (kind == ActionKind.PAUSE):
+        return f"DAG {dag.name} is {'already' if dag.is_paused else 'not'} paused."
     return ""
 
 

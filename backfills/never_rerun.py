@@ -53,7 +53,7 @@ def _note(dag: Dag, kind: ActionKind, message: str, user: str) -> None:
     """Puts a change into the audit log, and has Airflow's own open backfills looked at again."""
     done = {"state": ActionState.DONE.value, "finished_at": timezone.now(), "due_at": None}
     dag.deployment.actions.create(dag=dag, kind=kind.value, created_by=user, message=message, **done)
-    running = dag.backfills.filter(is_ordered=False, status__in=ACTIVE)
+    running = dag.backfills.in_airflow().filter(status__in=ACTIVE)
     running.update(repeats_read_upto=0, sum_due=True)
     if not dag.never_rerun.exists():
         running.update(stored_repeats=None)

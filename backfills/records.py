@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from backfills.date_names import DateNames
+from backfills.following.state import Following
 from backfills.planning.timetable import Timetable
 
 QUEUED, RUNNING, SUCCESS, FAILED = "queued", "running", "success", "failed"
@@ -24,6 +25,19 @@ Successes = dict[Instance, datetime | None]
 """The tasks of a run that have succeeded in any try, and when each last did so."""
 
 
+class Origin(StrEnum):
+    """Who runs a backfill's dates. Catch-ups and clears are Airflow's own doing, which we only follow."""
+
+    NATIVE = "native"
+    ORDERED = "ordered"
+    CATCHUP = "catchup"
+    CLEAR = "clear"
+
+    @property
+    def label(self) -> str:
+        return "Catch-up" if self == Origin.CATCHUP else self.value.capitalize()
+
+
 class DagRecord(NamedTuple):
     dag_id: str
     is_paused: bool
@@ -37,7 +51,7 @@ class DagRecord(NamedTuple):
 
 class BackfillRecord(NamedTuple):
     airflow_id: int
-    """0 for an ordered backfill, which Airflow does not know as one."""
+    """0 unless it is native, since Airflow knows no other as a backfill."""
     dag_id: str
     from_date: datetime
     to_date: datetime
@@ -179,6 +193,16 @@ class EventRecord(NamedTuple):
     """That of a mismatched try."""
     executor_reason: str = ""
     """Why the executor says that a mismatched try failed, if it does."""
+    is_ours: bool = False
+    """It is a clear that backfillwatch sent."""
+    first_date: datetime | None = None
+    """The bounds of the logical dates of a clear that names no run, where its request has them."""
+    last_date: datetime | None = None
+
+    def may_cover(self, run: RunRecord) -> bool:
+        """Whether a clear that names no run can have been about this one. One not yet due then did not exist."""
+        date = run.logical_date or run.run_after
+        return run.run_after <= self.at and (self.first_date or date) <= date <= (self.last_date or date)
 
     @property
     def is_pause_for_failures(self) -> bool:
@@ -240,6 +264,8 @@ class BackfillSnapshot:
     """That of its DAG's schedule, where it is known."""
     repeats: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """For each task marked "never re-run", the ordinals on whose dates it had succeeded before."""
+    following: Following | None = None
+    """Set for a catch-up or a clear."""
 
     @cached_property
     def dates(self) -> DateNames:

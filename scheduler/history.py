@@ -1,12 +1,13 @@
 """What we have mirrored of a deployment, as a witness of which Airflow that is."""
 
 from backfills.models import DagRun, Deployment
+from backfills.records import Origin
 from scheduler.airflow.marks import SAMPLE_SIZE, BackfillMark, Mark, RunMark
 
 
 class History:
     def __init__(self, deployment: Deployment) -> None:
-        self._backfills = deployment.backfills.filter(is_ordered=False)
+        self._backfills = deployment.backfills.of_origin(Origin.NATIVE)
         self._runs = DagRun.objects.filter(dag__deployment=deployment)
 
     def sample(self) -> list[Mark]:

@@ -16,6 +16,7 @@ from backfills.models.mail import Purpose
 from backfills.pacing import trials
 from backfills.progress import storms
 from backfills.progress.status import Status
+from backfills.records import EventKind
 from backfills.storage import bulk
 from backfills.storage.batches import batched
 from backfills.storage.bulk import Among
@@ -119,7 +120,7 @@ class Dispatcher:
         if notifier.caught_up_at is None and deployment.mirrored_at:
             is_reading = (
                 deployment.backfills.filter(status=Status.READING, read_error="").exists()
-                or deployment.events.filter(review_due=True).exists()
+                or deployment.events.filter(review_due=True, kind=EventKind.MISMATCH).exists()
             )
             first = deployment.alerts.exclude(kind=UNREADABLE).order_by("pk").first()
             if not is_reading or (first and self.now - first.raised_at > LONGEST_FIRST_READ):

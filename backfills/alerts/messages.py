@@ -20,6 +20,7 @@ from backfills.progress.outcomes import FAILURES
 from backfills.progress.report import report_of
 from backfills.progress.status import Status
 from backfills.progress.storms import Storm
+from backfills.records import Origin
 
 MOST_ITEMS = 20
 TRIAL_SUBJECT = "Test from backfillwatch"
@@ -93,8 +94,10 @@ def _resolved(entry: _Entry) -> Item:
 
 def ended(alert: Alert, backfill: Backfill) -> Message:
     item = _ending(alert, backfill)
-    subject = f"{_name(alert)} ended: {item.label} ({item.title})"
-    return _about(alert, subject, "The backfill has ended. Its page has the full report.", [item])
+    origin = f" ({backfill.origin.label.lower()})" * backfill.is_followed
+    subject = f"{_name(alert)}{origin} ended: {item.label} ({item.title})"
+    noun = backfill.origin.label.lower() if backfill.is_followed else "backfill"
+    return _about(alert, subject, f"The {noun} has ended. Its page has the full report.", [item])
 
 
 def tried(alert: Alert, backfill: Backfill) -> Message:
@@ -131,7 +134,7 @@ def _ending(alert: Alert, backfill: Backfill) -> Item:
     evidence = [f"Dates: {wording.moment(backfill.from_date)} to {wording.moment(backfill.to_date)}."]
     if backfill.ended_at:
         took = wording.duration(backfill.ended_at - backfill.created_at)
-        evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it was requested.")
+        evidence.append(f"It ended at {wording.moment(backfill.ended_at)}, {took} after it {_beginning(backfill)}.")
     if failed := list(backfill.runs.filter(outcome__in=FAILURES).values_list("ordinal", flat=True)):
         evidence.append(f"Failed: {backfill.dates_of(failed)}.")
     evidence += report_text.summary(report)
@@ -142,6 +145,12 @@ def _ending(alert: Alert, backfill: Backfill) -> Item:
         advice = "Its runs are green, but their work was not all done. Its finding says what to do."
     tone = "success" if backfill.status == Status.SUCCESS and not backfill.caveat else alert.severity.value
     return Item(backfill.status_label, tone, counts, evidence=evidence, advice=advice)
+
+
+def _beginning(backfill: Backfill) -> str:
+    if backfill.origin == Origin.CLEAR:
+        return f"was cleared by {backfill.creator or 'someone'}"
+    return "began" if backfill.is_followed else "was requested"
 
 
 def launch_stopped(action: Action) -> Message:

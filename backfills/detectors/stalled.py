@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from backfills import wording
 from backfills.detectors.fault import Fault, Kind, Severity
+from backfills.progress import forecast
 from backfills.records import RUNNING, UNFINISHED, BackfillSnapshot
 
 SHORTEST_STALL = timedelta(minutes=15)
@@ -19,15 +20,16 @@ def detect(whole: BackfillSnapshot, now: datetime, on_record: Fault | None = Non
     backfill, runs = whole.backfill, [run for _, run in whole.own_runs()]
     is_paused = backfill.is_paused or (whole.dag and whole.dag.is_paused)
     is_held = is_paused or (whole.ordered and (whole.ordered.halt_reason or whole.ordered.is_held))
-    has_work = any(run.state in UNFINISHED for run in runs) or (whole.ordered and not backfill.completed_at)
-    if is_held or not has_work:
+    is_open = not backfill.completed_at
+    has_work = any(run.state in UNFINISHED for run in runs) or (is_open and (whole.ordered or whole.following))
+    if is_held or not has_work or (whole.following and whole.following.stranded_by):
         return None
 
     last = whole.moved_at()
     own = [(run.end_date - run.start_date).total_seconds() for run in runs if run.start_date and run.end_date]
     durations = [*own, *whole.history]
     # Near the slow end, so that a DAG whose runs vary is not flagged for each long one.
-    usual = timedelta(seconds=sorted(durations)[int(0.9 * len(durations))]) if durations else None
+    usual = timedelta(seconds=forecast.slow_end(durations)) if durations else None
     limit = SHORTEST_STALL
     if any(run.state == RUNNING for run in runs):
         limit = STALL_WITHOUT_HISTORY if usual is None else max(limit, TIMES_THE_USUAL * usual)

@@ -14,7 +14,7 @@ from backfills.linking.strands import Strand, overlap
 from backfills.models import BackfillRun, ChangedDate, Dag, DagRun, Deployment, Link, StaleDate
 from backfills.progress.outcomes import UNSETTLED
 from backfills.progress.status import ACTIVE, MOVING
-from backfills.records import UNFINISHED, RunRecord
+from backfills.records import UNFINISHED, Origin, RunRecord
 from backfills.storage import bulk
 
 # A re-run that has not ended by then is stuck, and no longer a reason to keep quiet.
@@ -79,7 +79,7 @@ def _at_work(dag: Dag, now: datetime) -> QuerySet[DagRun]:
 def _is_being_rebuilt(dag: Dag, now: datetime) -> bool:
     """Whether a backfill of it is moving, or an older date of it is running again."""
     moving = dag.backfills.filter(Q(chain=None) | Q(chain__status__in=MOVING), status__in=MOVING)
-    if moving.exclude(moved_at__lt=now - LONGEST_RERUN).exists():
+    if moving.exclude(followed_as=Origin.CATCHUP).exclude(moved_at__lt=now - LONGEST_RERUN).exists():
         return True
     ended = dag.runs.filter(removed_at=None, end_date__isnull=False, logical_date__isnull=False)
     newest = ended.order_by("-logical_date").values_list("logical_date", flat=True).first()

@@ -1,7 +1,7 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from django.apps import apps
 from django.db import models
@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from backfills.date_names import DateNames
 from backfills.detectors.fault import UNDONE, Kind
+from backfills.following.state import MOST_WAITING, Following
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
@@ -19,15 +20,41 @@ from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import FAILURES, UNSETTLED, Outcome
 from backfills.progress.reasons import Hold, Wait
 from backfills.progress.status import ACTIVE, Status
-from backfills.records import BackfillRecord, Expectation, OrderSource, QueueDigest
+from backfills.records import BackfillRecord, Expectation, OrderSource, Origin, QueueDigest
 from backfills.storage.bulk import Among
 
 ENDED_WITH_TASKS_DUE = models.Q(tasks_due=True, dag_run__isnull=False, end_date__isnull=False)
 
 
 class BackfillQuerySet(models.QuerySet["Backfill"]):
+    def of_origin(self, origin: Origin) -> Self:
+        is_followed = origin in (Origin.CATCHUP, Origin.CLEAR)
+        return self.filter(is_ordered=origin == Origin.ORDERED, followed_as=str(origin) if is_followed else "")
+
+    def requested(self) -> Self:
+        """The native and the ordered ones, which someone asked for as backfills."""
+        return self.filter(followed_as="")
+
+    def followed(self) -> Self:
+        """The catch-ups and the clears."""
+        return self.filter(followed_as__gt="")
+
     def in_airflow(self) -> Self:
+        return self.of_origin(Origin.NATIVE).filter(removed_at=None)
+
+    def mirrored(self) -> Self:
+        """Those whose runs the mirror sums up."""
         return self.filter(is_ordered=False, removed_at=None)
+
+    def without_echoes(self) -> Self:
+        """Leaves out those that had closed, and are at work again only on runs that a clear shows."""
+        runs = apps.get_model("backfills", "BackfillRun").objects.filter(outcome__in=UNSETTLED)
+        in_a_clear = models.Exists(runs.filter(dag_run=models.OuterRef("dag_run"), backfill__followed_as=Origin.CLEAR))
+        own = runs.filter(backfill=models.OuterRef("pk"))
+        is_closed = models.Q(
+            followed_as="", completed_at__isnull=False, status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED]
+        )
+        return self.exclude(is_closed & models.Exists(own) & ~models.Exists(own.filter(~in_a_clear)))
 
     def holding_runs(self) -> Self:
         return self.in_airflow().filter(models.Q(is_paused=True) | models.Q(max_active_runs__lt=1))
@@ -55,7 +82,7 @@ class BackfillQuerySet(models.QuerySet["Backfill"]):
 class Backfill(Leased):
     """A set of one DAG's dates being run.
 
-    The mirror writes a native backfill. The release loop, whose lease this is, writes an ordered one.
+    The release loop, whose lease this is, writes an ordered backfill. The mirror writes every other.
     """
 
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="backfills")
@@ -91,6 +118,10 @@ class Backfill(Leased):
     chain = models.ForeignKey("Chain", models.SET_NULL, null=True, related_name="backfills")
     is_fed = models.BooleanField(default=False, help_text="Some of its dates wait for others of its chain.")
 
+    # Only for catch-ups and clears.
+    followed_as = models.CharField(max_length=10, blank=True, default="", db_default="", help_text="Their origin.")
+    stored_following = models.JSONField(null=True, help_text="Use it through `following`.")
+
     # Summed up from its runs.
     status = models.CharField(max_length=20, default=Status.READING.value, db_index=True)
     counts = models.JSONField(default=dict)
@@ -100,7 +131,7 @@ class Backfill(Leased):
     ended_at = models.DateTimeField(null=True)
     queued_id_sum = models.BigIntegerField(default=0)
 
-    # Written by the mirror, for both kinds.
+    # Written by the mirror, for every origin.
     order_source = models.CharField(max_length=20, default=OrderSource.AIRFLOW.value)
     launched_by = models.CharField(max_length=150, blank=True, help_text="Who had us create it in Airflow.")
     stored_wait = models.JSONField(null=True)
@@ -136,13 +167,49 @@ class Backfill(Leased):
             # A reset Airflow database reuses ids; the creation time keeps the generations apart.
             models.UniqueConstraint(fields=["deployment", "airflow_id", "created_at"], name="one_mirror_per_backfill"),
         ]
+        indexes = [
+            models.Index(fields=["deployment"], condition=models.Q(followed_as__gt=""), name="followed_backfills")
+        ]
 
     def __str__(self) -> str:
         return f"{self.dag.name} {self.number}"
 
     @property
     def number(self) -> str:
-        return f"ordered {self.pk}" if self.is_ordered else f"#{self.airflow_id}"
+        """What pages, mail and commands call it. It is the id in its address, and not Airflow's."""
+        return f"#{self.pk}"
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.followed_as or (Origin.ORDERED if self.is_ordered else Origin.NATIVE))
+
+    @property
+    def is_native(self) -> bool:
+        return not (self.is_ordered or self.followed_as)
+
+    @property
+    def is_followed(self) -> bool:
+        return bool(self.followed_as)
+
+    @property
+    def following(self) -> Following:
+        return Following.from_stored(self.stored_following)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether it is a catch-up with more dates to come than it lists, as with a custom timetable."""
+        if self.origin != Origin.CATCHUP or (following := self.following).is_level:
+            return False
+        return following.timetable is None or self.counts.get(Outcome.WAITING, 0) >= MOST_WAITING
+
+    def following_with(self, **changes: object) -> dict[str, Any]:
+        """The value for `stored_following` with these fields changed."""
+        return Following.from_stored((self.stored_following or {}) | changes).to_stored()
+
+    @property
+    def shares_dag_limit(self) -> bool:
+        """Whether Airflow takes its runs for ordinary ones, which count against the DAG's own max_active_runs."""
+        return not self.is_native and not self.following.is_under_native
 
     @property
     def creator(self) -> str:
@@ -172,7 +239,7 @@ class Backfill(Leased):
     @property
     def holds_runs(self) -> bool:
         """Whether Airflow leaves its runs queued, whoever clears them."""
-        return not self.is_ordered and (self.is_paused or self.max_active_runs < 1)
+        return self.is_native and (self.is_paused or self.max_active_runs < 1)
 
     @property
     def is_paused_for_good(self) -> bool:
@@ -236,7 +303,7 @@ class Backfill(Leased):
     @property
     def airflow_disagrees(self) -> str:
         """What Airflow says instead, where that would mislead."""
-        if self.is_ordered or self.removed_at or self.status == Status.READING:
+        if not self.is_native or self.removed_at or self.status == Status.READING:
             return ""
         if self.completed_at:
             return "completed" if self.remaining or self.status == Status.EMPTY else ""

@@ -1,4 +1,5 @@
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import takewhile
 
 from django.db import models
 
@@ -49,8 +50,9 @@ class BackfillRun(models.Model):
     history = models.JSONField(default=list, help_text="Each change seen, oldest first.")
     tasks_due = models.BooleanField(default=False, help_text="It has changed since its tasks were read.")
 
+    run_id = models.CharField(max_length=250, blank=True)  # Empty in a native backfill.
+
     # Only for ordered backfills.
-    run_id = models.CharField(max_length=250, blank=True)
     interval_end = models.DateTimeField(null=True)
     stage = models.CharField(max_length=20, blank=True, choices=Stage)
     is_rerun = models.BooleanField(default=False, help_text="Its run exists, and is released by clearing it.")
@@ -107,6 +109,21 @@ class BackfillRun(models.Model):
         self.queued_at, self.start_date, self.end_date = seen
         self.history = [*earlier, history_entry(outcome, now)]
         return True
+
+    def hand_over(self, since: datetime, now: datetime) -> None:
+        """Give the run up to a later backfill, without saving. What was seen of it from `since` on is that one's."""
+        entries = self.full_history
+        own = list(
+            takewhile(lambda entry: (_time(entry, "queued_at") or since - timedelta.resolution) < since, entries)
+        )
+        last = own[-1] if own else {"outcome": Outcome.WAITING.value}
+        self.history, self.outcome = own, last["outcome"]
+        self.queued_at, self.start_date, self.end_date = (_time(last, name) for name in TIME_FIELDS)
+        self.observe(Outcome.TAKEN_OVER, None, now)
+
+
+def _time(entry: dict[str, str], name: str) -> datetime | None:
+    return datetime.fromisoformat(entry[name]) if name in entry else None
 
 
 def times_seen(outcome: Outcome, run: RunRecord | ExistingRun | None, before: Times = NO_TIMES) -> Times:

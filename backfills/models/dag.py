@@ -31,10 +31,12 @@ class Dag(models.Model):
     stored_definition = models.JSONField(default=dict)
     defined_at = models.DateTimeField(null=True)
     wants_definition = models.BooleanField(default=False, db_default=False, help_text="A page has asked for it anew.")
+    late_date = models.DateTimeField(null=True, help_text="The date of a new run that may be part of a catch-up.")
 
     class Meta:
         verbose_name = "DAG"
         constraints = [models.UniqueConstraint(fields=["deployment", "name"], name="one_dag_per_name")]
+        indexes = [models.Index(fields=["deployment"], condition=models.Q(late_date__isnull=False), name="late_dags")]
 
     def __str__(self) -> str:
         return self.name
@@ -68,13 +70,13 @@ class Dag(models.Model):
         return self.open_backfills(but_for).first()
 
     def open_backfills(self, but_for: "Backfill | None" = None) -> "models.QuerySet[Backfill]":
-        """Its backfills that are still open, newest first.
+        """Its native and ordered backfills that are still open, newest first.
 
         One that Airflow closed early is open in truth. A stranded one holds nothing up.
         """
         is_open = models.Q(completed_at=None) | models.Q(status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED])
         others = self.backfills.exclude(pk=but_for.pk) if but_for else self.backfills.all()
-        return others.filter(is_open, removed_at=None).order_by("-pk")
+        return others.requested().filter(is_open, removed_at=None).order_by("-pk")
 
     def tick_of(self, logical_date: datetime) -> datetime:
         """What a backfill's range must name to select this logical date."""

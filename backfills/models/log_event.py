@@ -23,6 +23,9 @@ class LogEvent(models.Model):
     deferred_at = models.DateTimeField(null=True)
     region = models.CharField(max_length=50, blank=True, default="")
     executor_reason = models.TextField(blank=True, default="")
+    is_ours = models.BooleanField(default=False, db_default=False)
+    first_date = models.DateTimeField(null=True)
+    last_date = models.DateTimeField(null=True)
     review_due = models.BooleanField(default=False)
 
     class Meta:

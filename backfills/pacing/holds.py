@@ -9,6 +9,7 @@ from backfills.models import Backfill
 from backfills.models.dag import seconds_of
 from backfills.pacing.pace import Pace
 from backfills.pacing.sharing import SHARING
+from backfills.progress.forecast import slow_end
 from backfills.progress.halt import Halt
 from backfills.progress.outcomes import IN_FLIGHT, Outcome
 from backfills.progress.reasons import AWAITING_CONSENT, BEFORE_START, OUTSIDE_WINDOW, Hold
@@ -89,5 +90,4 @@ def _of_the_clock(backfill: Backfill, pace: Pace, now: datetime) -> Hold | None:
 def _likely_run(backfill: Backfill) -> timedelta:
     """As long as nine in ten of its runs have taken or, before it has any, of its DAG's."""
     own = seconds_of(backfill.runs.filter(outcome=Outcome.SUCCESS).order_by("-ordinal"))
-    seconds = sorted(own or backfill.dag.run_seconds() or [0])
-    return timedelta(seconds=seconds[int(0.9 * len(seconds))])
+    return timedelta(seconds=slow_end(own or backfill.dag.run_seconds() or [0]))

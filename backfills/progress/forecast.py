@@ -64,6 +64,20 @@ def forecast(
     return Forecast(3600 / max(seconds_per_run, 0.001), earliest, likely, latest, is_from_history)
 
 
+def with_arrivals(found: Forecast, every_seconds: float | None, now: datetime) -> Forecast | None:
+    """The forecast for work that gains a run this often until it is done. None if it never is."""
+    left_over = 1 - 3600 / found.runs_per_hour / every_seconds if every_seconds else 1
+    if left_over <= 0:
+        return None
+    earliest, likely, latest = (now + (at - now) / max(left_over, 0.001) for at in found[1:4])
+    return found._replace(earliest=earliest, likely=likely, latest=latest)
+
+
+def slow_end(durations: Sequence[float]) -> float:
+    """The duration that nine in ten of these stay within."""
+    return sorted(durations)[int(0.9 * len(durations))]
+
+
 def busy_seconds(spans: Sequence[Span]) -> float:
     """The wall-clock time that the runs took together, without the pauses between them."""
     in_order = sorted(spans)

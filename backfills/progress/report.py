@@ -17,6 +17,7 @@ from backfills.progress.outcomes import LOST, Outcome
 from backfills.progress.task_matrix import UNREAD, TaskMatrix
 from backfills.progress.task_states import SUCCEEDED, TaskState
 from backfills.progress.time_spent import timing_of
+from backfills.records import Origin
 
 MOST_NOTES = 50
 
@@ -112,6 +113,7 @@ class Report(BaseModel):
     deployment: str
     dag_id: str
     is_ordered: bool
+    origin: Origin = Origin.NATIVE
     status: str
     verdict: str = Field(description="The status as pages give it, which also tells of work left undone.")
     is_final: bool = Field(description="False while it runs, or while its tasks are being read.")
@@ -158,6 +160,7 @@ def report_of(backfill: Backfill) -> Report:
         deployment=backfill.deployment.name,
         dag_id=backfill.dag.name,
         is_ordered=backfill.is_ordered,
+        origin=backfill.origin,
         status=backfill.status,
         verdict=backfill.status_label,
         is_final=not backfill.is_active and backfill.are_tasks_read,

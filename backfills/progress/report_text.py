@@ -9,6 +9,7 @@ from backfills import wording
 from backfills.progress.outcomes import Outcome
 from backfills.progress.report import Code, Found, OfTask, Report
 from backfills.progress.time_spent import LABELS
+from backfills.records import Origin
 
 ASKED = "What was asked"
 MOST_LINES = 15
@@ -84,7 +85,21 @@ def _why(report: Report) -> list[str]:
     return [f"Reason given: {report.asked.why}"] * bool(report.asked.why)
 
 
+def _followed(report: Report) -> Iterator[str]:
+    asked = report.asked
+    yield f"A {report.origin.label.lower()} of {report.dag_id} in {report.deployment}, for {asked.dates}."
+    if report.origin == Origin.CATCHUP:
+        yield f"Airflow's scheduler began it at {wording.moment(asked.at)}, because the DAG was behind its schedule."
+        return
+    yield f"Cleared in Airflow at {wording.moment(asked.at)} by {asked.by or 'someone whom Airflow does not name'}."
+    if asked.tasks:
+        yield f"Only these tasks were cleared: {wording.names(asked.tasks, MOST_LINES)}."
+
+
 def _asked(report: Report) -> Iterator[str]:
+    if report.origin in (Origin.CATCHUP, Origin.CLEAR):
+        yield from _followed(report)
+        return
     asked, kind = report.asked, "An ordered" if report.is_ordered else "A native"
     yield f"{kind} backfill of {report.dag_id} in {report.deployment}, for {asked.dates}."
     yield f"Requested at {wording.moment(asked.at)} by {asked.by or 'someone whom Airflow does not name'}."

@@ -103,6 +103,10 @@ def status_of(whole: BackfillSnapshot, counts: Mapping[str, int], now: datetime)
         if whole.ordered.is_resting and counts.get(Outcome.WAITING) and not (queued or running):
             return Status.WAITING
         queued = queued or counts.get(Outcome.WAITING)
+    elif whole.following:
+        if whole.following.stranded_by and queued and not running:
+            return Status.STRANDED
+        queued = queued or counts.get(Outcome.WAITING)
     elif queued and (backfill.is_paused or (backfill.completed_at and backfill.max_active_runs < 1)):
         return Status.STRANDED if backfill.completed_at else Status.PAUSED
     elif was_cancelled(whole, counts):

@@ -30,6 +30,7 @@ def stored_evidence_of(
         release_error=backfill.release_error,
         release_wait=backfill.release_wait,
         hold=backfill.hold,
+        following=backfill.following if backfill.is_followed else None,
         dag_is_paused=dag.is_paused,
         dag_is_stale=dag.is_stale and not dag.is_unread,
         quiet_since=backfill.moved_at,

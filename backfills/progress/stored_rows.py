@@ -64,7 +64,7 @@ def events_by_backfill(backfills: Collection[Backfill]) -> dict[int, list[EventR
 
 def launchers_of(backfills: Collection[Backfill]) -> dict[int, str]:
     """Who had us create each native backfill, where anyone did."""
-    native = [each for each in backfills if not each.is_ordered]
+    native = [each for each in backfills if each.is_native]
     if not native:
         return {}
     # An older action may know its id from before a reset of Airflow's database.
@@ -83,10 +83,11 @@ def launchers_of(backfills: Collection[Backfill]) -> dict[int, str]:
 
 
 def rows_of(backfills: Collection[Backfill], only: Q | Among | None = None) -> Iterator[tuple[int, Row]]:
-    """The ordinals of backfills that are all native or all ordered, in order, each with its backfill's id."""
-    dag_ids = {each.pk: each.dag.name for each in backfills}
-    rows = BackfillRun.objects.filter(only or Q(), backfill__in=dag_ids).order_by("backfill", "ordinal")
-    return (_ordered if any(each.is_ordered for each in backfills) else _native)(rows, dag_ids)
+    """The ordinals of each of these backfills, in order, each with its backfill's id."""
+    for is_native, read in ((True, _native), (False, _as_observed)):
+        if dag_ids := {each.pk: each.dag.name for each in backfills if each.is_native == is_native}:
+            rows = BackfillRun.objects.filter(only or Q(), backfill__in=dag_ids).order_by("backfill", "ordinal")
+            yield from read(rows, dag_ids)
 
 
 def _native(ordinals: QuerySet[BackfillRun], dag_ids: dict[int, str]) -> Iterator[tuple[int, Row]]:
@@ -105,8 +106,8 @@ def _native(ordinals: QuerySet[BackfillRun], dag_ids: dict[int, str]) -> Iterato
         yield pk, (outcome, kept, start, end, OrdinalRecord(ordinal, date, key, reason, run))
 
 
-def _ordered(ordinals: QuerySet[BackfillRun], dag_ids: dict[int, str]) -> Iterator[tuple[int, Row]]:
-    """From what the release loop saw. The mirror's copy of a run may be older, or newer."""
+def _as_observed(ordinals: QuerySet[BackfillRun], dag_ids: dict[int, str]) -> Iterator[tuple[int, Row]]:
+    """From what was seen of each run as this backfill's. The mirror's copy of it may be older, or newer."""
     rows = bulk.select(ordinals, *_OBSERVED, "run_id", "queued_at", *_DATE)
     for pk, outcome, kept, start, end, run_id, queued_at, ordinal, date, key, reason in rows:
         run = None

@@ -9,13 +9,15 @@ from django.utils import timezone
 from backfills import findings
 from backfills.alerts import raising
 from backfills.detectors.facts import StrandedFacts
+from backfills.following.state import FEWEST_RUNS_FOR_MAIL, MOST_WAITING
 from backfills.models import Backfill
 from backfills.models.action import ActionKind
 from backfills.models.action_json import ActionMemory
 from backfills.models.changes import assign
 from backfills.planning.mode_checks import usable_slots
 from backfills.progress import forecast, outlines
-from backfills.progress.blind_spots import blind_spots
+from backfills.progress.blind_spots import blind_spots, inapplicable
+from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import IN_FLIGHT, UNSETTLED, Outcome
 from backfills.progress.status import ACTIVE, Status, status_of
 from backfills.progress.stored_evidence import stored_evidence_of
@@ -28,6 +30,7 @@ from backfills.records import (
     EventKind,
     EventRecord,
     OrderedState,
+    Origin,
     QueueDigest,
 )
 from backfills.storage import bulk
@@ -44,7 +47,7 @@ def events_of(backfill: Backfill) -> list[EventRecord]:
 
 
 def summaries_of(backfills: Sequence[Backfill]) -> list["Summary"]:
-    """The summaries of some native backfills of one deployment, read together."""
+    """The summaries of some mirrored backfills of one deployment, read together."""
     if not backfills:
         return []
     rows, circumstances = defaultdict(list), circumstances_of(backfills)
@@ -94,9 +97,10 @@ class Summary:
             events=events,
             ordered=self._ordered_state() if backfill.is_ordered else None,
             history=backfill.dag.run_seconds() if is_moving else (),
-            unjudged=frozenset(blind_spots(backfill)),
+            unjudged=frozenset(blind_spots(backfill)) | inapplicable(backfill),
             expectation=backfill.expectation,
             zone=backfill.dag.zone,
+            following=backfill.following if backfill.is_followed else None,
             repeats=backfill.stored_repeats or {},
             under_repair=frozenset(n for facts in repairs if facts.will_start is not None for n in facts.ordinals),
         )
@@ -119,7 +123,7 @@ class Summary:
             is_resting=bool(backfill.hold and backfill.hold.is_rest),
         )
 
-    def _forecast(self, now: datetime) -> list[object] | None:
+    def _forecast(self, now: datetime) -> Forecast | None:
         backfill, cap = self.backfill, self.backfill.max_active_runs
         if backfill.is_fed:
             return None  # Its inputs set its pace. Its chain has the end time.
@@ -146,7 +150,25 @@ class Summary:
             run_seconds = cap * 3600 / found.runs_per_hour
             earliest, likely, latest = (pace.end_of(now, (at - now).total_seconds(), run_seconds) for at in found[1:4])
             found = found._replace(earliest=earliest, likely=likely, latest=latest)
-        return [value.isoformat() if isinstance(value, datetime) else value for value in found] if found else None
+        return found
+
+    def _outlook(self, status: Status, now: datetime) -> dict[str, object]:
+        """The fields that say when it will end."""
+        backfill, found = self.backfill, self._forecast(now) if status in _FORESEEN else None
+        fields: dict[str, object] = {}
+        if backfill.origin == Origin.CATCHUP:
+            following, period = backfill.following, None
+            if not following.is_level and following.next_due and self.counts.total() > 1:
+                period = (backfill.to_date - backfill.from_date).total_seconds() / (self.counts.total() - 1)
+            per_run = 3600 / found.runs_per_hour if found else 0
+            is_foreseen = following.timetable and self.counts[Outcome.WAITING] < MOST_WAITING
+            if found and not following.is_level:
+                found = forecast.with_arrivals(found, period, now) if is_foreseen else None
+            is_losing = period is not None and per_run >= period
+            pace = {"seconds_per_run": per_run, "seconds_per_period": period}
+            fields["stored_following"] = backfill.following_with(**pace if is_losing else dict.fromkeys(pace))
+        stored = found and [value.isoformat() if isinstance(value, datetime) else value for value in found]
+        return fields | {"stored_forecast": stored}
 
     def save(self, now: datetime) -> None:
         """Store the sums, review the findings, and tell open pages. Only for a backfill known to be whole."""
@@ -160,13 +182,16 @@ class Summary:
         status = status_of(self.whole, self.kept_counts, now)
         ended_at = max(self.ends, default=backfill.completed_at or backfill.created_at)
         is_first_read = backfill.status == Status.READING
-        raising.status_found(backfill, status, ended_at)
+        if not backfill.is_followed or len(ordinals) >= FEWEST_RUNS_FOR_MAIL:
+            raising.status_found(backfill, status, ended_at)
         sums = {
             "is_reversed": bool(first and last and first > last),
             "moved_at": self.whole.moved_at(),
             "ended_at": None if status in ACTIVE else ended_at,
             "launched_by": backfill.launched_by or self._launcher,
         }
+        if backfill.is_followed and status not in ACTIVE:
+            sums["completed_at"] = backfill.completed_at or ended_at
         changed = self._assign(status, sums, now)
         rest = min(REST * (timezone.now() - self._started), LONGEST_REST) if backfill.total > LARGE else timedelta()
         backfill.sum_not_before, backfill.review_due = timezone.now() + rest, False
@@ -183,7 +208,7 @@ class Summary:
         counted = {
             "status": status.value,
             "counts": dict(self.counts),
-            "stored_forecast": self._forecast(now) if status in _FORESEEN else None,
+            **self._outlook(status, now),
             "queued_id_sum": self.queue_digest.id_sum,
         }
         changed = assign(backfill, counted | sums)
@@ -191,6 +216,7 @@ class Summary:
             backfill.release_error
             or backfill.release_wait
             or backfill.stored_hold
+            or "stored_following" in changed
             or {"status", "counts", "moved_at"} & set(changed)
         ):
             # The old sentence speaks of the old counts. The mirror refines this one with Airflow's evidence.

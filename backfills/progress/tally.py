@@ -46,7 +46,7 @@ class Tally(Summary):
         near.update(backfill.runs.filter(outcome=Outcome.RUNNING).values_list("ordinal", flat=True))
         super().__init__(backfill, (row for _, row in rows_of([backfill], Among("ordinal", near))))
         self.counts = Counter({outcome: spread.size for outcome, spread in self._spreads.items()})
-        if not backfill.is_ordered:
+        if backfill.is_native:
             self.queue_digest = _queue_digest(backfill)
 
     def suffices(self, now: datetime) -> bool:

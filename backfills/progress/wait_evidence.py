@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from backfills.date_names import DateNames
+from backfills.following.state import Following
 from backfills.planning.definition import Definition
 from backfills.planning.task_graph import TaskGraph
 from backfills.progress.reasons import Hold
@@ -232,7 +233,7 @@ class WaitEvidence:
     import_error: str | None = None
     """None if the DAG's file imports."""
     dag_limit_held_by: int = 0
-    """Other runs that fill the DAG's own max_active_runs, which an ordered backfill shares."""
+    """Other runs that fill the DAG's own max_active_runs, if its own runs count against that."""
     quiet_since: datetime | None = None
     machinery: AirflowHealth = field(default_factory=AirflowHealth)
     dates: DateNames = field(default_factory=DateNames)
@@ -254,6 +255,13 @@ class WaitEvidence:
     release_wait: str = ""
     """What is at work on the date that an ordered backfill is to clear next."""
     hold: Hold | None = None
+    following: Following | None = None
+    """Set for a catch-up or a clear."""
+
+    @property
+    def has_ordinary_runs(self) -> bool:
+        """Whether Airflow's scheduler takes its runs for no backfill's, and so serves them first."""
+        return self.is_ordered or (self.following is not None and not self.following.is_under_native)
 
     def subject(self, task_id: str, run: RunAtWork) -> str:
         """How a sentence on one task begins."""

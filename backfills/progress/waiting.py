@@ -46,6 +46,10 @@ def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         yield Reason("reading", "Its runs are still being read from Airflow.", is_blocked=False)
     if evidence.status == Status.CREATING:
         yield Reason("creating", "Airflow is still creating its runs.", "Do not cancel it yet.", is_blocked=False)
+    if evidence.status == Status.STRANDED and evidence.following:
+        holder = f"backfill {evidence.following.stranded_by}"
+        sentence = f"Its queued runs belong to {holder}, which was cancelled, so Airflow will never start them."
+        yield Reason("stranded", sentence, f"Use the repair on the page of {holder}.")
     if evidence.status == Status.STRANDED:
         how = "while paused" if evidence.is_paused else f"with a cap of {evidence.cap}"
         sentence = f"It was closed {how}, so Airflow will never start its queued runs."
@@ -67,9 +71,8 @@ def _own_state(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         yield evidence.hold.reason
     if evidence.cap < 1 and evidence.not_started:
         sentence = f"Its max active runs is {evidence.cap}, so no run can start."
-        yield Reason(
-            "cap_of_zero", sentence, "Cancel it, then retry its runs.", alarm_at=later(evidence.quiet_since or now)
-        )
+        remedy = "Raise the DAG's max_active_runs." if evidence.following else "Cancel it, then retry its runs."
+        yield Reason("cap_of_zero", sentence, remedy, alarm_at=later(evidence.quiet_since or now))
 
 
 def _dag_and_scheduler(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
@@ -81,9 +84,9 @@ def _dag_and_scheduler(evidence: WaitEvidence, now: datetime) -> Iterator[Reason
         yield Reason("import_error", sentence, remedy, alarm_at=alarm_at, must_last=True)
     if evidence.dag_is_stale:
         sentence = "The DAG is stale: Airflow no longer finds it in any file."
-        yield Reason(
-            "dag_stale", sentence, "Restore the DAG's file, or cancel the backfill.", alarm_at=alarm_at, must_last=True
-        )
+        way_out = "delete the DAG in Airflow" if evidence.following else "cancel the backfill"
+        remedy = f"Restore the DAG's file, or {way_out}."
+        yield Reason("dag_stale", sentence, remedy, alarm_at=alarm_at, must_last=True)
     if evidence.dag_is_paused:
         yield _paused_dag(evidence)
     yield from _silence(evidence, "scheduler", "No scheduler", now)
@@ -100,9 +103,8 @@ def _paused_dag(evidence: WaitEvidence) -> Reason:
         remedy = "Fix the failing task first, or Airflow will pause it again. Then unpause the DAG in Airflow."
         return Reason("paused_by_airflow", sentence, remedy, alarm_at=paused_at)
     doubt = f" Without the event log, it is not known whether Airflow paused it after {failures}."
-    return Reason(
-        "dag_paused", "The DAG is paused.", f"Unpause it in Airflow.{doubt * bool(limit and evidence.lacks_log)}"
-    )
+    remedy = "Unpause it here or in Airflow." if evidence.following else "Unpause it in Airflow."
+    return Reason("dag_paused", "The DAG is paused.", f"{remedy}{doubt * bool(limit and evidence.lacks_log)}")
 
 
 def _silence(evidence: WaitEvidence, component: str, opening: str, now: datetime) -> Iterator[Reason]:
@@ -131,8 +133,10 @@ def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
     hold = evidence.hold if evidence.not_started else None
     has_room = bool(evidence.not_started) and len(running) < evidence.cap and not hold
     yield from _behind_others(evidence, now, has_room=has_room)
+    yield from (each for each in reasons if each.is_blocked)
+    yield from _falling_behind(evidence)
     # With room under the cap, a run that waits beside one at work does not explain why no other starts.
-    yield from (each for each in reasons if each.is_blocked or all(of_runs) or not has_room)
+    yield from (each for each in reasons if all(of_runs) or not has_room)
 
     yield from [hold.reason] if hold else ()
     names = evidence.dates.briefly(run.ordinal for run in running)
@@ -142,13 +146,28 @@ def _runs(evidence: WaitEvidence, now: datetime) -> Iterator[Reason]:
         yield Reason("finishing", f"Nothing is left to start; {names} {verb} running.", doubt.strip(), False)
     elif running and not has_room:
         remedy = f"{doubt}{'To go faster, raise the cap.' * evidence.is_ordered}".strip()
-        yield Reason("at_cap", f"It is at its cap of {evidence.cap}: {names} {verb} running.", remedy, False)
+        limit = "the DAG's max_active_runs" if evidence.following and evidence.has_ordinary_runs else "its cap"
+        yield Reason("at_cap", f"It is at {limit} of {evidence.cap}: {names} {verb} running.", remedy, False)
+
+
+def _falling_behind(evidence: WaitEvidence) -> Iterator[Reason]:
+    following = evidence.following
+    if following and following.seconds_per_run and following.seconds_per_period:
+        run, period = (
+            wording.duration(timedelta(seconds=each))
+            for each in (following.seconds_per_run, following.seconds_per_period)
+        )
+        sentence = (
+            f"It falls behind faster than it catches up: a run ends every {run}, and a period falls due every {period}."
+        )
+        remedy = "Raise the DAG's max_active_runs, make its runs quicker, or skip the backlog on the DAG's page."
+        yield Reason("falling_behind", sentence, remedy)
 
 
 def _behind_others(evidence: WaitEvidence, now: datetime, *, has_room: bool) -> Iterator[Reason]:
     health, ordinary = evidence.machinery, "Airflow serves ordinary runs first"
     remedy = "Wait for them, or raise the scheduler's max_dagruns_per_loop_to_schedule."
-    if not evidence.is_ordered and is_passed_over(evidence, now):
+    if not evidence.has_ordinary_runs and is_passed_over(evidence, now):
         yield from filter(None, [past_waits.behind_crowds(evidence, SCHEDULER_BATCH)])
         if (served := health.ordinary_being_served) >= SCHEDULER_BATCH / 2:
             sentence = f"{ordinary}, and {served:,} are running: it does not get to this backfill."
@@ -156,7 +175,7 @@ def _behind_others(evidence: WaitEvidence, now: datetime, *, has_room: bool) -> 
         if (served := health.backfills_being_served) >= SCHEDULER_BATCH / 2:
             sentence = f"Airflow serves the lowest ordinals first, and {served:,} runs of other backfills come before."
             yield Reason("behind_other_backfills", sentence, remedy)
-    if not evidence.is_ordered and has_room and (health.ordinary_queued or 0) >= SCHEDULER_BATCH:
+    if not evidence.has_ordinary_runs and has_room and (health.ordinary_queued or 0) >= SCHEDULER_BATCH:
         yield Reason("behind_ordinary_runs", f"{ordinary}, and {health.ordinary_queued:,} are queued.", remedy)
     if has_room and evidence.dag_limit_held_by:
         sentence = (
@@ -177,7 +196,7 @@ def _no_cause(evidence: WaitEvidence, now: datetime) -> Reason:
         unchecked.append("whether a scheduler is alive, for lack of a grant on the table job")
     else:
         checked.append("a scheduler is alive")
-    if evidence.is_ordered:
+    if evidence.has_ordinary_runs:
         checked.append("other runs do not fill the DAG's max_active_runs")
     elif health.ordinary_queued is None:
         unchecked.append("whether ordinary runs are queued ahead of it, which is not read through the API")

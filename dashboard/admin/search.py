@@ -23,7 +23,7 @@ MOST_TERMS = 20
 _ISO_DATE = rf"{YEAR}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:Z| UTC|[+-]\d\d:\d\d)?)?"
 # As the lists themselves write it: "Jan. 2, 2025, 7 p.m.".
 _LISTED_DATE = rf"[a-z]+\.? \d\d?, {YEAR}(?:, (?:midnight|noon|[\d:]+ [ap]\.m\.))?"
-_BACKFILL = r"(?:(?P<dag>[\w.-]+) )?(?:#(?P<native>[0-9]{1,18})|ordered (?P<ordered>[0-9]{1,18}))"
+_BACKFILL = r"(?:(?P<dag>[\w.-]+) )?(?:#(?P<id>[0-9]{1,18})|ordered (?P<ordered>[0-9]{1,18}))"
 _NUMBER = r"[0-9]{1,9}"
 _NOTHING = Q(pk__in=[])
 
@@ -93,10 +93,11 @@ class SearchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         parts = term.groupdict()
         if self.numbered and parts["number"]:
             return Q((self.numbered[1], int(parts["number"])))
-        if parts.get("native") or parts.get("ordered"):
-            number = Q(airflow_id=parts["native"]) if parts["native"] else Q(is_ordered=True, pk=parts["ordered"])
+        if parts.get("id") or parts.get("ordered"):
+            # Older mail and audit entries name an ordered backfill in the second way.
+            number = Q(pk=parts["id"]) if parts["id"] else Q(is_ordered=True, pk=parts["ordered"])
             backfills, before = Backfill.objects.filter(number), parts["dag"]
-            shown = f"#{parts['native']}" if parts["native"] else f"ordered {parts['ordered']}"
+            shown = f"#{parts['id']}" if parts["id"] else f"ordered {parts['ordered']}"
             if before and self.is_a_dag(before):
                 named = backfills.filter(dag__name__iexact=before)
                 return self.of_backfills(named) | self.of_removed_backfills(shown, before)

@@ -48,8 +48,8 @@ class DagAdmin(ReadOnlyAdmin):
 
 @admin.register(Backfill)
 class BackfillAdmin(ReadOnlyAdmin):
-    list_display = ["number", "dag", "deployment", "status", "from_date", "to_date", "creator", "created_at"]
-    list_filter = ["deployment", choice_filter("status", Status), "is_ordered"]
+    list_display = ["number", "dag", "origin", "deployment", "status", "from_date", "to_date", "creator", "created_at"]
+    list_filter = ["deployment", choice_filter("status", Status), "is_ordered", "followed_as"]
     list_select_related = ["dag", "deployment"]
     search_fields = ["dag__name", "deployment__name", "created_by", "launched_by"]
     run_fields = ["runs__dag_run__run_id"]

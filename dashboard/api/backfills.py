@@ -11,6 +11,7 @@ from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
 from backfills.models.action_json import StartFrom
+from backfills.models.backfill import BackfillQuerySet
 from backfills.pacing import trials
 from backfills.pacing.pace import Pace
 from backfills.planning.checks import MOST_RUNS
@@ -18,6 +19,7 @@ from backfills.planning.request import HIGHEST_COUNT
 from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
+from backfills.records import Origin
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import (
     Accepted,
@@ -70,7 +72,8 @@ class BackfillOut(Schema):
     id: int
     deployment: str = Field(validation_alias="deployment.name")
     dag_id: str = Field(validation_alias="dag.name")
-    airflow_id: int | None = Field(description="Null for an ordered backfill.")
+    airflow_id: int | None = Field(description="Null unless it is native.")
+    origin: Origin = Origin.NATIVE
     is_ordered: bool
     chain: int | None = Field(None, validation_alias="chain_id", description="The chain that it is part of.")
     status: Status = Field(description="Derived from its runs.")
@@ -84,8 +87,8 @@ class BackfillOut(Schema):
     to_date: datetime
     is_reversed: bool
     max_active_runs: int
-    stop_after_failures: int | None = Field(None, description="0: never. Null for a native backfill.")
-    pace: PaceOut | None = Field(None, description="When it may release its dates. Null for a native backfill.")
+    stop_after_failures: int | None = Field(None, description="0: never. Null unless it is ordered.")
+    pace: PaceOut | None = Field(None, description="When it may release its dates. Null unless it is ordered.")
     trial: list[str] = Field([], description="While it waits for `continue`: results, times and the new estimate.")
     reprocess: str
     tasks: list[str] | None = Field(None, validation_alias="task_ids", description="Those that it runs. Null: all.")
@@ -102,6 +105,10 @@ class BackfillOut(Schema):
     @staticmethod
     def resolve_stop_after_failures(backfill: Backfill) -> int | None:
         return backfill.failure_limit if backfill.is_ordered else None
+
+    @staticmethod
+    def resolve_is_paused(backfill: Backfill) -> bool:
+        return backfill.status == Status.PAUSED if backfill.is_followed else backfill.is_paused
 
     @staticmethod
     def resolve_pace(backfill: Backfill) -> Pace | None:
@@ -152,7 +159,7 @@ class StopRule(Body):
     stop_after_failures: int = Field(ge=0, le=HIGHEST_COUNT, description="0: never.")
 
 
-def _backfills() -> QuerySet[Backfill]:
+def _backfills() -> BackfillQuerySet:
     return Backfill.objects.for_a_list().select_related("dag", "deployment").order_by("-created_at", "-pk")
 
 
@@ -164,8 +171,13 @@ def backfills(
     dag_id: Text | None = None,
     airflow_id: Id | None = None,
     status: Status | None = None,
+    origin: Literal["native", "ordered", "catchup", "clear", "all"] | None = None,
 ) -> QuerySet[Backfill]:
-    return narrowed(_backfills(), deployment__name=deployment, dag__name=dag_id, airflow_id=airflow_id, status=status)
+    """Without `origin`, it lists the native and the ordered ones."""
+    rows = _backfills()
+    if origin != "all":
+        rows = rows.of_origin(Origin(origin)) if origin else rows.requested()
+    return narrowed(rows, deployment__name=deployment, dag__name=dag_id, airflow_id=airflow_id, status=status)
 
 
 @router.get("/backfills/{int:id}", response=reads(BackfillOut), summary="Get a backfill")

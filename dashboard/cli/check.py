@@ -36,7 +36,10 @@ def _time(text: str) -> datetime:
 def run(arguments: argparse.Namespace) -> int:
     findings = _stored(arguments.name) if arguments.database is None else _read(arguments.database, arguments.now)
     findings.sort(key=lambda f: (-Severity(f["severity"]).rank, f["dag_id"], f["backfill_id"] or 0))
-    print(json.dumps({"findings": findings}) if arguments.format == "json" else _as_text(findings))
+    if arguments.format == "json":
+        print(json.dumps({"findings": findings}))
+    else:
+        print(_as_text(findings, _numbers(arguments.name) if arguments.database is None else {}))
     return 1 if findings else 0
 
 
@@ -75,10 +78,18 @@ def _stored(name: str) -> list[dict[str, Any]]:
     return [finding.as_json() for finding in deployment.findings.unresolved().select_related("dag", "backfill")]
 
 
-def _as_text(findings: list[dict[str, Any]]) -> str:
+def _numbers(name: str) -> dict[int, str]:
+    """The number of each finding's backfill, by the finding's id."""
+    findings = deployment_named(name).findings.unresolved().select_related("backfill")
+    return {finding.pk: finding.backfill.number for finding in findings if finding.backfill}
+
+
+def _as_text(findings: list[dict[str, Any]], numbers: dict[int, str]) -> str:
+    """A database that is checked directly has no numbers of ours, so its backfills go by Airflow's ids."""
     lines = []
     for finding in findings:
-        where = "" if finding["backfill_id"] is None else f", backfill {finding['backfill_id']}"
+        backfill = numbers.get(finding["id"], finding["backfill_id"])
+        where = "" if backfill is None else f", backfill {backfill}"
         number = "" if finding["id"] is None else f" (finding {finding['id']})"
         lines += [
             f"{finding['severity'].upper()} {finding['kind']}: {finding['dag_id']}{where}{number}",

@@ -9,6 +9,7 @@ from django.urls import reverse
 
 from backfills.models import Backfill, Dag
 from backfills.progress.coverage import Absence, Backlog, Covered, first_stretch
+from backfills.records import Origin
 
 # More would not fit into an address.
 MOST_LISTED = 80
@@ -60,7 +61,7 @@ def request_of(backfill: Backfill) -> dict[str, str]:
     if backfill.typed_request:
         fields = {"zone": "UTC", **backfill.typed_request}
     else:
-        ends = (dag.tick_of(at) if backfill.is_ordered else at for at in (backfill.from_date, backfill.to_date))
+        ends = (at if backfill.is_native else dag.tick_of(at) for at in (backfill.from_date, backfill.to_date))
         first, last = (at.astimezone(dag.zone).isoformat(" ") for at in ends)
         fields = {
             "from_date": first,
@@ -70,6 +71,10 @@ def request_of(backfill: Backfill) -> dict[str, str]:
             "conf": backfill.conf if backfill.has_conf else "",
             "tasks": " ".join(backfill.task_ids or ()),
         }
+    if backfill.origin == Origin.CLEAR:  # Its range may have many dates that were not cleared.
+        dates = filter(None, backfill.runs.order_by("ordinal").values_list("logical_date", flat=True))
+        listed = "\n".join(date.astimezone(dag.zone).isoformat() for date in dates)
+        fields |= {"from_date": "", "to_date": "", "dates": listed, "mode": "ordered"}
     return fields | {
         "deployment": backfill.deployment.name,
         "dag": dag.name,

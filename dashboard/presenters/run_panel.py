@@ -21,6 +21,10 @@ _EXPLANATIONS = {
     Outcome.WAITING: "Not released to Airflow yet: the dates before it go first.",
     Outcome.UNKNOWN: "Airflow reports a state that backfillwatch does not know.",
 }
+_WITHOUT_A_RUN = {
+    Outcome.WAITING: "Airflow has not created its run yet: the dates before it go first.",
+    Outcome.CANCELLED: "Airflow's schedule went past this date without creating a run. Fill the gap on the DAG's page.",
+}
 _SKIP_REASONS = {
     "already exists": "This date already had a finished run, which the backfill left alone.",
     "in flight": "This date already had a queued or running run when the backfill was created.",
@@ -76,7 +80,7 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
             link = links.run_page(api_url, backfill.dag.name, dag_run.run_id)
     return RunPanel(
         run=run,
-        explanation=_explanation(run),
+        explanation=_explanation(backfill, run),
         took=run.end_date - run.start_date if run.start_date and run.end_date else None,
         taken_by=taken_by,
         tries=tries,
@@ -85,7 +89,9 @@ def panel_of(backfill: Backfill, ordinal: int) -> RunPanel | None:
     )
 
 
-def _explanation(run: BackfillRun) -> str:
+def _explanation(backfill: Backfill, run: BackfillRun) -> str:
+    if backfill.is_followed and run.dag_run is None and run.outcome in _WITHOUT_A_RUN:
+        return _WITHOUT_A_RUN[Outcome(run.outcome)]
     if run.outcome == Outcome.SKIPPED:
         return _SKIP_REASONS.get(run.skip_reason, f"Airflow's reason: {run.skip_reason}.")
     if run.outcome == Outcome.CANCELLED and run.run_id:

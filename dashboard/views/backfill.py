@@ -96,7 +96,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         "has_flags": bool(flags),
         "is_zoomed": (first, last) != (1, backfill.total),
         "panel": panel_of(backfill, selected) if selected else None,
-        "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url and not backfill.is_ordered else "",
+        "airflow_link": links.backfills_page(api_url, backfill.dag.name) if api_url and backfill.is_native else "",
     }
 
 

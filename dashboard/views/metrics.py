@@ -18,6 +18,7 @@ from backfills.detectors.fault import Kind, Severity
 from backfills.models import Backfill, Deployment, Finding, Mail
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
+from backfills.records import Origin
 from dashboard.runtime import liveness
 
 Samples = dict[tuple[str, ...], float]
@@ -42,12 +43,16 @@ class _Gauges(Collector):
             tally = _zeros(names, Kind, Severity) | _tally(findings, "kind", "severity")
             yield _gauge(name, meaning, tally, "deployment", "kind", "severity")
 
-        tally = _zeros(names, Status) | _tally(Backfill.objects.all(), "status")
+        tally = _zeros(names, Status) | _tally(Backfill.objects.requested(), "status")
         yield _gauge("backfills", "Backfills by true status.", tally, "deployment", "status")
+
+        followed = _zeros(names, (Origin.CATCHUP, Origin.CLEAR), Status)
+        followed |= _tally(Backfill.objects.followed(), "followed_as", "status")
+        yield _gauge("followed", "Catch-ups and clears by status.", followed, "deployment", "origin", "status")
 
         # Each backfill has its runs summed up already, and there may be millions of them.
         runs = _zeros(names, Outcome)
-        for deployment, counts in Backfill.objects.values_list("deployment__name", "counts"):
+        for deployment, counts in Backfill.objects.requested().values_list("deployment__name", "counts"):
             for outcome, number in counts.items():
                 runs[deployment, outcome] = runs.get((deployment, outcome), 0) + number
         yield _gauge("runs", "Runs of backfills by state.", runs, "deployment", "state")

@@ -11,6 +11,7 @@ from backfills.models import Action, Backfill, Deployment, Finding
 from backfills.models.action import ActionState
 from backfills.progress.outcomes import FAILURES
 from backfills.progress.status import ACTIVE, Status
+from backfills.records import Origin
 from dashboard.presenters import attention
 from dashboard.presenters.progress import Progress
 from dashboard.views.findings import undo_offer
@@ -50,8 +51,12 @@ def _context(request: HttpRequest) -> dict[str, Any]:
     backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
     if status := request.GET.get("status"):
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
+    if origin := next((each for each in Origin if each == request.GET.get("origin")), None):
+        backfills = backfills.of_origin(origin)
+        findings = findings.filter(backfill__in=Backfill.objects.of_origin(origin))
 
-    active = Paginator(backfills.filter(status__in=ACTIVE).order_by("-created_at", "-pk"), PAGE_SIZE)
+    at_work = backfills.filter(status__in=ACTIVE)
+    active = Paginator((at_work if origin else at_work.without_echoes()).order_by("-created_at", "-pk"), PAGE_SIZE)
     finished = Paginator(backfills.for_a_list().exclude(status__in=ACTIVE).order_by("-ended_at", "-pk"), PAGE_SIZE)
     pages = active.get_page(request.GET.get("active_page")), finished.get_page(request.GET.get("page"))
     shown = Finding.objects.unresolved().filter(backfill__in=[backfill for page in pages for backfill in page])
@@ -80,5 +85,6 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         "finished": pages[1],
         "finished_rows": finished_rows,
         "statuses": list(Status),
-        "is_filtered": bool(search or deployment or status),
+        "origins": list(Origin),
+        "is_filtered": bool(search or deployment or status or origin),
     }

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from backfills.records import FAILED, EventKind, EventRecord
@@ -10,14 +12,16 @@ from backfills.records import FAILED, EventKind, EventRecord
 MISMATCH = "state mismatch"
 BULK = "bulk_dag_runs"
 BULK_OF_DAGS = "bulk_dags"
+BULK_CLEAR = "clear_dag_runs"
 PAUSED_BY_AIRFLOW = "paused"
 CREATIONS = ("create_backfill", "cli_create_backfill")
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
     "clear_dag_run": EventKind.CLEARED,
-    "clear_dag_runs": EventKind.CLEARED,
+    BULK_CLEAR: EventKind.CLEARED,
     "post_clear_task_instances": EventKind.CLEARED,
     "cli_task_clear": EventKind.CLEARED,
+    "cli_dag_clear": EventKind.CLEARED,
     "patch_dag_run": EventKind.MARKED,
     BULK: EventKind.MARKED,
     "delete_dag_run": EventKind.DELETED,
@@ -38,6 +42,8 @@ KINDS = {
 }
 
 LONGEST_REASON = 300
+SIGNATURE = {"sent_by": "backfillwatch"}
+"""The query of our own clears. Airflow ignores it but logs it, and a person may use the same account as we do."""
 
 _BOTH_STATES = re.compile(r"with state (\w{1,50}), but .*? attribute is (\w{1,50})\.", re.DOTALL)
 _AIRFLOW_ID = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,250}")
@@ -49,7 +55,20 @@ def parse(row: Any) -> list[EventRecord]:
         return list({(event.dag_id, event.run_id): event for event in _bulk(row)}.values())
     if row.event == BULK_OF_DAGS:
         return list({event.dag_id: event for event in _bulk_of_dags(row)}.values())
-    return list(filter(None, [_single(row)]))
+    event = _single(row)
+    if event and row.event == BULK_CLEAR:
+        return _bulk_clear(event, _json_object(row.extra))
+    return [event] if event else []
+
+
+def _bulk_clear(event: EventRecord, request: dict[str, Any]) -> list[EventRecord]:
+    """Airflow 3.3 logs one row for a request that clears a list of runs, which may be of several DAGs."""
+    listed = request.get("dag_runs")
+    if not (isinstance(listed, list) and listed):
+        return [event]
+    keys = ((run.get("dag_id") or event.dag_id, run.get("dag_run_id")) for run in listed if isinstance(run, dict))
+    named = dict.fromkeys(key for key in keys if all(map(_is_id, key)))
+    return [event._replace(dag_id=dag_id, run_id=str(run_id)) for dag_id, run_id in named]
 
 
 def _entities(row: Any) -> Iterator[tuple[Any, Any]]:
@@ -119,10 +138,28 @@ def _single(row: Any) -> EventRecord | None:
     if event.kind == EventKind.DAG_PAUSED:
         return event._replace(kind=_toggle(request))
     if event.kind == EventKind.CLEARED:
-        return None if request.get("dry_run") is True else event
+        return None if request.get("dry_run") is True else _clear(event, request)
     backfill_id = str(request.get("backfill_id", ""))
     is_id = re.fullmatch("[0-9]{1,18}", backfill_id)
     return event._replace(airflow_backfill_id=int(backfill_id)) if is_id else event
+
+
+def _clear(event: EventRecord, request: dict[str, Any]) -> EventRecord:
+    # Airflow's grid clears a range by naming one run with its past or its future.
+    is_range = any(request.get(name) is True for name in ("include_past", "include_future"))
+    return event._replace(
+        run_id="" if is_range else event.run_id,
+        is_ours=SIGNATURE.items() <= request.items(),
+        first_date=None if is_range else _time(request.get("start_date")),
+        last_date=None if is_range else _time(request.get("end_date")),
+    )
+
+
+def _time(text: Any) -> datetime | None:
+    with suppress(TypeError, ValueError):
+        at = datetime.fromisoformat(text)
+        return at if at.tzinfo and 1 < at.year < 9999 else None
+    return None
 
 
 def _json_object(text: str | None) -> dict[str, Any]:

@@ -86,7 +86,7 @@ class Gatherer:
 
     def _predecessor(self, known: WaitEvidence, run: RunAtWork, runs: Mapping[str, RunAtWork]) -> Predecessor | None:
         # Airflow waives depends_on_past for a native backfill's first ordinal.
-        if not (run.tasks and run.date and (known.is_ordered or run.ordinal > 1)):
+        if not (run.tasks and run.date and (known.is_ordered or known.following or run.ordinal > 1)):
             return None
         definition, found = known.definition, []
         for task in run.next_tasks(definition.graph) if definition.past_dependent_tasks else ():

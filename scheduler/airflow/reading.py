@@ -9,11 +9,13 @@ from backfills.planning.definition import Definition
 from backfills.progress.wait_evidence import AirflowHealth, BusyTasks, OpenTask, Predecessor, Upstream
 from backfills.records import (
     BackfillRecord,
+    DagRecord,
     Expectation,
     OrderSource,
     OrdinalRecord,
     QueueDigest,
     RunKey,
+    RunRecord,
     RunTasks,
     Successes,
     TaskRecord,
@@ -85,6 +87,15 @@ class AirflowSnapshot(Protocol):
 
     def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
         """The backfills with these ids, leaving out any that Airflow does not have."""
+
+    def dags(self, dag_ids: Collection[str]) -> list[DagRecord]:
+        """The DAGs with these ids, leaving out any that Airflow does not have."""
+
+    def dated_runs(self, dag_id: str, first: datetime, last: datetime) -> list[RunRecord]:
+        """A DAG's runs with logical dates from `first` to `last`."""
+
+    def runs_queued_since(self, dag_id: str, since: datetime) -> list[RunRecord]:
+        """A DAG's runs that were created, or queued again, at `since` or later."""
 
     def ordinal_pages(self, backfills: Sequence[BackfillRecord], *, after: int, size: int) -> list[OrdinalPage]:
         """The next page of the first backfill, and of those that follow it and fit into `size` ordinals with it.

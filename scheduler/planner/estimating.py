@@ -13,7 +13,7 @@ from backfills.planning.selection_checks import TaskEvidence
 from backfills.progress import forecast
 from backfills.progress.outcomes import Outcome
 from backfills.progress.wait_evidence import Pool
-from backfills.records import TaskRecord
+from backfills.records import Origin, TaskRecord
 from scheduler.planner.tasks import latest_successes
 from scheduler.run_history import history_of
 
@@ -60,7 +60,7 @@ def _past_tasks(deployment: Deployment, dag_id: str) -> list[Sequence[TaskRecord
 
 def _earlier(dag: Dag) -> Iterator[EarlierPace]:
     """Native ones only: the pace of an ordered one may have been our own doing."""
-    backfills = dag.backfills.filter(is_ordered=False, completed_at__isnull=False, max_active_runs__gt=1)
+    backfills = dag.backfills.of_origin(Origin.NATIVE).filter(completed_at__isnull=False, max_active_runs__gt=1)
     for backfill in backfills.order_by("-created_at")[:BACKFILLS_COMPARED]:
         rows = backfill.runs.filter(outcome=Outcome.SUCCESS).order_by("ordinal").values_list("start_date", "end_date")
         spans = [(start, end) for start, end in rows[:1000] if start and end]

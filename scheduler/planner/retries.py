@@ -15,7 +15,7 @@ def with_retry(blocker: PlanIssue, deployment: Deployment, proposal: Proposal) -
     is_list_of_whole_runs = proposal.request.dates and not proposal.request.selection.is_partial
     if blocker.code != "cancelled_backfill_runs" or not is_list_of_whole_runs or len(dates) > MOST_ORDINALS:
         return blocker
-    backfills = deployment.backfills.filter(dag__name=proposal.dag.dag_id, is_ordered=False, removed_at=None)
+    backfills = deployment.backfills.in_airflow().filter(dag__name=proposal.dag.dag_id)
     for backfill in backfills.filter(is_paused=True).exclude(completed_at=None).order_by("-pk"):
         backfill_runs = actions.retryable(backfill).filter(logical_date__in=dates)
         if len(ordinals := sorted(backfill_runs.values_list("ordinal", flat=True))) == len(dates):

@@ -13,6 +13,7 @@ from backfills.progress.status import ACTIVE, Status
 from backfills.records import SUCCESS, RunRecord
 from scheduler.airflow.api.client import Client
 
+NOT_MIRRORED = "(just created in Airflow)"
 Run = TypeVar("Run", bound=ExistingRun | RunRecord)
 
 
@@ -42,7 +43,8 @@ def find_open_backfill(
         return OpenBackfill(number=ours[0].number, stored=ours[0])
     if native := next((each for each in client.backfills(dag_id) if not each.is_closed), None):
         mirrored = deployment.backfills.filter(airflow_id=native.airflow_id, dag__name=dag_id, removed_at=None)
-        return OpenBackfill(number=f"#{native.airflow_id}", stored=mirrored.first())
+        stored = mirrored.first()
+        return OpenBackfill(number=stored.number if stored else NOT_MIRRORED, stored=stored)
     return None
 
 
@@ -89,7 +91,7 @@ def warnings(request: Request, rival: OpenBackfill | None) -> list[PlanIssue]:
 
 def once_they_have_run(deployment: Deployment, dag_id: str, existing: Iterable[Run]) -> list[Run | ExistingRun]:
     """The runs as they will be if the DAG's open backfills succeed."""
-    backfills = deployment.backfills.filter(dag__name=dag_id, status__in=ACTIVE)
+    backfills = deployment.backfills.requested().filter(dag__name=dag_id, status__in=ACTIVE)
     coming = BackfillRun.objects.filter(backfill__in=backfills, outcome__in=UNSETTLED, logical_date__isnull=False)
     ids = {date: own or other for date, own, other in coming.values_list("logical_date", "run_id", "dag_run__run_id")}
     foreseen = (

@@ -85,6 +85,36 @@ def quiet_cycles():
     }
 
 
+def cost_of_following():
+    """The seconds of a quiet cycle and of a survey, with and without the look for catch-ups and clears."""
+    from unittest import mock
+
+    from django.utils import timezone
+
+    from backfills.models import Backfill, Deployment
+    from scheduler.loops import mirror
+
+    def cycle(surveyed_at):
+        deployment = Deployment.objects.get()
+        Deployment.objects.update(due_at=timezone.now(), cursor=deployment.cursor | {"surveyed_at": surveyed_at})
+        Backfill.objects.update(read_at=timezone.now())
+        return timed(lambda: mirror.step(deployment.pk))
+
+    def without(surveyed_at):
+        idle = {"__init__": lambda *_, **named: None, "run": lambda _: False}
+        with (
+            mock.patch.multiple("scheduler.loops.mirror.following.follower.Follower", **idle),
+            mock.patch("scheduler.loops.mirror.following.catchups.note_late_runs", return_value=False),
+        ):
+            return cycle(surveyed_at)
+
+    found = {}
+    for kind, when in (("plain", time.time), ("survey", int)):
+        pairs = [(cycle(when()), without(when())) for _ in range(4 * REPEATS)]
+        found[kind] = [statistics.median(each) for each in zip(*pairs, strict=True)]
+    return found
+
+
 def bare_copy(airflow_url):
     """The driver alone reads the columns that we mirror, and inserts them into tables with one index each."""
     from django.db import connection

@@ -107,6 +107,16 @@ def test_a_wide_installation(watching, narrow, wide, hundred_thousand):
     airflow.drop()
 
 
+def test_looking_for_catch_ups_and_clears(watching, wide):
+    product = watching(wide)
+    product.succeed("sync")
+    for kind, (seconds, without) in probe(product, "cost_of_following").items():
+        print(
+            f"A {kind} cycle of 3,000 DAGs, none behind: {seconds * 1000:.0f} ms, {seconds / without:.2f}x that without"
+        )
+    assert ours(product, "SELECT count(*) FROM backfills_backfill WHERE followed_as <> ''") == 0
+
+
 def test_fifty_tabs_on_a_live_backfill_of_100_000_runs(watching, under_way):
     airflow = under_way.copy()
     with watching(airflow) as product, ThreadPoolExecutor() as threads:

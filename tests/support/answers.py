@@ -74,6 +74,7 @@ def every_answer(url, now):
             "runs": by_dag(lambda dag, names: sorted(airflow.runs(dag, names))),
             "dated_runs": by_dag(lambda dag, _: sorted(airflow.dated_runs(dag, LONG_AGO, now))),
             "runs_ended_since": by_dag(lambda dag, _: sorted(airflow.runs_ended_since(dag, LONG_AGO))),
+            "runs_queued_since": by_dag(lambda dag, _: sorted(airflow.runs_queued_since(dag, LONG_AGO))),
             "other_runs": sorted(airflow.other_runs(0, 1000, LONG_AGO)),
             "newest_runs": airflow.newest_runs(3),
             "first_run_queued_at": airflow.first_run_queued_at(),

@@ -16,6 +16,10 @@ class Call(NamedTuple):
     path: str
     body: dict[str, Any] | None
 
+    @property
+    def is_clear(self) -> bool:
+        return self.method == "POST" and self.path.endswith(("/clear", "/clearTaskInstances"))
+
     def __str__(self) -> str:
         route = f"{self.method} {unquote(self.path)}"
         return route if self.body is None else f"{route} {json.dumps(self.body)}"

@@ -10,7 +10,7 @@ from backfills.planning.facts import DagFacts, ExistingRun, Param, Period, TaskF
 from backfills.planning.task_graph import DEFAULT_POOL
 from backfills.progress.wait_evidence import Pool
 from backfills.records import Instance, RunKey
-from scheduler.airflow import releases
+from scheduler.airflow import events, releases
 from scheduler.airflow.api import logs
 from scheduler.airflow.api.calls import (
     Call,
@@ -305,6 +305,8 @@ class Client:
             raise
 
     def _send(self, call: Call, **options: Any) -> Any:
+        if call.is_clear:
+            options["params"] = events.SIGNATURE
         return self.api.call(call.method, call.path, json=call.body, **options)
 
 

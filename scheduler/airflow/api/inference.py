@@ -48,7 +48,7 @@ def was_requeued_by_hand(run: RunRecord, events: Sequence[EventRecord], backfill
     requests = [
         event.at
         for event in events
-        if event.run_id in (run.run_id, "")
+        if (event.run_id == run.run_id or (not event.run_id and event.may_cover(run)))
         and (event.kind == EventKind.CLEARED or (event.kind == EventKind.MARKED and event.state == QUEUED))
         and event.at <= queued_at < event.at + LOGGED_WITHIN
     ]

@@ -222,13 +222,24 @@ class ApiReader:
 
     def runs_until(self, dag_id: str, until: datetime | None) -> dict[str, RunRecord]:
         """A DAG's runs by run id: those with logical dates up to `until`, or all."""
+        return {run.run_id: run for run in self.runs_within(dag_id, logical_date_lte=until)}
+
+    def dated_runs(self, dag_id: str, first: datetime, last: datetime) -> list[RunRecord]:
+        return self.attribute(dag_id, self.runs_within(dag_id, logical_date_gte=first, logical_date_lte=last))
+
+    def runs_queued_since(self, dag_id: str, since: datetime) -> list[RunRecord]:
+        changed = self.runs_within(dag_id, updated_at_gte=since)  # There is no filter on queued_at.
+        return self.attribute(dag_id, [run for run in changed if run.queued_at and run.queued_at >= since])
+
+    def runs_within(self, dag_id: str, **bounds: datetime | None) -> list[RunRecord]:
+        """A DAG's runs within the bounds that are given, by the names of the API's filters."""
         try:
-            listed = self._runs(dag_id, **{"logical_date_lte": until.isoformat()} if until else {})
-            return {row["dag_run_id"]: rows.run(row, self._cut) for row in listed}
+            listed = self._runs(dag_id, **{name: at.isoformat() for name, at in bounds.items() if at})
+            return [rows.run(row, self._cut) for row in listed]
         except ApiError as error:
             if error.status != 404:
                 raise
-            return {}
+            return []
 
     def count_queued(self, dag_id: str) -> int:
         page = self._client.find(f"{dag_path(dag_id)}/dagRuns?state=queued&run_type=backfill&limit=1")

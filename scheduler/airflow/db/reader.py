@@ -283,6 +283,9 @@ class Snapshot:
     def runs_ended_since(self, dag_id: str, since: datetime) -> list[RunRecord]:
         return self._runs(dag_run.c.dag_id == dag_id, dag_run.c.end_date >= since)
 
+    def runs_queued_since(self, dag_id: str, since: datetime) -> list[RunRecord]:
+        return self._runs(dag_run.c.dag_id == dag_id, dag_run.c.queued_at >= since)
+
     def run_id_after(self, after_id: int, runs: int) -> int | None:
         """The id that is so many runs after this one, or None if there are fewer. Ids can have gaps of any size."""
         query = select(dag_run.c.id).where(dag_run.c.id > after_id).order_by(dag_run.c.id).offset(runs - 1).limit(1)

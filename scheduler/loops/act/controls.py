@@ -1,4 +1,4 @@
-"""Pause, resume, cancel and stop of a native backfill. Each is safe to send again."""
+"""Pause, resume, cancel and stop of a backfill that Airflow runs. Each is safe to send again."""
 
 from datetime import timedelta
 
@@ -33,11 +33,21 @@ def holds_runs(native: NativeBackfill) -> bool:
 
 
 def pause_or_resume(job: Job) -> str:
+    if job.backfill.is_followed:
+        return _pause_or_resume_dag(job)
     if current(job).is_closed:
         raise PlainError("Airflow has closed this backfill, and no longer lets it be paused or resumed.")
     job.before_write()
     job.client.control_backfill(job.backfill.as_record().airflow_id, job.action.kind)
     return "Paused. Runs that had started go on." if job.action.kind == ActionKind.PAUSE else "Resumed."
+
+
+def _pause_or_resume_dag(job: Job) -> str:
+    job.before_write()
+    job.client.set_dag_paused(job.dag_id, job.action.kind == ActionKind.PAUSE)
+    if job.action.kind == ActionKind.PAUSE:
+        return f"Paused DAG {job.dag_id}, and with it all its runs and its schedule. Tasks that had started go on."
+    return f"Unpaused DAG {job.dag_id}."
 
 
 def cancel(job: Job) -> str:

@@ -42,7 +42,7 @@ def _clear(job: Job, backfill_run: BackfillRun) -> bool:
         raise PlainError(reason)
     if backfill.is_ordered:
         _wait_for_a_place(job)
-    elif controls.holds_runs(controls.current(job)):
+    elif backfill.is_native and controls.holds_runs(controls.current(job)):
         raise PlainError("The backfill is now cancelled or paused, so a cleared run would not start.")
     on_latest = runs_on_latest(backfill, job.action.typed_arguments)
     wish = rerunning.wish_of(job, from_failed=True, run_on_latest=on_latest)

@@ -88,3 +88,8 @@ class Job:
     def mirrored(self, native: NativeBackfill) -> Backfill | None:
         rows = self.deployment.backfills.filter(airflow_id=native.airflow_id, created_at=native.created_at)
         return rows.first()
+
+    def name_of(self, native: NativeBackfill) -> str:
+        """What a sentence calls a native backfill. It has no number until the mirror has met it."""
+        backfill = self.mirrored(native)
+        return f"backfill {backfill.number}" if backfill else "a new backfill"

@@ -135,7 +135,7 @@ def create_native(job: Job, plan: Plan) -> Backfill:
         job.action.backfill = backfill
         job.save()
     unread = f" They cannot be read: {backfill.read_error}" if backfill and backfill.read_error else ""
-    waiting = RetryLater(f"Waiting for the runs of backfill #{native.airflow_id} to appear.{unread}")
+    waiting = RetryLater(f"Waiting for the runs of {job.name_of(native)} to appear.{unread}")
     if backfill is None or backfill.read_due or job.deployment.is_stale:
         job.reset_clock("a difference")
         raise waiting
@@ -145,7 +145,7 @@ def create_native(job: Job, plan: Plan) -> Backfill:
     patience = MIRROR_ALLOWANCE if once.has_ended(job, CREATION) else LONGEST_CREATION
     if backfill.total < len(plan.rows) and job.time_since("a difference") < patience:
         raise waiting
-    raise PlainError(f"Airflow created backfill #{native.airflow_id}, but {difference}. Look at it before going on.")
+    raise PlainError(f"Airflow created {job.name_of(native)}, but {difference}. Look at it before going on.")
 
 
 def _difference(plan: Plan, backfill: Backfill) -> str:

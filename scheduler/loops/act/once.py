@@ -38,7 +38,7 @@ def create_backfill(job: Job, name: str, order: CreateBackfill) -> NativeBackfil
         wanted = (order.first, order.last, order.reprocess, order.cap)
         for each in existing:
             if each.airflow_id > attempt.newest_before and (each.first, each.last, each.reprocess, each.cap) == wanted:
-                _note(job, each, f"Found backfill #{each.airflow_id} in Airflow, and adopted it.", name, attempt)
+                _note(job, each, "Found the backfill in Airflow, and adopted it.", name, attempt)
                 return each
         if job.time_since(name) < CREATE_SETTLES_IN:
             raise RetryLater("The answer to the request was lost. Looking for the backfill in Airflow.")
@@ -64,7 +64,7 @@ def create_backfill(job: Job, name: str, order: CreateBackfill) -> NativeBackfil
         job.typed_memory.note_creation(name, answered)
         job.save(str(error))
         raise RetryLater("The answer to the request was lost. Looking for the backfill in Airflow.") from None
-    _note(job, created, f"Airflow created backfill #{created.airflow_id}.", name, Creation(has_ended=True))
+    _note(job, created, "Airflow created the backfill.", name, Creation(has_ended=True))
     return created
 
 

@@ -1,9 +1,9 @@
-"""Runs the failed and cancelled dates of a native backfill again."""
+"""Runs the failed and cancelled dates of a native backfill, a catch-up or a clear again."""
 
 import json
 from datetime import datetime
 
-from backfills import actions, admission, never_rerun, wording
+from backfills import actions, admission, never_rerun, repairs, wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
 from backfills.errors import PlainError
 from backfills.models import Backfill, BackfillRun
@@ -35,13 +35,13 @@ def rerun_what_is_left(job: Job) -> str:
         job.typed_memory.rerun = 0
         job.typed_memory.asked = asked = len(_left(job))
     while _left(job):
-        native = controls.current(job)
-        may_clear = not controls.holds_runs(native)
+        native = controls.current(job) if job.backfill.is_native else None
+        may_clear = not (native and controls.holds_runs(native))
         if may_clear and (rival := admission.open_rival(job.action.dag, is_ordered=False)):
             raise RetryLater(rival)
         if job.typed_memory.clearing is not None or may_clear:
             _clear_next(job, may_clear=may_clear)
-        elif native.is_closed:
+        elif native and native.is_closed:
             _rerun_next_stretch(job)
         else:
             raise RetryLater("The backfill is paused. Its runs are cleared once it is resumed.")
@@ -68,12 +68,21 @@ def _clear_next(job: Job, *, may_clear: bool) -> None:
         job.typed_memory.clearing = None  # The stretch's dry run shows it if the clear lands after all.
         return
     # With another queued_at it is a later attempt, perhaps another backfill's, that has failed.
-    is_ours = run and backfill_run.dag_run and backfill_run.dag_run.airflow_backfill_id == job.backfill.airflow_id
+    is_native, owner = job.backfill.is_native, backfill_run.dag_run and backfill_run.dag_run.airflow_backfill_id
+    is_ours = owner == job.backfill.airflow_id or not is_native
     if not was_cleared and run and is_ours and run.state == FAILED and run.queued_at == backfill_run.queued_at:
+        if not is_native and (reason := repairs.why_it_would_not_start(job.action.dag, run.run_id)):
+            raise PlainError(reason)
         wish = rerunning.wish_of(job, from_failed=job.action.typed_arguments.start_from == StartFrom.FAILED_TASKS)
         was_cleared = rerunning.clear(job, run, wish, run.run_id, str(run.queued_at))
         job.typed_memory.without_failure += not was_cleared
-    if was_cleared and run and (native := controls.current(job)).is_closed and controls.holds_runs(native):
+    if (
+        was_cleared
+        and run
+        and is_native
+        and (native := controls.current(job)).is_closed
+        and controls.holds_runs(native)
+    ):
         # Cancelled just before our clear, which would leave the run queued for ever.
         if (cleared := job.client.run(job.dag_id, run.run_id)) and cleared.state == QUEUED:
             job.client.mark(job.dag_id, run.run_id, FAILED)
@@ -100,7 +109,7 @@ def _rerun_next_stretch(job: Job) -> None:
     first, last = memory.stretch
     native = once.create_backfill(job, stretch_creation(first, last), _order(job, *memory.range))
     _require_runs(job, native, first, last)
-    step = f"Backfill #{native.airflow_id} re-runs {job.backfill.dates_of(range(first, last + 1))}."
+    step = f"Re-running {job.backfill.dates_of(range(first, last + 1))} in {job.name_of(native)}."
     memory.forget_creation(stretch_creation(first, last))
     memory.left = [ordinal for ordinal in _left(job) if ordinal > last]
     memory.rerun += last - first + 1
@@ -115,15 +124,15 @@ def _require_runs(job: Job, native: NativeBackfill, first: int, last: int) -> No
         return
     name = stretch_creation(first, last)
     if once.has_ended(job, name) or job.time_since(name) > LONGEST_CREATION:
-        raise PlainError(f"Airflow created backfill #{native.airflow_id} without its runs. Retry once it has closed.")
-    raise RetryLater(f"Waiting for the runs of backfill #{native.airflow_id} to appear.")
+        raise PlainError(f"Airflow created {job.name_of(native)} without its runs. Retry once it has closed.")
+    raise RetryLater(f"Waiting for the runs of {job.name_of(native)} to appear.")
 
 
 def _wait_for_turn(job: Job) -> None:
     if (previous_id := job.typed_memory.previous) is not None:
         previous = job.client.backfill(previous_id)
         if previous.is_closed and previous.is_paused:
-            raise PlainError(f"Backfill #{previous.airflow_id} was cancelled, so the later stretches were not started.")
+            raise PlainError(f"Someone cancelled {job.name_of(previous)}, so the later stretches were not started.")
     if rival := find_open_backfill(job.deployment, job.client, job.dag_id):
         left = wording.count(len(_left(job)), "more date")
         raise RetryLater(

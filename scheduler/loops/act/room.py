@@ -20,7 +20,7 @@ def make_room(job: Job, backfill: Backfill, ordinal: int) -> str:
     at_work = [run.run_id for run in job.client.runs(job.dag_id, states=[RUNNING])]
     run_ids = dict(ours.filter(dag_run__run_id__in=at_work).values_list("ordinal", "dag_run__run_id"))
     running = sorted(run_ids)
-    places = backfill.dag.max_active_runs if backfill.is_ordered else backfill.max_active_runs
+    places = backfill.dag.max_active_runs if backfill.shares_dag_limit else backfill.max_active_runs
     if not (cleared and cleared.state == QUEUED) or len(running) < max(places or 1, 1) or running[0] <= ordinal:
         return job.typed_memory.room_note or ""
     tasks = Tasks(job.client).open_tasks(job.dag_id, [run_ids[number] for number in running])

@@ -31,6 +31,7 @@ OWED_LISTINGS_PER_SURVEY = 5
 AWAITING_RUNS_FOR = timedelta(minutes=15)
 # Longer than an idle cycle.
 JUST_ACTED = timedelta(seconds=15)
+JUST_UNPAUSED = timedelta(hours=1)
 PAUSED_POLLED_PER_CYCLE = 2
 DEFINITIONS_FOR_TASKS_PER_CYCLE = 3
 
@@ -40,7 +41,7 @@ class ApiChanges:
 
     def __init__(self, deployment: Deployment, airflow: ApiReader, cursor: Cursor, *, survey: bool) -> None:
         self._deployment, self._airflow = deployment, airflow
-        self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self._present = deployment.backfills.in_airflow().select_related("dag")
         self.cursor = cursor.model_copy(deep=True)
         self.starts_afresh, self.is_survey = cursor.is_fresh, survey or cursor.is_fresh
         self.has_backlog, self.history_starts_at = False, None
@@ -56,7 +57,7 @@ class ApiChanges:
         self._paused = list(self._present.filter(is_held).exclude(due_at__gt=timezone.now()).order_by("airflow_id"))
         swept = self._choose_dag_to_sweep()
         runs = ApiRuns(self._deployment, self._airflow, self.events, survey=self.is_survey)
-        runs.read(swept, self._moving)
+        runs.read(swept | self._just_unpaused(), self._moving)
         self._maybe_resumed = self._choose_paused(runs.dags_with_starts)
         self._read_backfills(swept)
         self._read_dags(swept)
@@ -122,6 +123,13 @@ class ApiChanges:
             time.time(),
         )
         return {cursor.swept_dag} - {""}
+
+    def _just_unpaused(self) -> set[str]:
+        """DAGs that may have begun to catch up, with runs too short to be seen running."""
+        recent = (
+            each for each in self.events if each.kind == EventKind.DAG_RESUMED and each.at > self.now - JUST_UNPAUSED
+        )
+        return set(sorted({each.dag_id for each in recent} - {""})[:DAGS_LISTED_PER_CYCLE])
 
     def _resumed(self) -> list[Backfill]:
         """The backfills that we held as paused, and that Airflow no longer does."""
@@ -214,7 +222,7 @@ class ApiChanges:
 
         while misses and len(found) < MOST_PROBED_PER_CYCLE:
             number += 1
-            setbacks.succeeds(self._deployment, Part.DETAILS, f"backfill #{number}", partial(ask, number))
+            setbacks.succeeds(self._deployment, Part.DETAILS, f"Airflow's backfill {number}", partial(ask, number))
             misses -= not (found and found[-1].airflow_id == number)
         self.has_backlog |= len(found) == MOST_PROBED_PER_CYCLE
         return found
@@ -222,8 +230,11 @@ class ApiChanges:
     def _read_dags(self, swept: set[str]) -> None:
         airflow, cursor = self._airflow, self.cursor
         ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None, is_paused=False)
-        moving = self._present.filter(status__in=MOVING).exclude(due_at__gt=timezone.now())
+        moving = self._deployment.backfills.mirrored().filter(status__in=MOVING).exclude(due_at__gt=timezone.now())
         at_work = {name for each in (moving, ordered) for name in each.values_list("dag__name", flat=True)}
+        at_work.update(
+            self._deployment.dags.exclude(late_date=None).values_list("name", flat=True)[:DAGS_LISTED_PER_CYCLE]
+        )
         self.dag_names: set[str] | None = None
         if abs(time.time() - cursor.dags_read_at) >= ALL_DAGS_EVERY_SECONDS:
             cursor.dags_read_at = time.time()

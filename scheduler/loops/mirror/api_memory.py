@@ -16,7 +16,7 @@ class StoredMemory:
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
-        self._native = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self._native = deployment.backfills.in_airflow().select_related("dag")
 
     def backfills(self, dag_id: str) -> list[BackfillRecord]:
         return [backfill.as_record() for backfill in self._native.filter(dag__name=dag_id)]

@@ -20,6 +20,7 @@ from scheduler.loops.mirror.setbacks import Part
 from scheduler.loops.mirror.store import RunKey
 
 MOST_BY_ID = 25
+WALKED_BEFORE_LISTING, QUEUE_PAGE = 3, 100
 
 
 class ApiRuns:
@@ -27,7 +28,7 @@ class ApiRuns:
 
     def __init__(self, deployment: Deployment, airflow: ApiReader, events: list[EventRecord], *, survey: bool) -> None:
         self._deployment, self._airflow, self._events, self._is_survey = deployment, airflow, events, survey
-        self._present = deployment.backfills.filter(is_ordered=False, removed_at=None).select_related("dag")
+        self._present = deployment.backfills.in_airflow().select_related("dag")
         self._our_runs = DagRun.objects.filter(dag__deployment=deployment, removed_at=None)
         self._unread_dags: set[str] = set()
         self.runs: dict[RunKey, RunRecord | None] = {}
@@ -61,6 +62,8 @@ class ApiRuns:
             self.unexplained_ids |= {each.as_record().airflow_id for each in touched}
         for backfill in moving:
             self._try_runs(backfill.dag.name, partial(self._walk_queue, backfill))
+        for backfill in self._deployment.backfills.followed().filter(status__in=MOVING).select_related("dag"):
+            self._try_runs(backfill.dag.name, partial(self._walk_followed_queue, backfill))
 
         self._settle(set(self.runs))
 
@@ -137,3 +140,15 @@ class ApiRuns:
             left = queue.exclude(dag_run__run_id__in=started).count() - self._airflow.count_queued(dag_id)
             if left > 3 * backfill.max_active_runs:
                 self.unexplained_ids.add(number)
+
+    def _walk_followed_queue(self, backfill: Backfill) -> None:
+        """The oldest runs of a catch-up or a clear go first. If many have left the queue, a page of it is listed."""
+        dag_id, queue = backfill.dag.name, backfill.runs.filter(outcome=Outcome.QUEUED).order_by("ordinal")
+        head = list(queue.values_list("run_id", "logical_date")[:QUEUE_PAGE])
+        for position, (run_id, date) in enumerate(head[:MOST_BY_ID]):
+            if position == WALKED_BEFORE_LISTING and date and (last := head[-1][1]):
+                listed = self._airflow.runs_within(dag_id, logical_date_gte=date, logical_date_lte=last)
+                self.runs |= {(dag_id, run.run_id): run for run in listed if (run.run_id, run.logical_date) in head}
+            self._read_run((dag_id, run_id))
+            if (run := self.runs[dag_id, run_id]) and run.state == QUEUED:
+                break

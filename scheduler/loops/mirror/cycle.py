@@ -21,6 +21,8 @@ from backfills.storage.bulk import Among
 from scheduler.leases import INTERRUPTIONS, Lease
 from scheduler.loops.mirror import definitions, mismatches, ordinals, repeats, setbacks, store, tries, waits
 from scheduler.loops.mirror.cursor import Cursor
+from scheduler.loops.mirror.following import catchups
+from scheduler.loops.mirror.following.follower import Follower
 from scheduler.loops.mirror.full_read import FullRead
 from scheduler.loops.mirror.polling_policy import polling_policy_for
 from scheduler.loops.mirror.source import Changes, Source
@@ -43,6 +45,7 @@ class MirrorCycle:
         """Set up a cycle. `hurry` lifts the limit on how often a backfill is read whole or summed up."""
         self.deployment, self.lease, self.source, self.hurry = deployment, lease, source, hurry
         self.present = deployment.backfills.in_airflow().select_related("dag")
+        self.mirrored = deployment.backfills.mirrored().select_related("dag")
         self.policy = polling_policy_for(deployment)
         self.has_backlog = False
         self.is_busy = False
@@ -69,12 +72,13 @@ class MirrorCycle:
         if changes.is_survey:
             cursor.surveyed_at, cursor.dag_count = time.time(), len(changes.dags)
 
+        follower = Follower(self.deployment, self.lease, self.source, self.now, is_survey=changes.is_survey)
         with self.lease.transaction():
             touched = self._store(changes)
             examines = bool(touched) or self._is_time_to_examine(changes)
             cursor.examined_at = time.time() if examines else cursor.examined_at
             if touched:
-                self.present.filter(Among("id", touched), sum_due=False).update(sum_due=True)
+                self.mirrored.filter(Among("id", touched), sum_due=False).update(sum_due=True)
             if changes.unexplained_ids:
                 self.present.filter(airflow_id__in=changes.unexplained_ids, read_due=False).ask_for_read()
             if changes.is_survey:
@@ -92,6 +96,7 @@ class MirrorCycle:
 
         # Outcomes and findings depend on the log, so nothing is concluded until all of it is here.
         if changes.has_all_events:
+            self.has_backlog |= follower.run()
             self._sum_up(changes)
             if changes.is_survey:
                 self._sweep_backfills()
@@ -112,7 +117,7 @@ class MirrorCycle:
             tasks = TaskMirror(self.deployment, self.lease, self.source, self.now)
             self.has_backlog |= tasks.run(of_running_runs=examines, in_background=not self.has_backlog)
         can_move = waits.explain_waits(self.deployment, self.lease, self.source) if examines else True
-        awaits_sums = self.present.filter(sum_due=True, read_due=False).exists()
+        awaits_sums = self.mirrored.filter(sum_due=True, read_due=False).exists()
         self.has_backlog |= awaits_sums and self.hurry
         self.is_busy = self.has_backlog or awaits_sums or can_move
         self.has_news |= self.has_backlog or awaits_sums or bool(touched)
@@ -146,6 +151,8 @@ class MirrorCycle:
             deployment.backfills.filter(wants_tasks=False).update(wants_tasks=None)
         touched = ordinals.retire_runs(deployment, changes.replaced_runs, self.now)
         runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
+        new_runs = [run for key, run in changes.runs.items() if run and runs.ids.get(key) in runs.new_ids]
+        self.has_backlog |= catchups.note_late_runs(deployment, new_runs)
         events = store.store_events(deployment, changes.events)
 
         named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}
@@ -163,7 +170,7 @@ class MirrorCycle:
         if changed_dags:
             deployment.mark_changed()
         if stirred := resumed | {dag.name for dag in changed_dags}:
-            active = self.present.filter(status__in=ACTIVE).values_list("pk", "dag__name")
+            active = self.mirrored.filter(status__in=ACTIVE).values_list("pk", "dag__name")
             touched |= {pk for pk, dag_id in active if dag_id in stirred}
         return touched
 
@@ -180,7 +187,7 @@ class MirrorCycle:
         # What an empty or a quiet backfill means depends on its age.
         ids = {b.pk for b in changes.empty if b.created_at > self.now - LONGEST_CREATION or b.status == Status.CREATING}
         ids |= {b.pk for b in changes.stored if not changes.agrees(b, b.queue_digest)}
-        summable = self.present.filter(read_due=False).order_by(F("sum_not_before").asc(nulls_first=True))
+        summable = self.mirrored.filter(read_due=False).order_by(F("sum_not_before").asc(nulls_first=True))
         is_rested = Q() if self.hurry else Q(sum_not_before=None) | Q(sum_not_before__lte=timezone.now())
         due = list(summable.filter(Q(sum_due=True) | Q(pk__in=ids) | (Q(review_due=True) & is_rested)))
         if changes.is_survey:
@@ -213,7 +220,7 @@ class MirrorCycle:
             raise
         except Exception as error:
             if len(backfills) > 1:
-                for backfill in self.present.filter(pk__in=[each.pk for each in backfills]):
+                for backfill in self.mirrored.filter(pk__in=[each.pk for each in backfills]):
                     self._sum_up_or_rest([backfill], changes)
                 return
             setbacks.rest_backfill(backfills[0], self.lease, error, timezone.now() - started)
@@ -221,7 +228,7 @@ class MirrorCycle:
 
     def _save(self, summary: Summary, changes: Changes) -> None:
         backfill = summary.backfill
-        if not changes.agrees(backfill, summary.queue_digest):
+        if backfill.is_native and not changes.agrees(backfill, summary.queue_digest):
             self.present.filter(pk=backfill.pk).ask_for_read()
             return
         summary.save(self.now)

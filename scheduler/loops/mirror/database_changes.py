@@ -135,8 +135,9 @@ class DatabaseChanges:
         live_ids |= self._airflow.open_or_new_backfill_ids(present.aggregate(newest=Max("airflow_id"))["newest"] or 0)
         self.stored = self._unsettled(present, live_ids, Q(created_at__gt=self.now - LONGEST_CREATION))
         self.backfills = self._airflow.backfills(live_ids | _ids(self.stored))
-        ordered = self._deployment.backfills.filter(is_ordered=True, completed_at=None)
-        self.dag_names = {*(b.dag_id for b in self.backfills), *ordered.values_list("dag__name", flat=True)}
+        is_open = Q(is_ordered=True, completed_at=None) | Q(followed_as__gt="", status__in=ACTIVE)
+        others = self._deployment.backfills.filter(is_open).values_list("dag__name", flat=True)
+        self.dag_names = {*(b.dag_id for b in self.backfills), *others}
         self.dags = self._airflow.dags(self.dag_names)
 
     def _survey(self, present: QuerySet[Backfill], live_ids: set[int]) -> None:

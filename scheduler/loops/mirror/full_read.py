@@ -134,7 +134,7 @@ class FullRead:
             self._finish(reads, now, took)
 
     def _sum_later(self, backfill_pks: set[int]) -> None:
-        self.present.filter(pk__in=backfill_pks).update(sum_due=True)
+        self.deployment.backfills.mirrored().filter(pk__in=backfill_pks).update(sum_due=True)
 
     def _finish(self, reads: list[_Read], now: datetime, took: timedelta) -> None:
         ended = [read for read in reads if read.page.is_last]

@@ -48,7 +48,11 @@ def review_mismatches(deployment: Deployment, lease: Lease, now: datetime, horiz
     One waits until we know its run's tries and which backfill held that run.
     """
     unread = deployment.backfills.filter(read_due=True, read_error="").values("dag__name")
-    waiting = deployment.events.filter(review_due=True).exclude(dag_id__in=unread).order_by("-airflow_id")
+    waiting = (
+        deployment.events.filter(review_due=True, kind=EventKind.MISMATCH)
+        .exclude(dag_id__in=unread)
+        .order_by("-airflow_id")
+    )
     events = {
         pk: EventRecord._make(row)
         for pk, *row in waiting.values_list("pk", *EventRecord._fields)[:MISMATCHES_PER_CYCLE]

@@ -49,19 +49,19 @@ def _follow_runs(dag_run_ids: Collection[int], now: datetime, but_for: Collectio
     backfill_runs = BackfillRun.objects.filter(Among("dag_run", dag_run_ids), backfill__removed_at=None)
     # The release loop alone writes an ordered run's outcome, so it is asked to look for itself.
     backfill_runs.filter(backfill__is_ordered=True, sent_at__isnull=False).update(recheck_due=True)
-    native = list(
-        backfill_runs.filter(backfill__is_ordered=False).exclude(backfill__in=but_for).select_related("dag_run")
-    )
-    if not native:
+    # A catch-up or a clear never gets back a run that it has given up.
+    ours = backfill_runs.filter(backfill__is_ordered=False).exclude(backfill__followed_as__gt="", outcome__in=LOST)
+    mirrored = list(ours.exclude(backfill__in=but_for).select_related("dag_run"))
+    if not mirrored:
         return set()
-    backfills = Backfill.objects.select_related("dag", "deployment").in_bulk({each.backfill_id for each in native})
+    backfills = Backfill.objects.select_related("dag", "deployment").in_bulk({each.backfill_id for each in mirrored})
     outcome_in, changed = _Outcomes(backfills.values(), dag_run_ids), []
-    for backfill_run in native:
+    for backfill_run in mirrored:
         backfill = backfills[backfill_run.backfill_id]
         run = _as_record(backfill_run.dag_run, backfill.dag.name)
         if backfill_run.observe(outcome_in(backfill, run, backfill_run.skip_reason), run, now):
             changed.append(backfill_run)
-    _save(changed)
+    save_observed(changed)
     backfill.deployment.mark_backfills_changed(backfills)
     return set(backfills)
 
@@ -118,7 +118,7 @@ def store_pages(
     for backfill_run in changed:
         backfill_run.dag_run_id, outcome, run = differing[backfill_run.backfill_id, backfill_run.ordinal]
         backfill_run.observe(outcome, run, now)
-    _save(changed)
+    save_observed(changed)
     deployment.mark_backfills_changed({row[0] for row in (*new, *differing)})
 
     # Airflow empties a link only when its run is deleted.
@@ -149,7 +149,7 @@ def renumber(backfill: Backfill, records: Sequence[OrdinalRecord]) -> None:
 
 
 class _Outcomes:
-    """Gives the outcome of an ordinal of one of these native backfills, from its run and its skip reason."""
+    """Gives the outcome of an ordinal of one of these mirrored backfills, from its run and its skip reason."""
 
     def __init__(self, backfills: Collection[Backfill], run_pks: Collection[int]) -> None:
         self._marks = {pk: latest_marks(events) for pk, events in events_by_backfill(backfills).items()}
@@ -164,6 +164,9 @@ class _Outcomes:
             landed.order_by("queued_before").values_list("backfill__dag", "run_id", "queued_before") if run_pks else ()
         )
         self._cleared_after = {(dag, run_id): queued_at for dag, run_id, queued_at in rows}
+        followed = {each.dag_id for each in backfills if each.is_followed}
+        natives = Backfill.objects.in_airflow().filter(dag__in=followed).values_list("dag", "airflow_id", "created_at")
+        self._created_at = {(dag, number): at for dag, number, at in natives}
 
     def __call__(self, backfill: Backfill, run: RunRecord | None, skip_reason: str) -> Outcome:
         mark = None
@@ -173,10 +176,16 @@ class _Outcomes:
             ) and queued_at >= backfill.created_at:
                 return Outcome.TAKEN_OVER
             mark = self._marks[backfill.pk].get(run.run_id)
-        return outcome_of(run, backfill_id=backfill.airflow_id, skip_reason=skip_reason, mark=mark)
+        owner = backfill.airflow_id
+        if run and backfill.is_followed:
+            # A cleared run goes on naming the native backfill that once ran it.
+            taken_at = self._created_at.get((backfill.dag_id, run.airflow_backfill_id))
+            owner = None if taken_at and taken_at > backfill.created_at else run.airflow_backfill_id
+        return outcome_of(run, backfill_id=owner, skip_reason=skip_reason, mark=mark)
 
 
-def _save(backfill_runs: Sequence[BackfillRun]) -> None:
+def save_observed(backfill_runs: Sequence[BackfillRun]) -> None:
+    """Write what `BackfillRun.observe` has changed."""
     observed = attrgetter(*BackfillRun.OBSERVED_FIELDS, "dag_run_id", "pk")
     bulk.update(
         BackfillRun,

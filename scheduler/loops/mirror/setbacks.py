@@ -18,7 +18,7 @@ from backfills.progress.status import ACTIVE
 from scheduler.airflow.api.rest import ApiError
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
-from scheduler.leases import Lease
+from scheduler.leases import INTERRUPTIONS, Lease
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Part(StrEnum):
     RUNS = "runs"
     TASKS = "tasks"
     DETAILS = "details"
+    FOLLOWING = "catch-ups and clears"
 
 
 def is_refusal(error: Exception) -> bool:
@@ -47,7 +48,7 @@ def rest_backfill(backfill: Backfill, lease: Lease, error: Exception, took: time
 
     It stays due for a whole read, so nothing is concluded of it.
     """
-    reason = _reason(backfill, error)
+    reason = _reason(backfill.deployment, backfill, error)
     rest = AFTER_REFUSAL if is_refusal(error) else AFTER_FAILURE
     if backfill.read_error:
         rest = max(rest, REST * (took + backfill.read_took))
@@ -58,13 +59,13 @@ def rest_backfill(backfill: Backfill, lease: Lease, error: Exception, took: time
             backfill.mark_changed()
 
 
-def _reason(backfill: Backfill, error: Exception) -> str:
+def _reason(deployment: Deployment, subject: object, error: Exception) -> str:
     if isinstance(error, DBAPIError):
-        address = DatabaseAddress(backfill.deployment.credentials.database_url)
+        address = DatabaseAddress(deployment.credentials.database_url)
         return str(explain(error.orig or error, address, settings.BACKFILLWATCH_STATEMENT_TIMEOUT))
     if isinstance(error, PlainError):
         return str(error)
-    logger.error("The mirror of %s failed.", backfill, exc_info=error)
+    logger.error("The mirror of %s failed.", subject, exc_info=error)
     return f"The mirror failed with {type(error).__name__}; its log has more."
 
 
@@ -78,10 +79,25 @@ def succeeds(deployment: Deployment, part: Part, subject: str, read: Callable[[]
     except ApiError as error:
         if error.is_general:
             raise
-        deployment.setbacks[key] = {"reason": str(error), "retry_at": time.time() + AFTER_FAILURE.total_seconds()}
+        _put_off(deployment, key, str(error))
         return False
     deployment.setbacks.pop(key, None)
     return True
+
+
+def survives(deployment: Deployment, part: Part, subject: str, work: Callable[[], object]) -> bool:
+    """The same for work that opens its own snapshots and transactions, and so can fail by itself in any way."""
+    try:
+        return succeeds(deployment, part, subject, work)
+    except (ApiError, *INTERRUPTIONS):
+        raise
+    except Exception as error:
+        _put_off(deployment, f"{part}/{subject}", _reason(deployment, subject, error))
+        return False
+
+
+def _put_off(deployment: Deployment, key: str, reason: str) -> None:
+    deployment.setbacks[key] = {"reason": reason, "retry_at": time.time() + AFTER_FAILURE.total_seconds()}
 
 
 def resting(deployment: Deployment, part: Part) -> set[str]:
@@ -111,7 +127,7 @@ def forget_rested(deployment: Deployment) -> None:
 
 def end_rests(deployment: Deployment, lease: Lease) -> None:
     """Have the next cycle try everything again, since the cause may be gone."""
-    deployment.backfills.in_airflow().exclude(read_error="").update(due_at=timezone.now())
+    deployment.backfills.mirrored().exclude(read_error="").update(due_at=timezone.now())
     deployment.refresh_from_db(fields=["setbacks"])
     lease.update(setbacks={key: each | {"retry_at": 0} for key, each in deployment.setbacks.items()})
 
@@ -120,7 +136,7 @@ def store(deployment: Deployment, lease: Lease, gaps: str = "") -> None:
     """Keep a cycle's setbacks, and say on the deployment what is not read. `gaps` is the source's own note."""
     # A finished backfill of a DAG that is no longer listed has nothing more to tell.
     matters = Q(status__in=ACTIVE) | Q(dag__is_stale=False)
-    backfills = deployment.backfills.in_airflow().filter(matters).exclude(read_error="").select_related("dag")
+    backfills = deployment.backfills.mirrored().filter(matters).exclude(read_error="").select_related("dag")
     unread = {str(backfill): backfill.read_error for backfill in backfills.order_by("pk")}
     named = {backfill.dag.name for backfill in backfills} if unread else set()
     for key, each in sorted(deployment.setbacks.items()):

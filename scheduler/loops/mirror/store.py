@@ -1,12 +1,13 @@
 """Writes what was read, and only what differs. Callers hold the mirror's lease and a transaction."""
 
 from collections.abc import Collection, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import F, Max, Model
 
 from backfills import findings
+from backfills.alerts.raising import connected_at
 from backfills.detectors import state_mismatch
 from backfills.linking import stale_dates
 from backfills.models import Backfill, Dag, DagRun, Deployment, LogEvent
@@ -19,6 +20,8 @@ from backfills.storage.batches import batched
 from backfills.storage.bulk import Among, AmongPairs
 from scheduler.loops.mirror.polling_policy import polling_policy_for
 
+# A clear from this long before a deployment was connected may still be under way.
+LONGEST_CLEAR = timedelta(days=3)
 _DAG_FIELDS = DagRecord._fields[1:]
 _RUN_FIELDS = tuple(name for name in RunRecord._fields if name != "dag_id")
 
@@ -125,7 +128,15 @@ def store_events(deployment: Deployment, records: list[EventRecord]) -> list[Eve
     stored = deployment.events.filter(Among("airflow_id", {record.airflow_id for record in records}))
     known = set(bulk.select(stored, "airflow_id", "at"))
     new = [record for record in records if (record.airflow_id, record.at) not in known]
-    rows = [(*each, deployment.pk, each.kind == EventKind.MISMATCH and state_mismatch.is_fault(each)) for each in new]
+    clears = {each for each in new if each.kind == EventKind.CLEARED and each.dag_id and not each.is_ours}
+    since = connected_at(deployment.pk) - LONGEST_CLEAR if clears else None
+
+    def is_due(event: EventRecord) -> bool:
+        if event.kind == EventKind.MISMATCH:
+            return state_mismatch.is_fault(event)
+        return since is not None and event in clears and event.at >= since
+
+    rows = [(*each, deployment.pk, is_due(each)) for each in new]
     bulk.insert(LogEvent, (*EventRecord._fields, "deployment", "review_due"), rows)
     return new
 

@@ -11,7 +11,9 @@ from django.db.models import F, Q, QuerySet
 
 from backfills import findings
 from backfills.detectors.work import ORDINARY_RUNS_COMPARED, Habits
+from backfills.following import clears
 from backfills.models import Backfill, BackfillRun, Deployment, TaskTry
+from backfills.models.changes import assign
 from backfills.progress import failures, stored_tasks
 from backfills.progress.outcomes import LOST, UNSETTLED, Outcome
 from backfills.progress.reruns import Rerun
@@ -19,7 +21,7 @@ from backfills.progress.status import ACTIVE, Status
 from backfills.progress.stored_tasks import Column, Place
 from backfills.progress.task_matrix import RunState
 from backfills.progress.task_states import RunSpan, TaskCell, TaskState, cells_of
-from backfills.records import FAILED, RunKey, TaskRecord, TryRecord
+from backfills.records import FAILED, Origin, RunKey, TaskRecord, TryRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
 from scheduler.airflow.reading import AirflowSnapshot, Reader
@@ -178,6 +180,7 @@ class TaskMirror:
         with self.lease.transaction():
             update.save()
             _note_done(done)
+            _note_cleared_tasks(runs, tasks, backfills)
             # A sweep in parts may have met its failures in an earlier one.
             suspects = {pk for pk, upto in swept.items() if backfills[pk].tasks_read_upto}
             suspects |= {pk for pk, found in states.items() if found & {TaskState.FAILED, TaskState.SKIPPED}}
@@ -212,6 +215,26 @@ def _note_done(runs: Sequence[_Run]) -> None:
     as_read = {(run.pk, run.outcome, run.queued_at, run.end_date) for run in runs}
     unchanged = [row[0] for row in rows.values_list("pk", "outcome", "queued_at", "end_date") if row in as_read]
     BackfillRun.objects.filter(Among("id", unchanged)).update(tasks_due=False)
+
+
+def _note_cleared_tasks(
+    runs: Sequence[_Run], tasks: dict[RunKey, Sequence[TaskRecord]], backfills: dict[int, Backfill]
+) -> None:
+    """Stores which tasks a clear took in. Its request would not tell: Airflow adds those downstream, and more."""
+    found: dict[Backfill, tuple[set[str], set[str]]] = {}
+    for run in runs:
+        if (backfill := backfills[run.backfill_pk]).origin == Origin.CLEAR and (records := tasks.get(run.key)):
+            known = backfill.following
+            cleared, left = found.setdefault(backfill, (set(known.cleared_tasks), set(known.left_tasks)))
+            left_here = clears.left_alone(records, backfill.dag.definition.graph, backfill.created_at)
+            cleared |= {task.task_id for task in records} - left_here
+            left |= left_here
+    for backfill, (cleared, left) in found.items():
+        in_order = backfill.dag.definition.graph.in_order(cleared)
+        changed = assign(
+            backfill, {"stored_following": backfill.following_with(cleared_tasks=in_order, left_tasks=sorted(left))}
+        )
+        backfill.save(update_fields=changed + assign(backfill, {"task_ids": backfill.following.task_ids}))
 
 
 def _learn_habits(backfill: Backfill, airflow: AirflowSnapshot) -> None:
@@ -250,7 +273,11 @@ def _cells(
 ) -> dict[str, TaskCell]:
     """Those of the backfill's own tasks. One that it has spared or has yet to clear still shows an earlier result."""
     rerun = Rerun.from_stored(run.stored_rerun) if run.stored_rerun else None
-    if (chosen := rerun.chosen(backfill.task_ids) if rerun else backfill.task_ids) is not None:
+    if backfill.origin == Origin.CLEAR:
+        # An old failure stays in sight: it is why the run fails again, or is still to be mended.
+        left = clears.left_alone(tasks, backfill.dag.definition.graph, backfill.created_at)
+        tasks = [task for task in tasks if task.task_id not in left or task.state == FAILED]
+    elif (chosen := rerun.chosen(backfill.task_ids) if rerun else backfill.task_ids) is not None:
         tasks = [task for task in tasks if task.task_id in chosen]
     cells = cells_of(tasks, span, retried)
     if rerun:

@@ -157,4 +157,4 @@ def _tell_backfills(deployment: Deployment, run_pks: Collection[int]) -> None:
     counts = dict(backfills.values_list("pk", "counts"))
     deployment.mark_backfills_changed(counts)
     outlined = [pk for pk, by_outcome in counts.items() if sum(by_outcome.values()) > outlines.STORED_ABOVE]
-    deployment.backfills.in_airflow().filter(pk__in=outlined).update(sum_due=True)
+    deployment.backfills.mirrored().filter(pk__in=outlined).update(sum_due=True)

@@ -137,7 +137,7 @@ def _date_names(backfills: list[Backfill], running: dict[int, list[Running]]) ->
 
 
 def _others_at_the_dags_limit(backfill: Backfill, running: int) -> int:
-    if not backfill.is_ordered:
+    if not backfill.shares_dag_limit:
         return 0
     sharing = backfill.dag.runs.filter(state="running", airflow_backfill_id=None, removed_at=None)
     others = sharing.exclude(places__backfill=backfill).count()

@@ -180,7 +180,7 @@ class Releaser(ReleaseState):
 
     def _is_taken_over(self, backfill_run: BackfillRun, run: ExistingRun) -> bool:
         """Whether it was a later backfill that queued the run again, rather than a person."""
-        later = self.backfill.dag.backfills.filter(created_at__gt=self.backfill.created_at)
+        later = self.backfill.dag.backfills.requested().filter(created_at__gt=self.backfill.created_at)
         theirs = BackfillRun.objects.filter(backfill__in=later, logical_date=backfill_run.logical_date)
         if backfill_run.outcome == Outcome.TAKEN_OVER or theirs.exclude(queued_at=None, sent_at=None).exists():
             return True
