@@ -13,6 +13,7 @@ from backfills.records import RunRecord
 
 NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 CLOCK_CHANGE = timedelta(hours=1)
+SAME_MOMENT = timedelta(seconds=5)  # Two schedulers' clocks may differ.
 _TICKS_SAMPLED = 12
 _STEP_OF_AN_UNKNOWN_SCHEDULE = timedelta(minutes=1)
 _OFFSETS = sorted((timedelta(minutes=15 * n) for n in range(-48, 57)), key=lambda at: (at.seconds % 3600, abs(at)))
@@ -48,7 +49,10 @@ def may_be_catching_up(run: RunRecord, schedule: str) -> bool:
 def _steps(schedule: str) -> frozenset[timedelta]:
     timetable, start = from_summary(schedule), datetime(2000, 1, 1, tzinfo=UTC)
     ticks = islice(timetable.intervals(start, NEVER, NEVER), _TICKS_SAMPLED) if timetable else ()
-    return frozenset(later.start - earlier.start for earlier, later in pairwise(ticks))
+    try:
+        return frozenset(later.start - earlier.start for earlier, later in pairwise(ticks))
+    except ValueError:  # A cron expression that names its years.
+        return frozenset()
 
 
 def is_evenly_spaced(schedule: str) -> bool:
@@ -93,6 +97,11 @@ def periods_from(timetable: Timetable, first: datetime, end_date: datetime | Non
 def was_behind(run: RunRecord, next_due: datetime) -> bool:
     """Whether the next period was due already when this run was created."""
     return run.queued_at is not None and run.queued_at >= next_due
+
+
+def is_out_of_turn(run: RunRecord, later: Sequence[RunRecord]) -> bool:
+    """Whether a run was queued after a later date's, so not by its creation: the scheduler goes in order of date."""
+    return any(run.queued_at and each.queued_at and each.queued_at < run.queued_at - SAME_MOMENT for each in later)
 
 
 def lead_up(scheduled: Sequence[RunRecord]) -> list[RunRecord]:

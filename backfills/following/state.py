@@ -42,6 +42,11 @@ class Following(StoredJson):
     """The number of the cancelled backfill that holds all its queued runs, if one does."""
 
     @property
+    def expects_dates(self) -> bool:
+        """Whether it is a catch-up for which Airflow may create more runs."""
+        return bool(self.basis) and not self.is_level
+
+    @property
     def task_ids(self) -> list[str] | None:
         """The tasks that were cleared, or None if that is all of them."""
         is_partial = self.cleared_tasks and set(self.left_tasks) - set(self.cleared_tasks)

@@ -47,14 +47,17 @@ class BackfillQuerySet(models.QuerySet["Backfill"]):
         return self.filter(is_ordered=False, removed_at=None)
 
     def without_echoes(self) -> Self:
-        """Leaves out those that had closed, and are at work again only on runs that a clear shows."""
-        runs = apps.get_model("backfills", "BackfillRun").objects.filter(outcome__in=UNSETTLED)
+        """Leaves out those that had closed, and are at work again, or have failed, only in runs that a clear shows."""
+        runs = apps.get_model("backfills", "BackfillRun").objects.filter(outcome__in=[*UNSETTLED, *FAILURES])
         in_a_clear = models.Exists(runs.filter(dag_run=models.OuterRef("dag_run"), backfill__followed_as=Origin.CLEAR))
-        own = runs.filter(backfill=models.OuterRef("pk"))
-        is_closed = models.Q(
-            followed_as="", completed_at__isnull=False, status__in=[Status.QUEUED, Status.RUNNING, Status.PAUSED]
-        )
-        return self.exclude(is_closed & models.Exists(own) & ~models.Exists(own.filter(~in_a_clear)))
+        is_echo = models.Q()
+        for statuses, outcomes in (
+            ([Status.QUEUED, Status.RUNNING, Status.PAUSED], UNSETTLED),
+            ([Status.FAILED], FAILURES),
+        ):
+            own = runs.filter(backfill=models.OuterRef("pk"), outcome__in=outcomes)
+            is_echo |= models.Q(status__in=statuses) & models.Exists(own) & ~models.Exists(own.filter(~in_a_clear))
+        return self.exclude(models.Q(followed_as="", completed_at__isnull=False) & is_echo)
 
     def holding_runs(self) -> Self:
         return self.in_airflow().filter(models.Q(is_paused=True) | models.Q(max_active_runs__lt=1))

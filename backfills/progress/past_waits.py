@@ -45,7 +45,7 @@ def reasons(run: RunAtWork, evidence: WaitEvidence) -> Iterator[Reason]:
 
 def _has_no_place(before: Predecessor, evidence: WaitEvidence) -> bool:
     """Whether the runs that wait hold every place that the earlier run could take."""
-    if evidence.is_ordered and evidence.dag_limit:
+    if evidence.has_ordinary_runs and evidence.dag_limit:
         places = evidence.dag_limit  # Once released, a run is held back only by the DAG's own limit.
     elif before.ordinal is not None:
         places = evidence.cap

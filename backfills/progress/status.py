@@ -106,7 +106,7 @@ def status_of(whole: BackfillSnapshot, counts: Mapping[str, int], now: datetime)
     elif whole.following:
         if whole.following.stranded_by and queued and not running:
             return Status.STRANDED
-        queued = queued or counts.get(Outcome.WAITING)
+        queued = queued or counts.get(Outcome.WAITING) or whole.following.expects_dates
     elif queued and (backfill.is_paused or (backfill.completed_at and backfill.max_active_runs < 1)):
         return Status.STRANDED if backfill.completed_at else Status.PAUSED
     elif was_cancelled(whole, counts):

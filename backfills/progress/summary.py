@@ -158,7 +158,8 @@ class Summary:
         fields: dict[str, object] = {}
         if backfill.origin == Origin.CATCHUP:
             following, period = backfill.following, None
-            if not following.is_level and following.next_due and self.counts.total() > 1:
+            is_endless = following.next_due or not (following.timetable or backfill.dag.definition.end_date)
+            if not following.is_level and is_endless and self.counts.total() > 1:
                 period = (backfill.to_date - backfill.from_date).total_seconds() / (self.counts.total() - 1)
             per_run = 3600 / found.runs_per_hour if found else 0
             is_foreseen = following.timetable and self.counts[Outcome.WAITING] < MOST_WAITING

@@ -48,7 +48,8 @@ class Retention:
         Each goes with its ordinals, findings and actions. A native one that Airflow still has would come back.
         """
         before = self.settled_before
-        is_over = Q(airflow_id=None, completed_at__lt=before, ended_at__lt=before, due_at=None) & ~Q(status__in=ACTIVE)
+        is_over = Q(completed_at__lt=before, ended_at__lt=before, due_at=None) & ~Q(status__in=ACTIVE)
+        is_over &= Q(is_ordered=True) | Q(followed_as__gt="")
         return Backfill.objects.filter(
             is_over | Q(removed_at__lt=before),
             # A chain goes with its root, and its other backfills only then.

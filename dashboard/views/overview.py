@@ -65,7 +65,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         [(backfill, Progress.of(backfill), flags.get(backfill.pk, 0)) for backfill in page] for page in pages
     )
     entries = attention.entries_of(findings.needing_attention())
-    failed = backfills.with_failures_left().order_by("-ended_at", "-pk")
+    failed = (backfills if origin else backfills.without_echoes()).with_failures_left().order_by("-ended_at", "-pk")
     failed_ids = list(failed.values_list("pk", flat=True))
     return {
         "failed": [(each, sum(each.counts.get(outcome, 0) for outcome in FAILURES)) for each in failed[:MOST_FAILED]],

@@ -68,7 +68,11 @@ def test_a_catch_up_and_each_kind_of_clear(airflow, product):
     airflow.failure_switch(DAG, "2025-02-03").touch()
     airflow.unpause("punctual")
     airflow.unpause(DAG)
-    by_database, _ = watcher.shows(1, origin="catchup", total=60, is_active=True)
+    # By the API it is seen later, perhaps when its last run has been created.
+    (by_database,) = wait_for(
+        "the catch-up", lambda: [each for each in watcher.followed(SOURCES[0]) if each["total"]], 120
+    )
+    assert (by_database["origin"], by_database["total"]) == ("catchup", 60)
     assert by_database["counts"]["waiting"] > 0 and watcher.dates(by_database) == DATES
 
     watcher.call("POST", f"/backfills/{by_database['id']}/pause")

@@ -53,6 +53,7 @@ class MirrorCycle:
         """Some backfill has changed."""
         self.failed_ids: set[int] = set()
         """The backfills that could not be read or summed up, other than by a refusal."""
+        self._has_late_runs = False
 
     def run(self, *, survey: bool) -> None:
         """Run the cycle. `survey` forces the periodic look at every DAG and every backfill's own row."""
@@ -111,6 +112,8 @@ class MirrorCycle:
                 self.deployment, self.lease, self.source, cursor, self.now
             )
             self.lease.update(cursor=cursor.to_stored())
+        has_definitions = changes.definitions_due and not cursor.are_definitions_owed
+        self.has_backlog |= follower.sift_late_dags(has_new_ones=self._has_late_runs, has_definitions=has_definitions)
         if changes.has_all_events and not self.source.gaps.lacks_tasks:
             self.has_backlog |= repeats.mirror_repeats(self.deployment, self.lease, self.source)
             # Runs come first: finished backfills get their tasks once nothing else is left over.
@@ -152,7 +155,7 @@ class MirrorCycle:
         touched = ordinals.retire_runs(deployment, changes.replaced_runs, self.now)
         runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
         new_runs = [run for key, run in changes.runs.items() if run and runs.ids.get(key) in runs.new_ids]
-        self.has_backlog |= catchups.note_late_runs(deployment, new_runs)
+        self._has_late_runs = catchups.note_late_runs(deployment, new_runs)
         events = store.store_events(deployment, changes.events)
 
         named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from backfills.models import Backfill, BackfillRun, DagRun, Deployment
 from backfills.models.backfill_run import TIME_FIELDS, history_entry, times_seen
@@ -19,6 +19,8 @@ from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
 from scheduler.loops.mirror import store
 from scheduler.loops.mirror.tries import FinishedTries
+
+CLOCK_SLACK = timedelta(seconds=10)
 
 
 def unlinked_runs(deployment: Deployment) -> QuerySet[BackfillRun]:
@@ -59,11 +61,24 @@ def _follow_runs(dag_run_ids: Collection[int], now: datetime, but_for: Collectio
     for backfill_run in mirrored:
         backfill = backfills[backfill_run.backfill_id]
         run = _as_record(backfill_run.dag_run, backfill.dag.name)
-        if backfill_run.observe(outcome_in(backfill, run, backfill_run.skip_reason), run, now):
+        if run and run.queued_at and _is_later_work(backfill, backfill_run, run.queued_at):
+            backfill_run.hand_over(run.queued_at, now)
+            changed.append(backfill_run)
+        elif backfill_run.observe(outcome_in(backfill, run, backfill_run.skip_reason), run, now):
             changed.append(backfill_run)
     save_observed(changed)
     backfill.deployment.mark_backfills_changed(backfills)
     return set(backfills)
+
+
+def _is_later_work(backfill: Backfill, backfill_run: BackfillRun, queued_at: datetime) -> bool:
+    """Whether someone else has cleared a run that had succeeded in a catch-up or a clear that has ended."""
+    if not (backfill.is_followed and backfill.completed_at and backfill_run.outcome == Outcome.SUCCESS):
+        return False
+    if queued_at <= backfill.completed_at or queued_at == backfill_run.queued_at:
+        return False
+    is_ours = Q(finished_at=None) | Q(finished_at__gte=queued_at - backfill.deployment.clock_offset - CLOCK_SLACK)
+    return not backfill.actions.filter(is_ours).exists()
 
 
 def retire_runs(deployment: Deployment, keys: Collection[store.RunKey], now: datetime) -> set[int]:

@@ -37,10 +37,10 @@ def add_backfill(dag, days, **fields):
 @pytest.fixture
 def backfills(db):
     made = {
-        "native": add_backfill("billing_daily", [1, 2], airflow_id=3, status="failed"),
+        "native": add_backfill("billing_daily", [1, 2], pk=3, airflow_id=700, status="failed"),
         "ordered": add_backfill("billing_daily", [3, 4], is_ordered=True, pk=700),
-        "longer number": add_backfill("billing_daily", [5, 6], airflow_id=31),
-        "longer name": add_backfill("billing_daily_eu", [7, 8], airflow_id=3, created_by="ada"),
+        "longer number": add_backfill("billing_daily", [5, 6], pk=31, airflow_id=3),
+        "longer name": add_backfill("billing_daily_eu", [7, 8], pk=800, airflow_id=3, created_by="ada"),
     }
     for backfill, kind in zip(made.values(), ("out_of_order", "ordered_stopped", "stalled", "stalled"), strict=True):
         find(backfill, "It is out of slots, in no order", kind)
@@ -85,11 +85,11 @@ def test_a_backfills_name_finds_it_and_all_that_belongs_to_it(search, backfills,
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("#3", ["native", "longer name"]),
-        ("BILLING #3", ["native", "longer name"]),
+        ("#3", ["native"]),
+        ("BILLING #3", ["native"]),
         ("[production] Billing_Daily #3:", ["native"]),
         ("Ordered  700", ["ordered"]),
-        ("#700", []),
+        ("#700", ["ordered"]),
         ("invoices #3", []),
         ("billing_daily", ["native", "longer number", "longer name", "ordered"]),
         ("billing ada", ["longer name"]),
@@ -168,11 +168,11 @@ def test_the_longest_search_for_dates_is_answered(search, backfills):
 
 
 def test_actions_are_found_by_their_backfill_after_its_deployment_is_removed(search, backfills):
-    native, ordered, _, longer_name = (each.actions.get() for each in backfills.values())
+    native, ordered, *_ = (each.actions.get() for each in backfills.values())
     prune.remove(Deployment.objects.get())
     assert search(Action, "billing_daily #3") == [native]
-    assert search(Action, "billing_daily ordered 700") == [ordered]
-    assert search(Action, "#3") == search(Action, "billing #3") == [native, longer_name]
+    assert search(Action, "billing_daily #700") == [ordered]
+    assert search(Action, "#3") == search(Action, "billing #3") == [native]
 
 
 @pytest.mark.parametrize("text", ["out_of_order", "Out of order", "billing_daily OUT OF ORDER", "2025-01-02"])
@@ -226,7 +226,7 @@ def test_a_name_costs_the_same_however_many_runs_other_dags_have(search, backfil
             connection.connection.set_progress_handler(None, 0)
         return len(steps)
 
-    other = add_backfill("invoices", [9], airflow_id=4)
+    other = add_backfill("invoices", [9], pk=900, airflow_id=4)
     before = steps_taken()
     numbers = range(2, 2000)
     runs = DagRun.objects.bulk_create(DagRun(dag=other.dag, run_id=n, airflow_id=n, run_after=day(1)) for n in numbers)

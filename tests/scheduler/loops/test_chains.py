@@ -76,7 +76,7 @@ class TestPlans:
 
         other = rig.launch(dag="report", mode="ordered")
         (blocker,) = rig.blockers(with_downstream="yes")
-        assert blocker.text.startswith("Link mart → report: Backfill ordered") and blocker.backfill_pk == other.pk
+        assert blocker.text.startswith(f"Link mart → report: Backfill #{other.pk} ") and blocker.backfill_pk == other.pk
 
     def test_a_cycle_blocks_a_chain_by_name_but_no_ordinary_plan(self, pipeline):
         rig = pipeline()

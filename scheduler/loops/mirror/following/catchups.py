@@ -67,7 +67,7 @@ def _read_catch_up(dag: Dag, airflow: AirflowSnapshot) -> tuple[DagRecord | None
         return None, []
     later = sorted(_runs_past(dag, record, airflow, date), key=date_of)
     scheduled = [run for run in later if is_scheduled(run)]
-    if not scheduled or not _is_new(dag, scheduled[0]):
+    if not scheduled or catchups.is_out_of_turn(scheduled[0], scheduled[1:]) or not _is_new(dag, scheduled[0]):
         return record, []
     earlier = _lead_up(dag, airflow, scheduled[0])
     timetable = _timetable(dag, record.schedule, [*earlier, *scheduled[1:]])
@@ -190,8 +190,11 @@ class CatchUp:
         backfill, following, basis = self.backfill, self.backfill.following, _basis(self.dag, record.schedule)
         runs = sorted(runs, key=date_of)
         scheduled, before = [run for run in runs if is_scheduled(run)], self._last_run()
+        # Dates that no schedule will reach any more were not run, so they must not vanish.
+        is_abandoned = basis != following.basis and record.next_date is None
         if basis != following.basis:
-            self._waiting.delete()
+            if not is_abandoned:
+                self._waiting.delete()
             timetable = _timetable(self.dag, record.schedule, scheduled or ([before] if before else []))
             backfill.stored_following = backfill.following_with(basis=basis, timetable=timetable and asdict(timetable))
         is_exact = _exact_timetable(self.dag, record.schedule) is not None
@@ -201,7 +204,7 @@ class CatchUp:
         passed = list(self._waiting.filter(logical_date__lte=reached))
         dates = [each.logical_date for each in passed if each.logical_date]
         slots, is_level = catchups.match(dates, [run for run in runs if date_of(run) <= reached], before, tolerance)
-        if not (is_exact or catchups.is_evenly_spaced(record.schedule)):
+        if not (is_exact or is_abandoned or catchups.is_evenly_spaced(record.schedule)):
             slots = [slot for slot in slots if slot.run]  # A date without a run may have been wrongly foreseen.
         if is_level or len(slots) != len(passed):
             self._waiting.delete()
@@ -242,7 +245,9 @@ class CatchUp:
         history = bulk.JsonText(json.dumps([history_entry(Outcome.WAITING, self.now)]))
         rows = [(backfill.pk, n, each.start, Outcome.WAITING.value, history) for n, each in enumerate(due, ordinal + 1)]
         bulk.insert(BackfillRun, ("backfill", "ordinal", "logical_date", "outcome", "history"), rows)
-        placing.finish(backfill, is_level=not (waiting or due), next_due=next_due)
+        # While Airflow 3.0 keeps the next date on the last run, nothing tells what follows it.
+        is_undecided = not (is_level or timetable) and following.next_date is not None and following.next_date <= last
+        placing.finish(backfill, is_level=not (waiting or due or is_undecided), next_due=next_due)
 
     def _last_placed_date(self) -> datetime:
         first_waiting = self._waiting.values_list("ordinal", flat=True).first()

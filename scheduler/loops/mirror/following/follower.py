@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from backfills.models import Backfill, Deployment
+from backfills.models import Backfill, Dag, Deployment
 from backfills.models.changes import assign
 from backfills.progress.status import ACTIVE
 from backfills.records import EventKind, Origin
+from backfills.storage.bulk import Among
 from scheduler.airflow.reading import Reader
 from scheduler.leases import Lease
 from scheduler.loops.mirror import setbacks
 from scheduler.loops.mirror.following import catchups, clears, placing
 
 BUDGET_SECONDS = 1.5
+_HAS_CATCHUP_OFF = Q(stored_definition__catchup=False)
 Step = tuple[str, Callable[[], object]]
 """A DAG's id, and a piece of work on it."""
 
@@ -38,6 +40,20 @@ class Follower:
         self._take(self._open_backfills())
         return self._take(self._late_dags()) | self._take(self._logged_clears())
 
+    def sift_late_dags(self, *, has_new_ones: bool, has_definitions: bool) -> bool:
+        """Lets go of the late DAGs without `catchup`. True if the next cycle should come at once, to judge new ones.
+
+        `has_definitions` says that those are up to date, which matters since a DAG may just have got `catchup`.
+        """
+        late = self.deployment.dags.filter(late_date__isnull=False)
+        if has_definitions and (has_new_ones or self._late) and not self.deployment.is_api_only:
+            with self.lease.transaction():
+                late.filter(_HAS_CATCHUP_OFF).update(late_date=None)
+        return has_new_ones and self._worth_a_look(late).exists()
+
+    def _worth_a_look(self, late: QuerySet[Dag]) -> QuerySet[Dag]:
+        return late if self.deployment.is_api_only else late.exclude(pk__in=late.filter(_HAS_CATCHUP_OFF))
+
     def _take(self, steps: Iterator[Step]) -> bool:
         """True if time ran out before the last of them."""
         deadline = time.monotonic() + BUDGET_SECONDS
@@ -56,14 +72,18 @@ class Follower:
     def _follow(self, backfill: Backfill) -> None:
         # One that could not be summed up has rested. Unlike a native one, it has nothing to be read again.
         has_rested = backfill.read_due and not (backfill.due_at and backfill.due_at > timezone.now())
-        if changed := assign(backfill, placing.cap_of(backfill) | ({"read_due": False} if has_rested else {})):
+        if changed := assign(
+            backfill, placing.cap_of(backfill) | ({"read_due": False, "due_at": None} if has_rested else {})
+        ):
             with self.lease.transaction():
                 backfill.save(update_fields=[*changed, *assign(backfill, {"sum_due": True})])
         if backfill.origin == Origin.CATCHUP and backfill.completed_at is None:
             catchups.CatchUp(backfill, self.now).follow(self.lease, self.reader, is_survey=self.is_survey)
 
     def _late_dags(self) -> Iterator[Step]:
-        for dag in self.deployment.dags.filter(pk__in=self._late).order_by("pk") if self._late else ():
+        if not self._late:
+            return
+        for dag in self._worth_a_look(self.deployment.dags.filter(Among("id", self._late))).order_by("pk"):
             dag.late_date = self._late[dag.pk]
             dag.ask_for_definition()
             if dag.defined_at or (dag.is_stale and not dag.is_unread):

@@ -102,12 +102,12 @@ def test_waiting_mail_about_a_removed_deployment_is_withheld(post, fake, ada, mo
     find(recovering)
     fail_a_try(post, minutes=1)
     Mail.objects.filter(recipient="team@example.com").update(alert_ids=[])  # As an older release queued it.
-    find(running_backfill(deployment="staging"))
+    find(other := running_backfill(deployment="staging"))
     fail_a_try(post, minutes=2)
 
     prune.remove(fake.deployment, user="bob")
 
-    assert post.subjects(minutes=3) == ["[staging] orders #1: Stuck"]
+    assert post.subjects(minutes=3) == [f"[staging] orders #{other.pk}: Stuck"]
     kept = Mail.objects.filter(state="kept", error="production was removed by bob.")
     assert set(kept.values_list("recipient", flat=True)) == {"ada@example.com", "team@example.com"}
 

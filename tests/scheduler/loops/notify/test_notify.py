@@ -140,12 +140,12 @@ def test_a_silence_holds_mail_until_it_expires(post, backfill):
 def test_an_unreadable_deployment_sends_one_mail_and_holds_the_rest(post, backfill):
     Silence.objects.create(dag_pattern="stock", reason="Known", expires_at=timezone.now() + timedelta(days=9))
     find(backfill)
-    find(running_backfill(deployment="staging"), severity="warning")
+    find(staged := running_backfill(deployment="staging"), severity="warning")
     production = Deployment.objects.filter(name="production")
     production.update(error="The connection was refused.")
     assert post.subjects() == []
     outage, other = post.run(minutes=1)
-    assert [outage["Subject"], other["Subject"]] == ["production cannot be read", "[staging] orders #1: Stuck"]
+    assert [outage["Subject"], other["Subject"]] == ["production cannot be read", f"[staging] {staged}: Stuck"]
     assert "The connection was refused." in body(outage)
     production.update(error="It timed out.")
     assert post.subjects(hours=9) == []

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from backfills import actions
 from backfills.errors import PlainError
-from backfills.models import Backfill, Deployment, Finding
+from backfills.models import Backfill, DagRun, Deployment, Finding
 from scheduler.loops.mirror.following import catchups
 from tests.support.alerting import subscribe
 from tests.support.fake_scheduler import TODAY, ago
@@ -181,3 +181,59 @@ def test_one_that_cannot_be_followed_says_so_and_holds_up_nothing(connect, monke
         rig.until("the fault", lambda: "catch-ups and clears of orders" in Deployment.objects.get().unread_note)
 
     assert rig.run_to(backfill, "success").total == 6 and not Deployment.objects.get().unread_note
+
+
+def test_an_old_run_that_is_queued_again_without_a_clear_is_none(connect):
+    rig = connect(lambda airflow: airflow.add_history(130))
+    run = rig.airflow.run_on(ago(120))
+    rig.airflow.log_request("patch_task_instance", run.run_id, new_state="success")
+    rig.airflow.clear(run, {"publish"})
+    for _ in range(4):
+        rig.turn()
+
+    assert not Backfill.objects.exists()
+
+
+def test_removing_the_schedule_does_not_turn_it_green(connect):
+    rig = connect()
+    backfill = behind(rig, 12)
+    rig.airflow.dag.update(timetable_summary=None, next_dagrun_logical_date=None)
+
+    assert rig.run_to(backfill, "finished").counts == {"success": 2, "cancelled": 10}
+
+
+def test_a_cron_expression_with_years_breaks_no_cycle(connect):
+    rig = connect(lambda airflow: airflow.dag.update(timetable_summary="0 0 * * * 0 2026-2030", catchup=False))
+    rig.airflow.add_run(ago(0), "queued", queued_at=ago(0) + timedelta(seconds=3))
+    rig.sync()
+
+    assert (Deployment.objects.get().error, DagRun.objects.count()) == ("", 1)
+
+
+def test_it_stays_open_while_airflow_3_0_keeps_the_next_date_on_the_last_run(connect):
+    rig = connect(lambda airflow: airflow.dag.update(timetable_summary="after each workday", max_active_runs=1))
+    for days in reversed(range(8)):
+        run = rig.airflow.add_run(ago(days), "queued")
+        rig.airflow.fall_behind(ago(days))
+        for step in (rig.airflow.start, rig.airflow.end):
+            step(run)
+            rig.sync()
+    assert Backfill.objects.get().is_active
+
+    rig.airflow.fall_behind(ago(-1))
+
+    assert rig.run_to(Backfill.objects.get(), "success").total == 8
+
+
+@pytest.mark.parametrize(("failing", "status", "outcome"), [([], "success", "taken_over"), ([3], "failed", "success")])
+def test_a_later_clear_of_one_run_counts_only_if_that_had_failed(connect, failing, status, outcome):
+    rig = connect()
+    rig.failing = [ago(days) for days in failing]
+    backfill = rig.run_to(behind(rig, 5), status)
+
+    rig.failing = [] if failing else [ago(3)]
+    rig.airflow.clear_one(ago(3))
+    for _ in range(3):
+        rig.turn()
+
+    assert outcomes(backfill)[1] == outcome and Backfill.objects.get().status == "success"

@@ -221,3 +221,14 @@ def test_only_a_clear_that_is_still_under_way_shows_on_connecting(connect, turns
     connect(prepare).sync()
 
     assert clears() == expected and Backfill.objects.count() == len(expected)
+
+
+def test_a_failure_is_listed_for_the_clear_and_not_for_the_backfill_that_once_ran_it(rig):
+    earlier = native(rig, ago(5), ago(1))
+    rig.until("Airflow to close it", lambda: Backfill.objects.get().completed_at)
+    rig.failing = [ago(3)]
+    rig.airflow.clear_range(ago(4), ago(2))
+    rig.sync()
+    rig.run_to(earlier, "failed")
+
+    assert list(Backfill.objects.without_echoes().with_failures_left()) == list(Backfill.objects.followed()) != []
