@@ -21,9 +21,21 @@ from backfills.planning.request import FIELDS, Blocked, Mode, parse_request
 from backfills.planning.stored_request import StoredRequest
 from backfills.progress.outcomes import RETRYABLE
 from backfills.progress.status import Status
+from backfills.rights import Role, rights_of
 from backfills.storage.bulk import Among
 
+NOT_ALLOWED = "not_allowed"
 _OF_OUR_LOOP = (ActionKind.SKIP, ActionKind.SET_CAP, ActionKind.SET_STOP_RULE, ActionKind.SET_PACE, ActionKind.CONTINUE)
+
+
+def require_rights(user: object, deployment: Deployment, typed: Mapping[str, str]) -> None:
+    """Refuses to plan for a DAG that a person may not operate. The refusal does not tell whether there is one."""
+    if rights_of(user).holds_everywhere(Role.OPERATOR):
+        return
+    name = typed.get("dag", "").replace("\0", "").strip()
+    if not deployment.dags.operable_by(user).filter(name=name).exists():
+        text = f"{deployment.name} has no DAG of that name that you may operate." if name else "Choose a DAG."
+        raise Blocked(PlanIssue(NOT_ALLOWED, "dag", text))
 
 
 def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str) -> Plan:

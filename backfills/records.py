@@ -1,6 +1,6 @@
 """Typed records: what a reader says about Airflow, and all that a detector may look at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -47,6 +47,14 @@ class DagRecord(NamedTuple):
     next_date: datetime | None = None
     bundle_version: str = ""
     """Such as the latest commit. It is empty if its bundle has no versions."""
+    owners: str = ""
+    """One to a line. Likewise the tags, which are None from a reader that gives them with the definition."""
+    tags: str | None = None
+
+
+def as_lines(names: Iterable[str]) -> str:
+    """The form in which a DAG's owners and tags are kept."""
+    return "\n".join(sorted({" ".join(name.split()) for name in names} - {""}))
 
 
 class BackfillRecord(NamedTuple):

@@ -2,15 +2,16 @@
 
 import hashlib
 import secrets
+from dataclasses import replace
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
 
 from backfills.models import Plan
-from dashboard import roles
+from backfills.rights import Area, Rights, Role, act_with, rights_of, users
 
 # A script that polls must not turn each read into a write.
 USE_NOTED_EVERY = timedelta(minutes=1)
@@ -22,7 +23,7 @@ def _digest(secret: str) -> str:
 
 
 class ApiToken(models.Model):
-    """A bearer token of the JSON API. Acts as its user, with the role that the user has at the time of the call."""
+    """A bearer token of the JSON API. Acts as its user, with no more rights than that user has at the call."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="api_tokens")
     name = models.CharField(max_length=100)
@@ -31,6 +32,10 @@ class ApiToken(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     last_used_at = models.DateTimeField(null=True)
     revoked_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)
+    role = models.CharField(max_length=10, blank=True, default="", help_text="The highest that it acts with.")
+    deployment = models.CharField(max_length=60, blank=True, default="", help_text="The only one that it reaches.")
+    dag_pattern = models.CharField("DAG pattern", max_length=250, blank=True, default="")
 
     class Meta:
         verbose_name = "API token"
@@ -39,26 +44,61 @@ class ApiToken(models.Model):
         return self.name
 
     @classmethod
-    def issue(cls, user: User, name: str) -> tuple[Self, str]:
-        """The token, and its secret, which is not stored."""
+    def issue(cls, user: User, name: str, **limits: Any) -> tuple[Self, str]:
+        """The token, and its secret, which is not stored. `limits` are its fields that narrow it."""
         secret = f"bfw_{secrets.token_urlsafe(32)}"
-        return cls.objects.create(user=user, name=name, prefix=secret[:10], digest=_digest(secret)), secret
+        return cls.objects.create(user=user, name=name, prefix=secret[:10], digest=_digest(secret), **limits), secret
+
+    @classmethod
+    def having(cls, secret: str) -> Self | None:
+        """The token with this secret, which may have expired."""
+        return cls.objects.filter(digest=_digest(secret), revoked_at=None, user__is_active=True).first()
 
     @classmethod
     def owner_of(cls, secret: str) -> User | None:
-        token = cls.objects.filter(digest=_digest(secret), revoked_at=None, user__is_active=True).first()
-        if token is None:
+        """The user of a valid token, with that token's rights."""
+        token, now = cls.having(secret), timezone.now()
+        if token is None or token.has_expired:
             return None
-        now = timezone.now()
         if token.last_used_at is None or now - token.last_used_at > USE_NOTED_EVERY:
             cls.objects.filter(pk=token.pk).update(last_used_at=now)
-        return roles.users().filter(pk=token.user_id).first()
+        user = users().filter(pk=token.user_id).first()
+        return user and act_with(user, token.narrow(rights_of(user)))
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+    def narrow(self, rights: Rights) -> Rights:
+        area = Area(
+            deployments=(self.deployment,) * bool(self.deployment),
+            patterns=(self.dag_pattern,) * bool(self.dag_pattern),
+        )
+        return replace(rights, ceiling=Role[self.role.upper() or "ADMIN"], within=area if any(area) else None)
+
+    @property
+    def limits_text(self) -> str:
+        return " · ".join(filter(None, (self.role, self.dag_pattern, self.deployment)))
+
+
+class Identity(models.Model):
+    """Who a user is to the sign-in provider. It is never a name or an address, which others can come to have."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="identity")
+    issuer = models.CharField(max_length=500)
+    subject = models.CharField(max_length=255)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_per_identity")]
+
+    def __str__(self) -> str:
+        return self.subject
 
 
 class LaunchKey(models.Model):
     """An idempotency key, and the plan that it first launched."""
 
-    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="+", help_text="Empty: the server's shell.")
     key = models.CharField(max_length=200)
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="+")
 

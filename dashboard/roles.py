@@ -1,33 +1,17 @@
-"""The three roles. Each is a Django group, and includes those below it."""
+"""Gives users their roles, and signs them in with them. `backfills.rights` says what a role holds for."""
 
-from enum import IntEnum
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import AnonymousUser, Group, User
-from django.db.models import Case, Max, QuerySet, When
 from django.http import HttpRequest
 
-
-class Role(IntEnum):
-    ANYONE = 0
-    SIGNED_IN = 1
-    VIEWER = 2
-    OPERATOR = 3
-    ADMIN = 4
-
-    @property
-    def label(self) -> str:
-        return self.name.lower() if self in GROUPS else "none"
-
-
-GROUPS = (Role.VIEWER, Role.OPERATOR, Role.ADMIN)
-
-
-def users() -> QuerySet[User]:
-    """Users whose role comes in the same query, so that a poll costs no more for it."""
-    rank = Case(*(When(groups__name=role.label, then=role.value) for role in GROUPS))
-    return User.objects.annotate(group_rank=Max(rank))
+from backfills.rights import GROUPS as GROUPS
+from backfills.rights import Role as Role
+from backfills.rights import granted_role as granted_role
+from backfills.rights import rights_of
+from backfills.rights import users as users
 
 
 def user_of(request: HttpRequest) -> User:
@@ -37,17 +21,8 @@ def user_of(request: HttpRequest) -> User:
 
 
 def role_of(user: object) -> Role:
-    if not isinstance(user, User) or not user.is_active:
-        return Role.ANYONE
-    return granted_role(user)
-
-
-def granted_role(user: User) -> Role:
-    """The role that the user has while active."""
-    if user.is_superuser:
-        return Role.ADMIN
-    ranked = user if hasattr(user, "group_rank") else users().get(pk=user.pk)
-    return Role(getattr(ranked, "group_rank", None) or Role.SIGNED_IN)
+    """The highest role that the user has, over everything or through a team."""
+    return rights_of(user).role
 
 
 def set_role(user: User, role: Role) -> None:
@@ -61,6 +36,9 @@ class RoleBackend(ModelBackend):
 
     Django's own permissions, which only the admin site asks for, follow from the role.
     """
+
+    def authenticate(self, request: HttpRequest | None, *args: Any, **credentials: Any) -> User | None:
+        return super().authenticate(request, *args, **credentials) if settings.BACKFILLWATCH_LOCAL_SIGN_IN else None
 
     def get_user(self, user_id: Any) -> User | None:
         return users().filter(pk=user_id, is_active=True).first()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from dashboard.config import environment, logs
+from dashboard.config import environment, logs, sso
 from dashboard.config.mail_settings import *  # noqa: F403
 
 BACKFILLWATCH_HOME = environment.prepare_home()
@@ -17,6 +17,8 @@ BACKFILLWATCH_STATEMENT_TIMEOUT = environment.statement_timeout()
 BACKFILLWATCH_API_BUDGET = environment.api_budget()
 BACKFILLWATCH_TASK_RUNS = environment.task_runs()
 BACKFILLWATCH_PROXIES = environment.proxies()
+BACKFILLWATCH_OIDC = sso.provider()
+BACKFILLWATCH_LOCAL_SIGN_IN = sso.allows_local_sign_in()
 _hsts_seconds = environment.hsts_seconds()
 environment.check_token_commands()
 

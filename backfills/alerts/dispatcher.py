@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.conf import settings
 from django.db.models import F, Prefetch, Q
@@ -10,11 +11,12 @@ from backfills.alerts import messages, outbox, raising
 from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, recipients
 from backfills.detectors.fault import PAST_EVENTS, Severity
-from backfills.models import Alert, Backfill, Dag, ErrorSearch, Mail, Notifier, Silence, Subscription, Telling, Webhook
+from backfills.hiding import screened_for
+from backfills.models import Alert, Dag, Mail, Notifier, Silence, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED, TRIED, UNREADABLE
 from backfills.models.mail import Purpose
 from backfills.pacing import trials
-from backfills.progress import storms
+from backfills.progress import failures, storms
 from backfills.progress.status import Status
 from backfills.records import EventKind
 from backfills.storage import bulk
@@ -206,34 +208,31 @@ class Dispatcher:
 
     def _sum_up(self, alert: Alert, everyone: list[Recipient]) -> None:
         if alert.launch and raising.stop_of(alert.launch) == alert.detail:
-            message = messages.launch_stopped(alert.launch)
+            write = partial(messages.launch_stopped, alert.launch)
         elif alert.backfill and alert.detail == TRIED and trials.awaits_consent(alert.backfill):
-            if self._is_being_read(alert.backfill) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
+            if failures.is_being_read(alert.backfill) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
                 return
-            message = messages.tried(alert, alert.backfill)
+            write = partial(messages.tried, alert, alert.backfill)
         elif alert.backfill and (alert.backfill.chain or alert.backfill).status == alert.detail:
             chain = alert.backfill.chain
-            are_being_read = [self._is_being_read(each) for each in (chain.members if chain else [alert.backfill])]
+            are_being_read = [failures.is_being_read(each) for each in (chain.members if chain else [alert.backfill])]
             if any(are_being_read) and self.now - alert.raised_at < LONGEST_WAIT_FOR_TASKS:
                 return
-            message = messages.chain_ended(alert, chain) if chain else messages.ended(alert, alert.backfill)
+            write = (
+                partial(messages.chain_ended, alert, chain) if chain else partial(messages.ended, alert, alert.backfill)
+            )
         else:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
             return
-        is_silenced = self._is_silenced(alert)
+        is_silenced, whole = self._is_silenced(alert), write()
         for recipient in everyone:
             is_subscribed = recipient.wants(alert) and not recipient.came_after(alert)
             if recipient.awaits(alert) or (is_subscribed and not is_silenced):
+                with screened_for(recipient.readers) as screen:
+                    message = write() if screen else whole
                 self._queue(message, recipient, [alert])
         alert.closed_at = self.now
         alert.save(update_fields=["closed_at"])
-
-    def _is_being_read(self, backfill: Backfill) -> bool:
-        """Whether its tasks or its error lines are about to come in, and could change what the mail says."""
-        if backfill.removed_at or self.deployment.lacks_tasks:
-            return False
-        backfill.ask_for_tasks()
-        return not backfill.are_tasks_read or ErrorSearch.objects.filter(backfill=backfill, problem="").exists()
 
     def _tell(
         self,

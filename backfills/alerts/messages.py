@@ -112,19 +112,19 @@ def tried(alert: Alert, backfill: Backfill) -> Message:
 def chain_ended(alert: Alert, chain: Chain) -> Message:
     items = [
         replace(_ending(alert, each), place=each.dag.name, path=reverse("backfill", args=[each.pk]))
-        for each in chain.members[:MOST_ITEMS]
+        for each in chain.shown_members[:MOST_ITEMS]
     ]
     size = f"{wording.count(sum(chain.counts.values()), 'run')} of {wording.count(len(chain.members), 'DAG')}"
     return Message(
         subject=_tagged(
-            f"Chain {chain.pk} from {chain.root.dag.name} ended: {chain.status_label} ({size})", alert.deployment
+            f"Chain {chain.pk} from {chain.root_name} ended: {chain.status_label} ({size})", alert.deployment
         ),
         lead="The chain has ended. Its page has the full report.",
         items=items,
         path=reverse("chain", args=[chain.pk]),
         link_text="Open the chain",
         thread=f"backfill {alert.backfill_id}",
-        closing=" ".join(chain_report.triggered_lines(chain)),
+        closing=" ".join([*chain_report.hidden_lines(chain.hidden_dags), *chain_report.triggered_lines(chain)]),
     )
 
 

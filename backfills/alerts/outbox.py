@@ -14,8 +14,10 @@ from django.db.models import Q, QuerySet
 from backfills.alerts import messages
 from backfills.alerts.messages import Message
 from backfills.alerts.recipients import Recipient, accounts_of, has_unsubscribed, subscriptions_by_address
+from backfills.hiding import Screen
 from backfills.models import Alert, Deployment, Mail, Silence, Telling
 from backfills.models.alert import ENDED
+from backfills.models.audience import may_hear
 from backfills.models.mail import MailState, Purpose
 from backfills.storage.batches import batched
 
@@ -37,12 +39,13 @@ def queue(
     """Add a message to the outbox. `alerts` are those that it tells of."""
     thread = Mail.objects.filter(recipient=recipient.key, thread=letter.thread).exclude(thread="")
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
+    content = Screen(recipient.readers).data(asdict(letter))
     return Mail.objects.create(
         recipient=recipient.key,
         is_for_webhook=recipient.webhook is not None,
         webhook=recipient.webhook,
-        subject=_one_line(letter.subject),
-        content=asdict(letter),
+        subject=_one_line(content["subject"]),
+        content=content,
         purpose=purpose,
         alert_ids=[alert.pk for alert in alerts],
         thread=letter.thread,
@@ -111,8 +114,12 @@ def reason_to_withhold(mail: Mail, now: datetime) -> str:
 
 def _why_gone(mail: Mail) -> str:
     """Why its address gets such mail no longer, if that is so. Mail about one's own request needs no subscription."""
-    if mail.is_for_webhook or mail.recipient in subscriptions_by_address():
+    if mail.is_for_webhook:
         return ""
+    if theirs := subscriptions_by_address().get(mail.recipient):
+        alerts = _alerts_of(mail) if mail.needs_subscription else ()
+        is_allowed = all(any(may_hear(each.reader, alert) for each in theirs) for alert in alerts)
+        return "" if is_allowed else f"{mail.recipient} may no longer see what it tells of."
     accounts = accounts_of(mail.recipient)
     if accounts and not any(user.is_active for user in accounts):
         return f"The user of {mail.recipient} has been deactivated."

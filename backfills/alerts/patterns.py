@@ -3,7 +3,9 @@
 from fnmatch import fnmatchcase
 
 from backfills import wording
+from backfills.hiding import screen
 from backfills.models import Dag, Deployment
+from backfills.models.audience import Scope
 
 
 def mismatch(pattern: str, deployment: Deployment | None, *, accepts_stale: bool = False) -> str:
@@ -11,7 +13,8 @@ def mismatch(pattern: str, deployment: Deployment | None, *, accepts_stale: bool
     if not pattern:
         return ""
     dags = deployment.dags.all() if deployment else Dag.objects.all()
-    known = list(dags.order_by("name").values_list("name", "is_stale"))
+    rows = dags.order_by("name").values_list("pk", "name", "is_stale")
+    known = [(name, is_stale) for pk, name, is_stale in rows if not screen().hides(pk)]
     if matches := [(name, is_stale) for name, is_stale in known if fnmatchcase(name, pattern)]:
         if accepts_stale or not all(is_stale for _, is_stale in matches):
             return ""
@@ -26,3 +29,13 @@ def mismatch(pattern: str, deployment: Deployment | None, *, accepts_stale: bool
     if near := next((name for name in names if fnmatchcase(name.lower(), pattern.lower())), None):
         return f"{fact} Letter case counts: there is {near}."
     return f"{fact} It must match a whole DAG id, and * stands for any text."
+
+
+def scope_mismatch(scope: Scope) -> str:
+    """The same for all that a subscription, webhook or silence says of DAGs."""
+    if (text := mismatch(scope.dag_pattern, scope.deployment)) or not (scope.dag_tag or scope.dag_owner):
+        return text
+    dags = Dag.objects.defer("stored_definition")
+    if any(scope.covers_dag(dag) and not screen().hides(dag.pk) for dag in dags):
+        return ""
+    return "No DAG fits its tag and owner. Each takes one whole name, and letter case counts."

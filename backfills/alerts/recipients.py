@@ -7,14 +7,15 @@ from typing import NamedTuple
 from django.contrib.auth.models import User
 from django.core import signing
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Prefetch, Q
 
 from backfills import wording
 from backfills.detectors.fault import Kind, Severity
 from backfills.models import Action, Alert, Backfill, Dag, Mail, OptOut, Plan, Subscription, Telling, Webhook
 from backfills.models.alert import ENDED
-from backfills.models.audience import Interest
+from backfills.models.audience import Interest, may_hear
 from backfills.progress.status import Status
+from backfills.rights import Rights, rights_of, users
 from backfills.storage.batches import batched
 
 # A backfill with one of these, if critical, never ends by itself: its launcher would wait for ever.
@@ -30,6 +31,12 @@ class Recipient:
     interests: list[Interest] = field(default_factory=list)
     awaited: set[int] = field(default_factory=set)
     """The alerts that say how their own launches ended, or that an action of theirs has stopped."""
+    launchers: list[Rights] = field(default_factory=list)
+
+    @property
+    def readers(self) -> list[Rights]:
+        """Mail to it may name the DAGs that any of these may see."""
+        return [*self.launchers, *(each.reader for each in self.interests)]
 
     def wants(self, alert: Alert) -> bool:
         return self.awaits(alert) or any(interest.wants(alert) for interest in self.interests)
@@ -46,9 +53,11 @@ def recipients(alerts: Sequence[Alert]) -> list[Recipient]:
     """Every subscriber and webhook, and whoever launched the backfills of these alerts."""
     found = {hook.recipient: Recipient(hook.recipient, hook, [hook]) for hook in Webhook.objects.all()}
     found |= {address: Recipient(address, None, theirs) for address, theirs in subscriptions_by_address().items()}
-    for launcher, awaited in _awaited(alerts).items():
-        if address := _address_of_launcher(launcher):
-            found.setdefault(address, Recipient(address)).awaited |= awaited
+    for name, awaited in _awaited(alerts).items():
+        if (user := _launcher(name)) and (address := launch_address(user)):
+            recipient, rights = found.setdefault(address, Recipient(address)), rights_of(user)
+            recipient.awaited |= {each.pk for each in alerts if each.pk in awaited and may_hear(rights, each)}
+            recipient.launchers.append(rights)
     return list(found.values())
 
 
@@ -59,7 +68,10 @@ def subscriptions_by_address() -> dict[str, list[Interest]]:
     """
     found: dict[str, list[Interest]] = {}
     barred = {"", *OptOut.objects.values_list("address", flat=True)}
-    for subscription in Subscription.objects.exclude(user__is_active=False).select_related("user"):
+    with_rights = Prefetch("user", users().prefetch_related("teams"))
+    known: dict[object, frozenset[int]] = {}
+    for subscription in Subscription.objects.exclude(user__is_active=False).prefetch_related(with_rights):
+        rights_of(subscription.user, known)  # So that the members of a team share the query for its DAGs.
         if subscription.recipient not in barred:
             found.setdefault(subscription.recipient, []).append(subscription)
     return found
@@ -82,19 +94,23 @@ class Audience(NamedTuple):
 
 
 def audience_of(plan: Plan, launcher: str) -> Audience:
-    subscribed = subscriptions_by_address()
+    subscribed, name = subscriptions_by_address(), plan.request.dag_id
+    dag = plan.deployment.dags.filter(name=name).first() or Dag(deployment=plan.deployment, name=name)
 
     def hearing(status: Status) -> list[str]:
-        end = Alert(deployment=plan.deployment, dag=Dag(name=plan.request.dag_id), kind=ENDED, detail=status.value)
+        end = Alert(deployment=plan.deployment, dag=dag, kind=ENDED, detail=status.value)
         return [address for address, theirs in subscribed.items() if any(each.wants(end) for each in theirs)]
 
     always = list(dict.fromkeys(filter(None, [_address_of_launcher(launcher), *hearing(Status.SUCCESS)])))
     return Audience(always, [address for address in hearing(Status.FAILED) if address not in always])
 
 
+def _launcher(created_by: str) -> User | None:
+    return users().filter(username=created_by.removesuffix(" (command line)"), is_active=True).first()
+
+
 def _address_of_launcher(created_by: str) -> str:
-    user = User.objects.filter(username=created_by.removesuffix(" (command line)"), is_active=True).first()
-    return launch_address(user) if user else ""
+    return launch_address(user) if (user := _launcher(created_by)) else ""
 
 
 def _awaited(alerts: Sequence[Alert]) -> dict[str, set[int]]:
@@ -148,7 +164,7 @@ def subscribe(subscription: Subscription) -> bool:
     """
     subscription.address = subscription.address.lower()
     allow_again(subscription.recipient)
-    same = ("user", "address", "deployment", "dag_pattern", "kinds", "least_severity")
+    same = ("user", "address", "least_severity", *Subscription.CHOICES)
     if stored := Subscription.objects.filter(**{name: getattr(subscription, name) for name in same}).first():
         subscription.pk = stored.pk
         return False

@@ -6,6 +6,7 @@ from django.db.models import Count
 from pydantic import BaseModel
 
 from backfills import wording
+from backfills.hiding import screen
 from backfills.linking import inputs
 from backfills.models import Chain, TriggeredRun
 from backfills.progress import report_text
@@ -33,6 +34,8 @@ class ChainReport(BaseModel):
     held: list[str]
     triggered: list[str]
     backfills: list[Report]
+    hidden_dags: int = 0
+    """How many more it has, which the reader may not see."""
 
     @property
     def sections(self) -> list[Section]:
@@ -40,7 +43,10 @@ class ChainReport(BaseModel):
         if self.ended_at:
             took = wording.duration(self.ended_at - self.created_at)
             whole.append(f"It ended at {wording.moment(self.ended_at)}, {took} after it was requested.")
-        own = [Section("The chain", [*whole, *self.held]), Section("What Airflow triggered", self.triggered)]
+        own = [
+            Section("The chain", [*whole, *hidden_lines(self.hidden_dags), *self.held]),
+            Section("What Airflow triggered", self.triggered),
+        ]
         parts = (
             Section(f"{each.dag_id}: {wording.lower_first(section.heading)}", section.lines)
             for each in self.backfills
@@ -55,21 +61,26 @@ class ChainReport(BaseModel):
 
 
 def report_on(chain: Chain) -> ChainReport:
-    reports = [report_of(each) for each in chain.members]
-    return ChainReport(
+    report = ChainReport(
         id=chain.pk,
         dag_id=chain.root.dag.name,
         deployment=chain.deployment.name,
         status=chain.status,
         verdict=chain.status_label,
-        is_final=not chain.is_active and all(each.is_final for each in reports),
+        is_final=not chain.is_active and chain.are_tasks_read,
         counts=chain.counts,
         created_at=chain.created_at,
         ended_at=chain.ended_at,
         held=held_lines(chain),
         triggered=triggered_lines(chain),
-        backfills=reports,
+        backfills=[report_of(each) for each in chain.shown_members],
+        hidden_dags=chain.hidden_dags,
     )
+    return screen().model(report)
+
+
+def hidden_lines(dags: int) -> list[str]:
+    return [f"It also has {wording.count(dags, 'DAG')} that you may not see."] * bool(dags)
 
 
 def held_lines(chain: Chain) -> list[str]:

@@ -10,7 +10,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from backfills import wording
-from backfills.errors import PlainError
+from backfills.errors import NotAllowed, PlainError
+from backfills.hiding import screen
 from backfills.linking import date_rules
 from backfills.linking.date_rules import Offset
 from backfills.linking.ends import End, EndKind
@@ -20,6 +21,7 @@ from backfills.models import Dag, Deployment, Link, LinkEnd, LinkWatch
 from backfills.models.action import ActionKind, ActionState
 from backfills.planning import selection
 from backfills.planning.definition import Definition
+from backfills.rights import Role, rights_of
 from backfills.storage.bulk import Among
 
 BY_API_ALONE = (
@@ -176,6 +178,12 @@ def reset(deployment: Deployment, upstream: str, downstream: str, *, user: str) 
     return link
 
 
+def require_rights(user: object, deployment: Deployment, upstream: str, downstream: str) -> None:
+    """To change a link, one must see its upstream DAG and operate its downstream one."""
+    if not rights_of(user).holds(Role.OPERATOR, _pair(deployment, upstream, downstream)[1].pk):
+        raise NotAllowed("A link is changed by those who may operate its downstream DAG.")
+
+
 def _existing(deployment: Deployment, upstream: str, downstream: str) -> Link:
     writer, reader = _pair(deployment, upstream, downstream)
     deployment.lock()
@@ -195,10 +203,12 @@ def _pair(deployment: Deployment, upstream: str, downstream: str) -> tuple[Dag, 
 
 def dag_named(deployment: Deployment, typed: str) -> Dag:
     name = typed.strip().replace("\0", "")[:250]
-    if dag := deployment.dags.filter(name=name).first():
+    if (dag := deployment.dags.filter(name=name).first()) and not screen().hides(dag.pk):
         return dag
     if not name:
         raise PlainError("Name both DAGs.")
+    if screen():
+        raise PlainError(f"{deployment.name} has no DAG of that name that you may see.")
     close = get_close_matches(name, list(deployment.dags.values_list("name", flat=True)), n=1)
     raise PlainError(f"{deployment.name} has no DAG {name}.{f' Did you mean {close[0]}?' if close else ''}")
 

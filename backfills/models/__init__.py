@@ -19,6 +19,7 @@ from backfills.models.plan import Plan
 from backfills.models.pruning import Pruning
 from backfills.models.task_try import TaskTry
 from backfills.models.tasks import TaskBlock, TaskColumn
+from backfills.models.team import Team
 
 __all__ = [
     "Action",
@@ -53,6 +54,7 @@ __all__ = [
     "TaskBlock",
     "TaskColumn",
     "TaskTry",
+    "Team",
     "Telling",
     "TriggeredRun",
     "Webhook",

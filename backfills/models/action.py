@@ -13,6 +13,8 @@ from backfills.models.deployment import Deployment
 from backfills.models.finding import Finding
 from backfills.models.leased import Leased
 from backfills.models.plan import Plan
+from backfills.models.scoped import ScopedQuerySet
+from backfills.rights import Rights, Role
 
 MOST_STEPS = 200
 # Not a literal, so that types say what a constraint ensures: an action that is still at work has these links.
@@ -64,7 +66,16 @@ class ActionState(StrEnum):
         return "Needs an answer" if self == ActionState.ASKING else self.value.capitalize()
 
 
-class ActionQuerySet(models.QuerySet["Action"]):
+class ActionQuerySet(ScopedQuerySet["Action"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        """To answer a launch is to launch its plan, or the one that has replaced that."""
+        rows = super().scoped(rights, role)
+        if role < Role.OPERATOR:
+            return rows
+        plans = Plan.objects.filter(models.Q(action__in=rows) | models.Q(replaces__action__in=rows))
+        barred = plans.exclude(pk__in=plans.scoped(rights, role))
+        return rows.exclude(plan__in=barred).exclude(plan__replacement__in=barred)
+
     def of_deployment(self, name: str) -> Self:
         """The actions of the deployment with this name, and of any removed one that had it."""
         return self.filter(models.Q(deployment__name=name) | models.Q(deployment=None, former_deployment=name))

@@ -13,6 +13,7 @@ from backfills.following.state import MOST_WAITING, Following
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.models.scoped import ScopedQuerySet
 from backfills.pacing.pace import Pace
 from backfills.planning.definition import timetable_from_json
 from backfills.planning.selection import parse_names
@@ -26,7 +27,7 @@ from backfills.storage.bulk import Among
 ENDED_WITH_TASKS_DUE = models.Q(tasks_due=True, dag_run__isnull=False, end_date__isnull=False)
 
 
-class BackfillQuerySet(models.QuerySet["Backfill"]):
+class BackfillQuerySet(ScopedQuerySet["Backfill"]):
     def of_origin(self, origin: Origin) -> Self:
         is_followed = origin in (Origin.CATCHUP, Origin.CLEAR)
         return self.filter(is_ordered=origin == Origin.ORDERED, followed_as=str(origin) if is_followed else "")

@@ -1,18 +1,31 @@
 from collections import Counter
 from datetime import datetime
 from functools import cached_property
+from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
+from backfills.hiding import screen
 from backfills.linking.reach import Triggered
 from backfills.models.backfill import Backfill
 from backfills.models.backfill_run import BackfillRun
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.models.scoped import ScopedQuerySet
 from backfills.pacing.pace import Pace
 from backfills.progress.status import ACTIVE, Status
 from backfills.records import UNFINISHED
+from backfills.rights import Rights, Role
+
+
+class ChainQuerySet(ScopedQuerySet["Chain"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        """A chain is seen by any one of its DAGs, and operated by all of them."""
+        members = Backfill.objects.filter(chain=models.OuterRef("pk"))
+        if role < Role.OPERATOR:
+            return self.filter(models.Exists(members.scoped(rights, role)))
+        return self.exclude(models.Exists(members.exclude(dag__in=rights.dags(role))))
 
 
 class Chain(Leased):
@@ -27,8 +40,23 @@ class Chain(Leased):
     is_cancelled = models.BooleanField(default=False)
     error = models.TextField(blank=True, help_text="Why the runs that Airflow triggers cannot be followed.")
 
+    objects = ChainQuerySet.as_manager()
+
     def __str__(self) -> str:
-        return f"chain {self.pk} from {self.root.dag.name}"
+        return f"chain {self.pk} from {self.root_name}"
+
+    @property
+    def root_name(self) -> str:
+        return screen().text(self.root.dag.name)
+
+    @property
+    def shown_members(self) -> list[Backfill]:
+        """Those that the reader may see. The others count towards its status all the same."""
+        return [each for each in self.members if not screen().hides(each.dag_id)]
+
+    @property
+    def hidden_dags(self) -> int:
+        return len(self.members) - len(self.shown_members)
 
     @cached_property
     def members(self) -> list[Backfill]:

@@ -1,14 +1,16 @@
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from django.db import models
 from django.utils import timezone
 
 from backfills.models.deployment import Deployment
+from backfills.models.scoped import ScopedQuerySet
 from backfills.planning.definition import Definition
 from backfills.progress.status import Status
 from backfills.progress.versions import Versions, versions_of
 from backfills.records import FAILED, RUNS_IN_HISTORY, SUCCESS, UNFINISHED, DagRecord
+from backfills.rights import Rights, Role
 
 if TYPE_CHECKING:
     from backfills.models import BackfillRun
@@ -16,6 +18,11 @@ if TYPE_CHECKING:
     from backfills.models.dag_run import DagRun
 
 FRESH_FOR = timedelta(minutes=1)
+
+
+class DagQuerySet(ScopedQuerySet["Dag"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        return self.filter(pk__in=rights.dags(role))
 
 
 class Dag(models.Model):
@@ -28,10 +35,14 @@ class Dag(models.Model):
     schedule = models.TextField(blank=True)
     next_date = models.DateTimeField(null=True, help_text="The logical date of the next scheduled run.")
     bundle_version = models.CharField(max_length=250, blank=True, default="")
+    owners = models.TextField(blank=True, default="", db_default="", help_text="One to a line.")
+    tags = models.TextField(blank=True, default="", db_default="", help_text="One to a line.")
     stored_definition = models.JSONField(default=dict)
     defined_at = models.DateTimeField(null=True)
     wants_definition = models.BooleanField(default=False, db_default=False, help_text="A page has asked for it anew.")
     late_date = models.DateTimeField(null=True, help_text="The date of a new run that may be part of a catch-up.")
+
+    objects = DagQuerySet.as_manager()
 
     class Meta:
         verbose_name = "DAG"

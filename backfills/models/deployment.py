@@ -2,11 +2,14 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Self
 
 from django.db import models
 from django.utils import timezone
 
 from backfills.models.leased import Leased
+from backfills.models.scoped import ScopedQuerySet
+from backfills.rights import Rights, Role
 from backfills.storage import sealing
 from backfills.storage.bulk import Among
 
@@ -26,6 +29,11 @@ class Credentials:
     database_url: str = ""
     password: str = ""
     token: str = ""
+
+
+class DeploymentQuerySet(ScopedQuerySet["Deployment"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        return self.filter(rights.deployments(role))
 
 
 class Deployment(Leased):
@@ -58,6 +66,8 @@ class Deployment(Leased):
     setbacks = models.JSONField(default=dict, editable=False, help_text="Failed requests about one DAG.")
     cursor = models.JSONField(default=dict, editable=False)
     revision = models.PositiveBigIntegerField(default=0, editable=False)
+
+    objects = DeploymentQuerySet.as_manager()
 
     class Meta:
         ordering = ["name"]

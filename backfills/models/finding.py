@@ -9,10 +9,11 @@ from backfills.detectors.fault import PAST_EVENTS, UNDONE, Fault, Kind, Severity
 from backfills.models.backfill import Backfill
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
+from backfills.models.scoped import ScopedQuerySet
 from backfills.progress.storms import Strike
 
 
-class FindingQuerySet(models.QuerySet["Finding"]):
+class FindingQuerySet(ScopedQuerySet["Finding"]):
     def unresolved(self) -> Self:
         return self.filter(resolved_at=None)
 

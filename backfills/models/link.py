@@ -9,6 +9,8 @@ from backfills.linking.strands import Strand
 from backfills.models.dag import Dag
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.models.scoped import ScopedQuerySet
+from backfills.rights import Rights, Role
 
 
 class LinkEnd(models.Model):
@@ -31,7 +33,11 @@ class LinkEnd(models.Model):
         return End(self.kind, self.task_id, self.target, tuple(self.target_tasks), self.is_same_date)
 
 
-class LinkQuerySet(models.QuerySet["Link"]):
+class LinkQuerySet(ScopedQuerySet["Link"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        """A link says what its downstream DAG reads, and so is that one's to change."""
+        return self.filter(upstream__in=rights.dags(Role.VIEWER), downstream__in=rights.dags(role))
+
     def in_use(self) -> Self:
         return self.filter(is_off=False).select_related("upstream", "downstream").order_by("pk")
 

@@ -1,11 +1,17 @@
 from datetime import datetime, timedelta
 from typing import Self
 
+from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
 
+from backfills.models.alert import Alert
 from backfills.models.audience import Webhook
 from backfills.models.leased import Leased
+from backfills.rights import Role, rights_of
+from backfills.storage.bulk import Among
+
+MOST_SHOWN_OF_OWN = 300
 
 
 class MailState(models.TextChoices):
@@ -24,6 +30,23 @@ class Purpose(models.TextChoices):
 
 
 class MailQuerySet(models.QuerySet["Mail"]):
+    def visible_to(self, user: User) -> Self:
+        """A failed password reset would tell others which addresses have users.
+
+        One who may see only some DAGs gets the latest mail to their own addresses, if it tells of no other.
+        """
+        rights = rights_of(user)
+        rows = self if rights.role == Role.ADMIN else self.exclude(purpose=Purpose.PASSWORD_RESET)
+        if rights.holds_everywhere(Role.VIEWER):
+            return rows
+        addresses = {user.email.lower(), *(each.recipient for each in user.subscriptions.all())}
+        own = rows.filter(recipient__in=addresses).order_by("-pk")
+        latest = list(own.values_list("pk", "purpose", "alert_ids")[:MOST_SHOWN_OF_OWN])
+        alerts = Alert.objects.filter(Among("id", {pk for *_, ids in latest for pk in ids}))
+        seen = set(alerts.filter(dag__in=rights.dags(Role.VIEWER)).values_list("pk", flat=True))
+        shown = [pk for pk, purpose, ids in latest if seen.issuperset(ids) and (ids or purpose == Purpose.TEST)]
+        return rows.filter(pk__in=shown)
+
     def pending(self) -> Self:
         return self.filter(state=MailState.PENDING)
 
@@ -73,7 +96,7 @@ class Mail(Leased):
     @property
     def channel(self) -> str:
         """The name of the channel that delivers it."""
-        return "webhook" if self.is_for_webhook else "email"
+        return self.webhook.channel if self.webhook else "webhook" if self.is_for_webhook else "email"
 
     @property
     def to(self) -> str:

@@ -2,6 +2,11 @@ from django.db import models
 from django.utils import timezone
 
 from backfills.models.dag import Dag
+from backfills.models.scoped import ScopedQuerySet
+
+
+class NeverRerunQuerySet(ScopedQuerySet["NeverRerun"]):
+    pass
 
 
 class NeverRerun(models.Model):
@@ -12,6 +17,8 @@ class NeverRerun(models.Model):
     reason = models.TextField()
     created_by = models.CharField(max_length=150)
     created_at = models.DateTimeField(default=timezone.now)
+
+    objects = NeverRerunQuerySet.as_manager()
 
     class Meta:
         verbose_name = "“never re-run” mark"

@@ -1,13 +1,17 @@
 from datetime import datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from django.db import models
+from django.db.models.fields.json import KT
+from django.db.models.functions import Trim
 
-from backfills.linking.reach import Reach
+from backfills.hiding import HIDDEN, screen
+from backfills.linking.reach import Member, Reach
 from backfills.models.deployment import Deployment
 from backfills.models.leased import Leased
+from backfills.models.scoped import ScopedQuerySet
 from backfills.pacing.estimate import Estimate
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.dates import parse_zone
@@ -15,12 +19,23 @@ from backfills.planning.facts import Draft, PlanIssue, PlannedRun, Step
 from backfills.planning.request import Blocked, Request, parse_request
 from backfills.planning.selection import ChosenTasks
 from backfills.planning.stored_request import StoredRequest
+from backfills.rights import Rights, Role
 
 
 class PlanState(StrEnum):
     BUILDING = "building"
     READY = "ready"
     BLOCKED = "blocked"
+
+
+class PlanQuerySet(ScopedQuerySet["Plan"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        """A plan is seen by its own DAG, and launched by all of its chain. That reads each, so narrow them first."""
+        own = rights.dags(role).filter(deployment=models.OuterRef("deployment"), name=models.OuterRef("dag_name"))
+        rows: Self = self.alias(dag_name=Trim(KT("typed__dag"))).filter(models.Exists(own))
+        if role < Role.OPERATOR:
+            return rows
+        return rows.filter(pk__in=[plan.pk for plan in rows.defer("rows") if not plan.barred_dags(rights)])
 
 
 class Plan(Leased):
@@ -52,6 +67,8 @@ class Plan(Leased):
     stored_estimate = models.JSONField(default=dict, help_text="Read it through `estimate`.")
     besides = models.TextField(blank=True, default="", help_text="What its launch makes the scheduler do besides.")
     stored_reach = models.JSONField(default=dict, help_text="What it means for other DAGs; read it through `reach`.")
+
+    objects = PlanQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"plan {self.pk} for {self.typed.get('dag', '')}"
@@ -94,7 +111,18 @@ class Plan(Leased):
 
     @cached_property
     def reach(self) -> Reach:
-        return Reach.from_stored(self.stored_reach)
+        """A DAG of its chain that the reader may not see keeps only its dates, so that it is counted."""
+        reach = Reach.from_stored(screen().data(self.stored_reach))
+        if screen():
+            reach.members = [Member(dag_id=HIDDEN, rows=m.rows) if m.dag_id == HIDDEN else m for m in reach.members]
+        return reach
+
+    def barred_dags(self, rights: Rights) -> int:
+        """How many of the DAGs that it runs may not be operated with these rights."""
+        if rights.holds_everywhere(Role.OPERATOR):
+            return 0
+        names = {self.typed.get("dag", "").strip(), *Reach.from_stored(self.stored_reach).order}
+        return len(names) - rights.dags(Role.OPERATOR).filter(deployment=self.deployment_id, name__in=names).count()
 
     @property
     def estimate(self) -> Estimate | None:
@@ -145,11 +173,11 @@ class Plan(Leased):
 
     @property
     def blocker_remarks(self) -> list[PlanIssue]:
-        return [PlanIssue(**blocker) for blocker in self.blockers]
+        return [PlanIssue(**blocker) for blocker in screen().data(self.blockers)]
 
     @property
     def warning_remarks(self) -> list[PlanIssue]:
-        return [PlanIssue(**warning) for warning in self.warnings]
+        return [PlanIssue(**warning) for warning in screen().data(self.warnings)]
 
     @property
     def risk(self) -> str:

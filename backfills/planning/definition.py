@@ -34,6 +34,7 @@ class Definition:
     version_number: int | None = None
     link_ends: list[list[Any]] = field(default_factory=list)
     """The fields of each `End`."""
+    tags: list[str] = field(default_factory=list)
 
     @cached_property
     def graph(self) -> TaskGraph:

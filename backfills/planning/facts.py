@@ -154,6 +154,7 @@ class ExistingRun(NamedTuple):
     """Given from Airflow 3.3 on."""
     bundle_version: str = ""
     """Such as the commit that it runs on. It is empty if its bundle has no versions."""
+    note: str = ""
 
 
 class Period(NamedTuple):

@@ -102,6 +102,14 @@ def ask_for_errors(backfill: Backfill) -> ErrorSearch | None:
     return inquiries.wake(backfill)
 
 
+def is_being_read(backfill: Backfill) -> bool:
+    """Whether its tasks or its error lines are about to come in, and could change what is said of it."""
+    if backfill.removed_at or backfill.deployment.lacks_tasks:
+        return False
+    backfill.ask_for_tasks()
+    return not backfill.are_tasks_read or ErrorSearch.objects.filter(backfill=backfill, problem="").exists()
+
+
 def ask_for_recent_errors(backfill: Backfill, now: datetime) -> None:
     """The same when a task has failed. The logs of a backfill that ended long ago wait until someone looks."""
     if backfill.ended_at is None or now - backfill.ended_at < READ_UNASKED_FOR:

@@ -10,6 +10,7 @@ from django.db.models import Count, Max, Min
 from pydantic import BaseModel, Field
 
 from backfills import wording
+from backfills.hiding import screen
 from backfills.models import Action, Backfill, Finding, TaskTry
 from backfills.progress import failures, outlines, stored_tasks
 from backfills.progress.blind_spots import blind_spots
@@ -154,7 +155,7 @@ def report_of(backfill: Backfill) -> Report:
         unknown.append(f"Not all logs of failed tasks have been read. {search.problem}".strip())
     if backfill.deployment.is_stale or backfill.read_error:
         unknown.append("Airflow cannot be read just now, so this may be out of date.")
-    return Report(
+    report = Report(
         id=backfill.pk,
         name=str(backfill),
         deployment=backfill.deployment.name,
@@ -184,6 +185,7 @@ def report_of(backfill: Backfill) -> Report:
         time=_time(backfill, matrix),
         unknown=unknown,
     )
+    return screen().model(report)
 
 
 def _dates(backfill: Backfill, ordinals: Collection[int]) -> dict[str, Any]:

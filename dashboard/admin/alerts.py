@@ -21,8 +21,9 @@ from backfills.models.mail import MailState
 from backfills.storage.batches import batched
 from dashboard.views.alerts import ScopeForm
 from dashboard.views.requests import one_at_a_time
+from scheduler.loops.notify.channels import apprise
 
-SCOPE = ["deployment", "dag_pattern", "kinds"]
+SCOPE = list(Subscription.CHOICES)
 
 
 class ScopeAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -39,7 +40,7 @@ class ScopeAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
-        if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+        if mismatch := patterns.scope_mismatch(form.instance):
             self.message_user(request, mismatch, messages.WARNING)
 
 
@@ -103,12 +104,22 @@ class SilenceAdmin(ScopeAdmin):
             silences.add(obj, timezone.now())
 
 
+def _check_address(url: str) -> None:
+    if Webhook.channel_of(url) == "webhook":
+        URLValidator(["http", "https"])(url)
+    elif reason := apprise.refusal(url):
+        raise forms.ValidationError(reason)
+
+
 class WebhookForm(ScopeForm):
     new_url = forms.CharField(
         label="URL",
-        validators=[URLValidator(["http", "https"])],
+        validators=[_check_address],
         widget=forms.PasswordInput({"autocomplete": "new-password", "class": "vTextField"}),
-        help_text="Stored encrypted and never shown again. When editing, leave it blank to keep the stored one.",
+        help_text=(
+            "An https address that takes Slack's format, or one of Apprise's, such as pagerduty://… or workflows://… "
+            "for Teams. It is stored encrypted and never shown again. When editing, leave it blank to keep it."
+        ),
     )
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -120,7 +131,7 @@ class WebhookForm(ScopeForm):
 class WebhookAdmin(ScopeAdmin):
     form = WebhookForm
     fields = ["name", "new_url", "least_severity", *SCOPE]
-    list_display = ["name", "least_severity", "scope", "created_at"]
+    list_display = ["name", "channel", "least_severity", "scope", "created_at"]
     search_fields = ["name"]
     actions = [send_test]
 

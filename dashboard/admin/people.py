@@ -1,4 +1,4 @@
-"""Users with their roles, and their tokens."""
+"""Users with their roles, their teams and their tokens."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from backfills import wording
+from backfills.models import Team
+from backfills.rights import dags_in
 from dashboard import roles
 from dashboard.admin.base import ReadOnlyAdmin
 from dashboard.models import ApiToken
@@ -25,7 +27,10 @@ def _role_field() -> forms.TypedChoiceField:
     return forms.TypedChoiceField(
         choices=[(role.value, role.label) for role in (*roles.GROUPS, Role.SIGNED_IN)],
         coerce=lambda value: Role(int(value)),
-        help_text="A viewer reads. An operator also creates, controls and repairs. An admin also uses this site.",
+        help_text=(
+            "Over every DAG. A viewer reads. An operator also creates, controls and repairs. An admin also uses this "
+            "site. For someone who is to have only what their teams give, choose none."
+        ),
     )
 
 
@@ -92,9 +97,54 @@ class UserAdmin(auth_admin.UserAdmin):  # type: ignore[type-arg]
         roles.set_role(obj, role)
 
 
+class NamesField(forms.CharField):
+    """A list of names, one to a line. A provider's group may have commas and spaces in its name."""
+
+    def __init__(self, label: str, help_text: str) -> None:
+        super().__init__(label=label, help_text=help_text, required=False, widget=forms.Textarea({"rows": 2}))
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, super().clean(value).splitlines()))))
+
+
+class TeamForm(forms.ModelForm):  # type: ignore[type-arg]
+    deployments = NamesField("Deployments", "One name to a line. Blank: every deployment.")
+    dag_patterns = NamesField(
+        "DAG patterns", "One to a line, such as sales_*. Any one pattern, tag or owner is enough."
+    )
+    dag_tags = NamesField("DAG tags", "One to a line.")
+    dag_owners = NamesField("DAG owners", "One to a line. With no pattern, tag or owner, it has every DAG.")
+    provider_groups = NamesField("Provider's groups", "One to a line. Their people join it at each single sign-on.")
+
+
+@admin.register(Team)
+class TeamAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    form = TeamForm
+    fields = ["name", "role", *Team.LISTS, "members"]
+    filter_horizontal = ["members"]
+    list_display = ["name", "role", "scope", "dags"]
+    search_fields = ["name", "members__username"]
+
+    @admin.display(description="scope")
+    def scope(self, team: Team) -> str:
+        return team.scope_text
+
+    @admin.display(description="DAGs")
+    def dags(self, team: Team) -> int:
+        return dags_in([team.grant.area]).count()
+
+    def save_model(self, request: HttpRequest, obj: Team, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        if not self.dags(obj):
+            messages.warning(request, f"{obj} has no DAG yet. Names must be whole, and letter case counts.")
+
+
 @admin.register(ApiToken)
 class ApiTokenAdmin(ReadOnlyAdmin):
-    list_display = ["name", "user", "prefix", "created_at", "last_used_at", "revoked_at"]
+    list_display = ["name", "user", "prefix", "limits_text", "created_at", "expires_at", "last_used_at", "revoked_at"]
     list_filter = [("revoked_at", admin.EmptyFieldListFilter)]
     list_select_related = ["user"]
     search_fields = ["name", "prefix", "user__username"]

@@ -67,9 +67,10 @@ def actions(
     deployment: Text | None = None,
     backfill: Id | None = None,
     state: ActionState | None = None,
+    person: Text | None = None,
 ) -> QuerySet[Action]:
     rows = _actions() if deployment is None else _actions().of_deployment(deployment)
-    return narrowed(rows, backfill=backfill, state=state)
+    return narrowed(rows.visible_to(request.user), backfill=backfill, state=state, created_by__icontains=person)
 
 
 @router.get("/actions/{int:id}", response=reads(ActionDetail), summary="Get an action")

@@ -174,7 +174,7 @@ def backfills(
     origin: Literal["native", "ordered", "catchup", "clear", "all"] | None = None,
 ) -> QuerySet[Backfill]:
     """Without `origin`, it lists the native and the ordered ones."""
-    rows = _backfills()
+    rows = _backfills().visible_to(request.user)
     if origin != "all":
         rows = rows.of_origin(Origin(origin)) if origin else rows.requested()
     return narrowed(rows, deployment__name=deployment, dag__name=dag_id, airflow_id=airflow_id, status=status)

@@ -9,9 +9,10 @@ from ninja.pagination import paginate
 from backfills.linking import chain_report
 from backfills.linking.chain_report import ChainReport
 from backfills.linking.chains import control
-from backfills.models import Action, Chain
+from backfills.models import Action, Chain, Dag
 from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions, StartFrom
+from backfills.models.chain import ChainQuerySet
 from backfills.progress.status import Status as Standing
 from dashboard.api.actions import ActionOut
 from dashboard.api.backfills import BackfillOut
@@ -28,7 +29,10 @@ class ChainOut(Schema):
     is_active: bool
     has_undone_work: bool = Field(description="Whether one of its backfills has a `caveat`.")
     counts: dict[str, int] = Field(description="The runs of all its backfills, by outcome.")
-    backfills: list[BackfillOut] = Field(validation_alias="members", description="Each after those that it reads.")
+    backfills: list[BackfillOut] = Field(
+        validation_alias="shown_members", description="Each after those that it reads."
+    )
+    hidden_dags: int = Field(0, description="How many more it has, which you may not see.")
     held: list[str] = Field(description="A sentence for each DAG that has dates whose inputs did not succeed.")
     triggered: list[str] = Field(description="A sentence for each DAG that Airflow triggers.")
     created_by: str = Field(validation_alias="root.created_by")
@@ -45,7 +49,7 @@ class ChainRetry(Body):
     run_on_latest_version: bool | None = Field(default=None, description="Left out: as the chain has it.")
 
 
-def _chains() -> QuerySet[Chain]:
+def _chains() -> ChainQuerySet:
     return Chain.objects.select_related("deployment", "root__dag").order_by("-pk")
 
 
@@ -55,7 +59,10 @@ def chains(
     request: HttpRequest, deployment: Text | None = None, dag_id: Text | None = None, status: Standing | None = None
 ) -> QuerySet[Chain]:
     """A chain is made by launching a plan that has `with_downstream`, `with_dags` or `with_missing_upstream`."""
-    return narrowed(_chains(), deployment__name=deployment, backfills__dag__name=dag_id, status=status)
+    rows = _chains().visible_to(request.user)
+    if dag_id is not None:
+        rows = rows.filter(backfills__dag__in=Dag.objects.visible_to(request.user).filter(name=dag_id))
+    return narrowed(rows, deployment__name=deployment, status=status)
 
 
 @router.get("/chains/{int:id}", response=reads(ChainOut), summary="Get a chain")

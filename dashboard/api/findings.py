@@ -61,7 +61,7 @@ def findings(
     kind: Kind | None = None,
     severity: Severity | None = None,
 ) -> QuerySet[Finding]:
-    every = _findings()
+    every = _findings().visible_to(request.user)
     shown = {
         "unresolved": every.unresolved(),
         "needs_attention": every.needing_attention(),

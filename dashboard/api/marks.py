@@ -8,7 +8,9 @@ from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from backfills import never_rerun
+from backfills.errors import NotAllowed
 from backfills.models import Dag, NeverRerun
+from backfills.models.never_rerun import NeverRerunQuerySet
 from dashboard.api.common import Body, Paging, Text, narrowed, one, reads, writes
 
 router = Router(tags=["never re-run"])
@@ -31,19 +33,21 @@ class MarkOut(Schema):
     created_at: datetime
 
 
-def _marks() -> QuerySet[NeverRerun]:
+def _marks() -> NeverRerunQuerySet:
     return NeverRerun.objects.select_related("dag__deployment").order_by("pk")
 
 
 @router.get("/marks", response=reads(list[MarkOut]), summary="List the tasks marked “never re-run”")
 @paginate(Paging)
 def marks(request: HttpRequest, deployment: Text | None = None, dag_id: Text | None = None) -> QuerySet[NeverRerun]:
-    return narrowed(_marks(), dag__deployment__name=deployment, dag__name=dag_id)
+    return narrowed(_marks().visible_to(request.user), dag__deployment__name=deployment, dag__name=dag_id)
 
 
 @router.post("/marks/add", response=writes(list[MarkOut], 200), summary="Mark a task “never re-run”")
 def mark_task(request: HttpRequest, body: MarkIn) -> list[NeverRerun]:
-    dag = one(Dag.objects.all(), name=body.dag_id, deployment__name=body.deployment)
+    dag = one(Dag.objects.visible_to(request.user), name=body.dag_id, deployment__name=body.deployment)
+    if not Dag.objects.operable_by(request.user).filter(pk=dag.pk).exists():
+        raise NotAllowed("This needs the operator role on that DAG.")
     return never_rerun.mark(dag, body.task, body.reason, user=request.user.get_username())
 
 

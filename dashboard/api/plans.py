@@ -1,5 +1,6 @@
 import json
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -23,11 +24,11 @@ from backfills.planning.selection import MOST_NAMES
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, PaceIn, Paging, Text, accepted, one, reads, writes
 from dashboard.models import LaunchKey
-from dashboard.roles import user_of
 
 router = Router(tags=["plans"])
 
 EXAMPLE = {"deployment": "production", "dag_id": "orders", "from_date": "2025-01-01", "to_date": "2025-01-31"}
+KEY = r"^[ -~]{1,200}$"
 _SWITCHES = ("downstream_tasks", "use_all_slots", "with_downstream", "with_missing_upstream", "queue")
 
 
@@ -213,12 +214,20 @@ class Launch(Body):
     accepts_risk: bool = False
 
 
+def deployment_for(request: HttpRequest, name: str, typed: Mapping[str, str]) -> Deployment:
+    """The deployment of a request for a plan. Raises Blocked unless the caller may plan for its DAG."""
+    deployment = Deployment.objects.visible_to(request.user).filter(name=name).first()
+    if deployment is None:
+        raise Blocked(PlanIssue("unknown_deployment", "deployment", f"There is no deployment {name!r}."))
+    actions.require_rights(request.user, deployment, typed)
+    return deployment
+
+
 @router.post("/plans", response=writes(PlanOut), summary="Ask for a plan; nothing is changed in Airflow")
 def plans(request: HttpRequest, body: PlanIn) -> Accepted[Plan]:
-    deployment = Deployment.objects.filter(name=body.deployment).first()
-    if deployment is None:
-        raise Blocked(PlanIssue("unknown_deployment", "deployment", f"There is no deployment {body.deployment!r}."))
-    return accepted(actions.request_plan(deployment, body.as_typed(), user=request.user.get_username()))
+    typed = body.as_typed()
+    deployment = deployment_for(request, body.deployment, typed)
+    return accepted(actions.request_plan(deployment, typed, user=request.user.get_username()))
 
 
 @router.get("/plans/{int:id}", response=reads(PlanOut), summary="Get a plan")
@@ -242,14 +251,15 @@ def launch(
     request: HttpRequest,
     id: int,
     body: Launch = Launch(),  # noqa: B008
-    key: str | None = Header(None, alias="Idempotency-Key", pattern=r"^[ -~]{1,200}$"),
+    key: str | None = Header(None, alias="Idempotency-Key", pattern=KEY),
 ) -> Accepted[Action]:
     """A plan has one launch, however often it is asked for. With a key, so has a script that plans again."""
     wanted = one(Plan.objects.select_related("deployment").defer("rows"), pk=id)
     # One transaction, so that a refused launch does not use its key up.
     with transaction.atomic():
         if key:
-            stored, _ = LaunchKey.objects.get_or_create(user=user_of(request), key=key, defaults={"plan": wanted})
+            owner = user_of(request) if request.user.pk else None  # The server's own shell has no account.
+            stored, _ = LaunchKey.objects.get_or_create(user=owner, key=key, defaults={"plan": wanted})
             first = stored.plan
             if _asked(first) != _asked(wanted):
                 raise PlainError(f"This Idempotency-Key has launched plan {first.pk}, which is another request.")

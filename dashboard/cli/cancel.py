@@ -13,16 +13,10 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = steering.target_of(arguments)
-    from backfills.models import Chain
-    from backfills.progress import at_work
-
-    if not arguments.stop_running:
-        return steering.steer(target, "cancel")
-    lines = [
-        line for each in (target.members if isinstance(target, Chain) else [target]) for line in at_work.lines(each)
-    ]
-    print("These are killed, as is any that starts meanwhile:" if lines else "No run was at work when last seen.")
-    print(*(f"  {line}" for line in lines), sep="\n", flush=True)
-    confirm("Stop now?", yes=arguments.yes)
-    return steering.steer(target, "stop")
+    target = steering.Target(arguments)
+    if arguments.stop_running:
+        lines = target.get("/progress", at_work=True)["at_work"]
+        head = "These are killed, as is any that starts meanwhile:" if lines else "No run was at work when last seen."
+        target.say([head, *(f"  {line}" for line in lines)])
+        confirm("Stop now?", yes=arguments.yes)
+    return target.steer("cancel", {"stop_running": arguments.stop_running})

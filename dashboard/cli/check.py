@@ -7,9 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from backfills import wording
-from backfills.detectors.fault import Severity
 from backfills.errors import PlainError
-from backfills.progress.status import Status
 from dashboard.cli.startup import deployment_named, start_django
 from dashboard.config import environment
 from scheduler.airflow import releases
@@ -35,6 +33,8 @@ def _time(text: str) -> datetime:
 
 def run(arguments: argparse.Namespace) -> int:
     findings = _stored(arguments.name) if arguments.database is None else _read(arguments.database, arguments.now)
+    from backfills.detectors.fault import Severity
+
     findings.sort(key=lambda f: (-Severity(f["severity"]).rank, f["dag_id"], f["backfill_id"] or 0))
     if arguments.format == "json":
         print(json.dumps({"findings": findings}))
@@ -66,6 +66,8 @@ def _stored(name: str) -> list[dict[str, Any]]:
     deployment = deployment_named(name)
     if deployment.error:
         raise PlainError(f"{name} cannot be read, so its findings are stale. {deployment.error}")
+    from backfills.progress.status import Status
+
     if deployment.mirrored_at is None or deployment.backfills.filter(status=Status.READING, read_error="").exists():
         raise PlainError(f"{name} has not been mirrored whole yet. Run `backfillwatch sync {name}` first.")
     has_findings = deployment.findings.unresolved().exists()

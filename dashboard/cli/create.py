@@ -1,25 +1,27 @@
 """Plan a backfill, show the plan, and launch it. The running loops carry it on."""
 
 import argparse
+import hashlib
 import json
-import time
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+import os
+import re
+from functools import partial
+from typing import Any
 
-from backfills import wording
 from backfills.errors import PlainError
-from backfills.planning import date_list, preview
-from backfills.planning.facts import PlanIssue, Step
-from backfills.planning.request import FIELDS, NAME_FIELDS, REPROCESS, Blocked, Mode
-from backfills.planning.selection import parse_names
-from dashboard.cli import steering
-from dashboard.cli.startup import confirm, deployment_named, note_if_idle, read_file, shell_user, start_django
+from dashboard.cli import server, steering, waiting
+from dashboard.cli.launching import Launcher
+from dashboard.cli.startup import read_file
 
-if TYPE_CHECKING:
-    from backfills.models import Plan
-
-MOST_STRETCHES = 20
+# Each stays the same when a job is run again: GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines, Jenkins.
+CI_RUN_IDS = (
+    "GITHUB_RUN_ID",
+    "CI_PIPELINE_ID",
+    "BUILDKITE_BUILD_ID",
+    "CIRCLE_PIPELINE_ID",
+    "BUILD_BUILDID",
+    "BUILD_TAG",
+)
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +47,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--max-active-runs", metavar="N", help="default 10")
     add("--reverse", dest="direction", action="store_const", const="reverse", help="newest first")
     add(
-        "--reprocess", choices=REPROCESS, help="which existing runs to run again (default none; with --task, completed)"
+        "--reprocess",
+        choices=["none", "failed", "completed"],
+        help="which existing runs to run again (default none; with --task, completed)",
     )
     add("--stop-after-failures", metavar="N", help="with --ordered; 0 is never (default 1 at a cap of one, else 0)")
     add("--use-all-slots", action="store_const", const="yes", help="with --ordered: leave no run free for the schedule")
@@ -56,48 +60,29 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--note", metavar="TEXT")
     add("--dry-run", action="store_true", help="only show the plan")
     add("--yes", action="store_true", help="launch without asking, accepting every warning")
-    add("--format", choices=["text", "json"], default="text")
+    add("--allow-empty", action="store_true", help="exit 0 if nothing is left to run")
+    add("--idempotency-key", metavar="KEY", help="launch once for this key (default: once for each run of a CI job)")
+    waiting.describe(parser)
+    server.describe(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    start_django()
-    as_json = arguments.format == "json"
-    return show_and_launch(lambda: _request(arguments), yes=arguments.yes, as_json=as_json, dry_run=arguments.dry_run)
+    launcher, typed = Launcher(arguments), _typed(arguments)
+    if arguments.dry_run and arguments.wait:
+        raise PlainError("--dry-run launches nothing, so there is nothing to --wait for.")
+    key = None if arguments.dry_run else _key(arguments, typed)
+    asked = server.server_for(arguments)
+    asked.deployment(arguments.name)
+    # On the local data, a second launch without --wait is refused as busy, which scripts may rely on.
+    joins = bool(asked.address or arguments.wait) and not arguments.dry_run
+    body = {"deployment": arguments.name, "typed": typed, "key": key, "joins": joins}
+    return launcher.run(asked, partial(asked.post, "/plans/typed", body), key)
 
 
-def show_and_launch(request: Callable[[], "Plan"], *, yes: bool, as_json: bool = False, dry_run: bool = False) -> int:
-    from backfills import actions
-    from backfills.models import Action
-
-    try:
-        plan = _built(request())
-    except Blocked as blocked:
-        if any("queue" in (each.offer or {}) for each in blocked.blockers):
-            blocked.args = (f"{blocked} To wait for it, use --queue",)
-        if as_json:
-            issues = {"blockers": blocked.blockers, "warnings": blocked.warnings}
-            told = {name: [each.as_json() for each in found] for name, found in issues.items()}
-            print(json.dumps({"state": "blocked", **told}))
-        else:
-            for warning in blocked.warnings:
-                print(_warning(warning), flush=True)
-        raise
-    if not as_json:
-        print(_as_text(plan), _who_hears(plan), sep="\n", flush=True)
-    action: Action | None = None
-    if not dry_run:
-        confirm(f"{plan.risk} Launch this plan?".strip(), yes=yes)
-        action = actions.launch(plan, user=shell_user(), accepts_risk=True)
-        note_if_idle(plan.deployment)
-    if as_json:
-        print(json.dumps({**plan.as_json(), "action_id": action and action.pk}))
-    elif action:
-        print(f"Accepted as action {action.pk}. Follow it on the Activity page.")
-    return 0
-
-
-def _request(arguments: argparse.Namespace) -> "Plan":
-    from backfills import actions
+def _typed(arguments: argparse.Namespace) -> dict[str, str]:
+    from backfills.planning import date_list
+    from backfills.planning.request import FIELDS, NAME_FIELDS
+    from backfills.planning.selection import parse_names
 
     given: dict[str, Any] = vars(arguments)
     typed = {name: given[name] for name in FIELDS if given.get(name)} | steering.typed_pace(arguments)
@@ -114,90 +99,15 @@ def _request(arguments: argparse.Namespace) -> "Plan":
         raise PlainError("Give both --from and --to, or --dates-file.")
     if arguments.run_on_latest_version is not None:
         typed["run_on_latest"] = "yes" if arguments.run_on_latest_version else "no"
-
-    return actions.request_plan(deployment_named(arguments.name), typed, user=shell_user())
-
-
-def _built(plan: "Plan") -> "Plan":
-    from backfills.models.plan import PlanState
-    from scheduler.loops import plan as plan_loop
-
-    while plan.state == PlanState.BUILDING:
-        plan_loop.step(plan.pk)  # Unless a worker got there first.
-        plan.refresh_from_db()
-        time.sleep(0.2 if plan.state == PlanState.BUILDING else 0)
-    if plan.blockers:
-        raise Blocked(*plan.blocker_remarks, warnings=plan.warning_remarks)
-    return plan
+    return typed
 
 
-def _who_hears(plan: "Plan") -> str:
-    from django.conf import settings
-
-    from backfills.alerts.recipients import audience_of
-
-    audience = audience_of(plan, shell_user())
-    text = str(audience)
-    if not audience.always:
-        text += f" To hear, run: backfillwatch subscribe EMAIL --dag {plan.request.dag_id} --severity info"
-    if not settings.EMAIL_HOST:
-        text += "\nEMAIL_URL is not set here. Unless the worker has it, mail is kept in the dashboard and not sent."
-    return text
-
-
-def _as_text(plan: "Plan") -> str:
-    request = plan.request
-    kind = {
-        Mode.NATIVE: "Native backfill of",
-        Mode.ORDERED: "Ordered backfill of",
-        Mode.MARK_SUCCESS: "Mark successful:",
-    }
-    lines = [f"{kind[request.mode]} {request.dag_id} in {plan.deployment.name}"]
-    stretches, show = preview.stretches(plan.runs, request), replace(request, zone=plan.zone).show
-    for stretch in stretches[:MOST_STRETCHES]:
-        ends = " to ".join(period.partition_key or show(period.date) for period in stretch.ends)
-        lines.append(f"{stretch.length:>8,} {stretch.label}: {ends}{f' (ds {stretch.ds})' if stretch.ds else ''}")
-    if len(stretches) > MOST_STRETCHES:
-        lines.append(f"     and {len(stretches) - MOST_STRETCHES:,} more stretches; --format json lists every date")
-    lines.append(plan.zone_note)
-    if request.mode != Mode.MARK_SUCCESS:
-        estimate, end_times = plan.estimate, plan.ends
-        takes = estimate.range_text if estimate else "no past runs to estimate from"
-        size = f"of {len(plan.reach.order)} DAGs" if plan.reach.members else wording.count(plan.task_total, "task")
-        lines.append(f"{wording.count(plan.runs_in_all, 'run')}{',' * (not plan.reach.members)} {size}, {takes}.")
-        told = {
-            "Runs": ", ".join(plan.tasks.to_run),
-            "Keeps": ", ".join(plan.tasks.not_to_run),
-            "Estimate": estimate.details if estimate else "",
-            "Pace": " ".join(request.pace.sentences()),
-            "Ends": f"between {' and '.join(map(wording.moment, end_times))}"
-            if end_times and request.pace.given
-            else "",
-            "Besides": plan.besides,
-            "Code": plan.code if plan.counts.get(Step.RERUN) else "",
-            request.mode.capitalize(): request.mode_reason and f"because {request.mode_reason}.",
-        }
-        lines += [f"{name}: {text}" for name, text in told.items() if text]
-        lines += _reach(plan)
-        lines.append(f"On failure: {wording.stop_rule(request.failure_limit)}.")
-    return "\n".join([*lines, *map(_warning, plan.warning_remarks)])
-
-
-def _reach(plan: "Plan") -> list[str]:
-    reach = plan.reach
-    return [
-        *(f"With {each.dag_id}: {each.text}" for each in reach.members),
-        *(f"Needs: {each.text} To include that, use --with-missing-upstream" for each in reach.needs),
-        *(
-            f"Makes stale: {each.text}" + f" To include that, use --with-dag {each.dag_id}" * bool(each.offer)
-            for each in reach.stale
-        ),
-        *(f"Triggers: {each.text}" for each in reach.triggered),
-    ]
-
-
-def _warning(issue: PlanIssue) -> str:
-    offer = issue.offer or {}
-    hint = f" For those, use --timezone {offer['zone']}" if offer.get("zone") else ""
-    hint += " For the latest, use --run-on-latest-version" * (offer.get("run_on_latest") == "yes")
-    return f"Warning: {issue.text}{hint}".replace("\n", "\n         ")
+def _key(arguments: argparse.Namespace, typed: dict[str, str]) -> str | None:
+    if (key := arguments.idempotency_key) is not None:
+        if not re.fullmatch(r"[ -~]{1,200}", key.strip()):
+            raise PlainError("--idempotency-key takes 1 to 200 plain ASCII characters.")
+        return str(key.strip())
+    run_ids = [os.environ[name] for name in CI_RUN_IDS if os.environ.get(name)]
+    if not (run_ids and (server.address_in(arguments) or arguments.wait)):
+        return None
+    return hashlib.sha256(json.dumps([run_ids, arguments.name, typed], sort_keys=True).encode()).hexdigest()

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import NoReturn
 
 from backfills.errors import PlainError
@@ -17,14 +16,20 @@ from dashboard.cli import (
     create,
     go_on,
     link,
+    listing,
     move,
     never_rerun,
     pace,
+    pause,
     prepare,
     prune,
     repair,
     report,
     reseal,
+    resume,
+    retry,
+    server,
+    status,
     subscribe,
     sync,
     up,
@@ -33,13 +38,18 @@ from dashboard.cli.startup import choose_settings
 from dashboard.runtime import disk
 
 # Each module has `describe(parser)` and `run(arguments)`. Models are imported only inside `run`, once
-# Django is set up, and `check --database` never sets it up.
+# Django is set up, and `check --database` never sets it up. So is all else that would make --help slow.
 COMMANDS = {
     "up": up,
     "connect": connect,
     "sync": sync,
     "check": check,
     "create": create,
+    "list": listing,
+    "status": status,
+    "pause": pause,
+    "resume": resume,
+    "retry": retry,
     "pace": pace,
     "continue": go_on,
     "cancel": cancel,
@@ -54,6 +64,7 @@ COMMANDS = {
     "move": move,
     "reseal": reseal,
 }
+BY_SERVER = ("create", "list", "status", "pause", "resume", "retry", "pace", "continue", "cancel", "link", "report")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -66,9 +77,20 @@ class _Parser(argparse.ArgumentParser):
         raise PlainError(f"{message} (see {self.prog} --help)")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version
+
+        print(version("backfillwatch"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="backfillwatch", description="Watch the backfills of Apache Airflow 3.")
-    parser.add_argument("--version", action="version", version=version("backfillwatch"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--server", metavar="URL", help=f"as {server.SERVER}: use that backfillwatch, and store nothing"
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         module.describe(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
@@ -84,7 +106,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == ["check"] and "--deploy" in words:
             return _manage(words)
         arguments = _parser().parse_args(words)
-        status: int = COMMANDS[arguments.command].run(arguments)
+        if server.address_in(arguments) and not (arguments.command in BY_SERVER or _stores_nothing(arguments)):
+            raise PlainError(
+                f"{arguments.command} works only on the local data. Run it on the server, without {server.SERVER}."
+            )
+        exit_status: int = COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
     except PlainError as error:
         print(f"backfillwatch: {error}", file=sys.stderr)
@@ -102,7 +128,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         first_line = str(error).partition("\n")[0]
         print(f"backfillwatch: {disk.problem(error) or f'{type(error).__name__}: {first_line}'}", file=sys.stderr)
         return 2
-    return status
+    return exit_status
+
+
+def _stores_nothing(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.command == "check" and arguments.database)
 
 
 def _manage(words: list[str]) -> int:

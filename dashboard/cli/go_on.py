@@ -2,17 +2,15 @@
 
 import argparse
 
-from dashboard.cli import steering
+from dashboard.cli import steering, waiting
 
-describe = steering.describe_target
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    steering.describe_target(parser)
+    waiting.describe(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = steering.target_of(arguments)
-    from backfills.models import Chain
-    from backfills.pacing import trials
-
-    backfill = target.root if isinstance(target, Chain) else target
-    if trials.awaits_consent(backfill):
-        print(*trials.lines(backfill), sep="\n")
-    return steering.steer(target, "continue")
+    target = steering.Target(arguments)
+    target.say(target.get("/progress")["trial"])
+    return target.steer("continue")

@@ -4,7 +4,7 @@ import argparse
 import re
 
 from backfills.errors import PlainError
-from dashboard.cli.startup import deployment_named, shell_user, start_django
+from dashboard.cli import server
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -26,41 +26,42 @@ def describe(parser: argparse.ArgumentParser) -> None:
     change("--reset", action="store_true", help="forget what was declared, and switch it on")
     add("--upstream-task", action="append", default=[], metavar="T", help="with --offset: the task that writes")
     add("--downstream-task", action="append", default=[], metavar="T", help="with --offset: the task that reads")
+    server.describe(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    start_django()
-    from django.db.models import Q
-
-    from backfills.linking import links
-
-    deployment, pair = deployment_named(arguments.name), (arguments.upstream or "", arguments.downstream or "")
-    tasks = {
-        "upstream_tasks": " ".join(arguments.upstream_task),
-        "downstream_tasks": " ".join(arguments.downstream_task),
-    }
+    asked = server.server_for(arguments)
+    deployment, pair = (
+        asked.deployment(arguments.name),
+        [(arguments.upstream or "").strip(), (arguments.downstream or "").strip()],
+    )
+    named = {"deployment": arguments.name, "upstream_dag_id": pair[0], "downstream_dag_id": pair[1]}
+    tasks = {"upstream_tasks": arguments.upstream_task, "downstream_tasks": arguments.downstream_task}
     if arguments.offset:
-        links.declare(deployment, *pair, ", ".join(arguments.offset), user=shell_user(), **tasks)
-    elif arguments.upstream_task or arguments.downstream_task:
+        asked.post("/links/declare", named | tasks | {"offsets": arguments.offset})
+    elif any(tasks.values()):
         raise PlainError("Give --offset with the tasks. For the same date, that is --offset 0.")
     elif arguments.off or arguments.reset:
-        (links.switch_off if arguments.off else links.reset)(deployment, *pair, user=shell_user())
-    shown = deployment.links.select_related("upstream", "downstream").order_by("upstream__name", "downstream__name")
-    dags = [links.dag_named(deployment, name) for name in pair if name]
-    if len(dags) == 2:
-        shown = shown.filter(upstream=dags[0], downstream=dags[1])
-    elif dags:
-        shown = shown.filter(Q(upstream=dags[0]) | Q(downstream=dags[0]))
+        asked.post("/links/switch_off" if arguments.off else "/links/reset", named)
+    # Each name is asked for, so that a misspelt one is told.
+    *_, shown = (
+        list(asked.items("/links", deployment=arguments.name, dag_id=name)) for name in [*filter(None, pair)] or [None]
+    )
+    shown = sorted((each for each in shown if not all(pair) or _ends(each) == pair), key=_ends)
     if all(pair) and not (shown or arguments.reset):
         raise PlainError("There is no such link. To declare it, give --offset. For the same date, that is --offset 0.")
+    if arguments.format == "json":
+        server.print_json({"items": shown, "count": len(shown)})
+        return 0
     for link in shown:
-        print(
-            f"{link}{' (switched off)' * link.is_off}",
-            *(f"  {each.text} {each.how}" for each in link.strands),
-            sep="\n",
-        )
+        print(" → ".join(_ends(link)) + " (switched off)" * link["is_off"])
+        print(*(f"  {each['text']} {each['how_known']}\n" for each in link["strands"]), sep="", end="")
     if not shown:
         print("No link is known.")
-    if deployment.is_api_only and not all(pair):
-        print(links.BY_API_ALONE)
+    if deployment["links_note"] and not all(pair):
+        print(deployment["links_note"])
     return 0
+
+
+def _ends(link: dict[str, str]) -> list[str]:
+    return [link["upstream_dag_id"], link["downstream_dag_id"]]

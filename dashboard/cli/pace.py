@@ -1,9 +1,13 @@
 """Show or change when an ordered backfill releases its dates. `none` unsets an option."""
 
 import argparse
+from typing import Any
 
-from backfills.planning.dates import parse_zone
-from dashboard.cli import steering
+from backfills.errors import PlainError
+from dashboard.cli import server, steering
+
+UNHELD = "Nothing holds its dates back."
+_SWITCHES = {"finish_in_window", "yield_to_schedule"}
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +17,24 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    typed, target = steering.typed_pace(arguments), steering.target_of(arguments)
-    from backfills import actions
+    from backfills.pacing.pace import Pace
 
-    pace = actions.changed_pace(target.pace, typed, parse_zone(arguments.timezone), target.deployment.airflow_now())
-    print(*list(pace.sentences()) or ["Nothing holds its dates back."], sep="\n")
-    return steering.steer(target, "set_pace", pace=pace) if typed else 0
+    body, target = _body(steering.typed_pace(arguments)), steering.Target(arguments)
+    if not body:
+        sentences = target.get("/progress")["pace"]
+        target.say(sentences or [UNHELD])
+        if target.as_json:
+            server.print_json({"pace": sentences})
+        return 0
+    actions = target.send("set_pace", body | {"zone": arguments.timezone})
+    target.say(list(Pace.model_validate(actions[0]["arguments"]["pace"]).sentences()) or [UNHELD])
+    return target.finish(actions)
+
+
+def _body(typed: dict[str, str]) -> dict[str, Any]:
+    body: dict[str, Any] = typed | {name: bool(typed[name]) for name in typed.keys() & _SWITCHES}
+    if "try_first" in typed:
+        if not (dates := typed["try_first"].strip() or "0").isdecimal():
+            raise PlainError("--try-first takes a number of dates, such as 3.")
+        body["try_first"] = int(dates)
+    return body

@@ -3,10 +3,10 @@
 import argparse
 from functools import partial
 
-from backfills.detectors.fault import Kind
 from backfills.errors import PlainError
-from dashboard.cli.create import show_and_launch
-from dashboard.cli.startup import confirm, note_if_idle, shell_user, start_django
+from dashboard.cli.launching import Launcher
+from dashboard.cli.server import Server
+from dashboard.cli.startup import confirm, note_if_idle, shell_user
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    start_django()
+    server = Server.local()
     from backfills import repairs
+    from backfills.detectors.fault import Kind
     from backfills.linking import rebuilding
     from backfills.models import Finding
     from backfills.models.action_json import RerunOptions
@@ -36,8 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
         run_on_latest=arguments.run_on_latest_version, overruled=arguments.overrule_never_rerun or []
     )
     if finding.kind == Kind.STALE_DOWNSTREAM:
-        request = partial(rebuilding.request_plan, finding, user=shell_user(), options=options)
-        return show_and_launch(request, yes=arguments.yes)
+        plan = rebuilding.request_plan(finding, user=shell_user(), options=options)
+        return Launcher(arguments).run(server, partial(server.get, f"/plans/{plan.pk}/preview"))
     repair = repair_preview.preview(finding, options)
     if repair.refusal:
         raise PlainError(repair.refusal)

@@ -17,6 +17,8 @@ from dashboard.runtime import collecting, disk
 if TYPE_CHECKING:
     from backfills.models import Deployment
 
+IDLE_NOTE = "Note: it waits until `backfillwatch up`, or a worker and beat, is running."
+
 
 def choose_settings() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
@@ -73,13 +75,20 @@ def ensure_admin() -> str:
 def deployment_named(name: str) -> "Deployment":
     from backfills.models import Deployment
 
-    if "://" in name:
-        raise PlainError("That is an address, not a deployment's name. Put --database before an address.")
+    require_name(name)
     if deployment := Deployment.objects.filter(name=name).first():
         return deployment
-    names = ", ".join(Deployment.objects.values_list("name", flat=True))
-    hint = f"Connected: {names}." if names else "Add one with `backfillwatch connect`."
-    raise PlainError(f"There is no deployment named {name!r}. {hint}")
+    raise unknown_deployment(name, list(Deployment.objects.values_list("name", flat=True)))
+
+
+def require_name(name: str) -> None:
+    if "://" in name:
+        raise PlainError("That is an address, not a deployment's name. Put --database or --server before an address.")
+
+
+def unknown_deployment(name: str, known: list[str]) -> PlainError:
+    hint = f"Connected: {', '.join(known)}." if known else "Add one with `backfillwatch connect`."
+    return PlainError(f"There is no deployment named {name!r}. {hint}")
 
 
 def read_file(name: str) -> bytes:
@@ -113,4 +122,4 @@ def shell_user() -> str:
 
 def note_if_idle(deployment: "Deployment") -> None:
     if deployment.is_stale or deployment.mirrored_at is None:
-        print("Note: it waits until `backfillwatch up`, or a worker and beat, is running.", file=sys.stderr)
+        print(IDLE_NOTE, file=sys.stderr)

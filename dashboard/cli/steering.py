@@ -1,19 +1,25 @@
 """What the commands that steer a backfill or a chain share, and the flags of a pace."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from backfills.errors import PlainError
-from backfills.pacing import pace, windows
-from dashboard.cli.startup import note_if_idle, shell_user, start_django
-
-if TYPE_CHECKING:
-    from backfills.models import Backfill, Chain
+from dashboard.cli import server as servers
+from dashboard.cli.server import Refused, Server, print_json
+from dashboard.cli.waiting import Waiter
 
 
-def describe_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", type=int, help="the number in the address of the backfill's page")
+def describe_target(parser: argparse.ArgumentParser, *formats: str) -> None:
+    parser.add_argument("id", metavar="ID", type=_number, help="the backfill's number, such as 12 for #12")
     parser.add_argument("--chain", action="store_true", help="the number is that of a chain")
+    servers.describe(parser, *formats)
+
+
+def _number(text: str) -> int:
+    if not (digits := text.strip().removeprefix("#")).isdecimal() or len(digits) > 15:
+        raise argparse.ArgumentTypeError("give a number, such as 12 for #12")
+    return int(digits)
 
 
 def describe_pace(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +34,8 @@ def describe_pace(parser: argparse.ArgumentParser) -> None:
 
 def typed_pace(arguments: argparse.Namespace) -> dict[str, str]:
     """The flags that were given. An empty one may be an unset variable in a script, so only `none` unsets."""
+    from backfills.pacing import pace, windows
+
     given = {name: value for name in pace.FIELDS if (value := getattr(arguments, name)) is not None}
     examples = {"start_at": pace.START_EXAMPLE, "window": windows.EXAMPLE, "stop_rate": pace.RATE_EXAMPLE}
     for name in (name for name, value in given.items() if isinstance(value, str) and not value.strip()):
@@ -35,26 +43,49 @@ def typed_pace(arguments: argparse.Namespace) -> dict[str, str]:
     return {name: {True: "yes", False: "", "none": ""}.get(value, value) for name, value in given.items()}
 
 
-def target_of(arguments: argparse.Namespace) -> "Backfill | Chain":
-    start_django()
-    from backfills.models import Backfill, Chain
+class Target:
+    """The backfill or the chain that a command names."""
 
-    noun, rows = ("chain", Chain.objects.all()) if arguments.chain else ("backfill", Backfill.objects.all())
-    if (found := rows.filter(pk=arguments.id).first()) is None:
-        raise PlainError(f"There is no {noun} {arguments.id}. Its id is the number in the address of its page.")
-    return found
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments, self.waiter = arguments, Waiter(arguments)
+        self.server: Server = servers.server_for(arguments)
+        self._noun, self.as_json = "chain" if arguments.chain else "backfill", arguments.format == "json"
+        self.path = f"/{self._noun}s/{arguments.id}"
+
+    def get(self, part: str = "", **query: object) -> Any:
+        try:
+            return self.server.get(f"{self.path}{part}", **query)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            listing = "Its id is the number in the address of its page."
+            raise PlainError(f"There is no {self._noun} {self._arguments.id}. {listing}") from None
+
+    def say(self, lines: Sequence[str]) -> None:
+        if lines and not self.as_json:
+            print(*lines, sep="\n", flush=True)
+
+    def send(self, verb: str, body: object = None) -> list[Any]:
+        """Asks for a control, and returns its actions."""
+        self.get()
+        made = self.server.post(f"{self.path}/{verb}", body)
+        return made if isinstance(made, list) else [made]
+
+    def finish(self, actions: Sequence[Any]) -> int:
+        ids, status = [each["id"] for each in actions], 0
+        for name in {each["deployment"] for each in actions}:
+            self.server.note_if_idle(name)
+        self.say([accepted(ids, self.waiter)])
+        if self.waiter.is_on:
+            status = self.waiter.follow(self.server, self.path, ids)
+        if self.as_json:
+            print_json({"actions": actions, "result": self.waiter.result or None})
+        return status
+
+    def steer(self, verb: str, body: object = None) -> int:
+        return self.finish(self.send(verb, body))
 
 
-def steer(target: "Backfill | Chain", kind: str, **arguments: Any) -> int:
-    from backfills import actions
-    from backfills.linking import chains
-    from backfills.models import Chain
-    from backfills.models.action import ActionKind
-
-    if isinstance(target, Chain):
-        made = chains.control(target, ActionKind(kind), user=shell_user(), **arguments)
-    else:
-        made = [actions.control(target, ActionKind(kind), user=shell_user(), **arguments)]
-    note_if_idle(target.deployment)
-    print(f"Accepted as action {', '.join(str(each.pk) for each in made)}. Follow it on the Activity page.")
-    return 0
+def accepted(action_ids: Sequence[int], waiter: Waiter) -> str:
+    hint = "" if waiter.is_on else " Follow it on the Activity page."
+    return f"Accepted as action {', '.join(map(str, action_ids))}.{hint}"

@@ -9,7 +9,12 @@ from typing import Any
 
 from dashboard.config import environment
 
-_SECRET_NAMES = ("BACKFILLWATCH_SECRET_KEY", "BACKFILLWATCH_ADMIN_PASSWORD", "BACKFILLWATCH_HEARTBEAT_URL")
+_SECRET_NAMES = (
+    "BACKFILLWATCH_SECRET_KEY",
+    "BACKFILLWATCH_ADMIN_PASSWORD",
+    "BACKFILLWATCH_HEARTBEAT_URL",
+    "BACKFILLWATCH_OIDC_CLIENT_SECRET",
+)
 # The password in an address, and the tokens in links that we mail.
 _SECRETS = re.compile(r"(://[^\s:/@]*:)\S+(?=@)|(/(?:unsubscribe|reset/[\w-]+)/)[^\s/]+")
 # At info, these would log each tick, or each address called: a webhook's is its secret.

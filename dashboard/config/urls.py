@@ -1,7 +1,7 @@
 """Every route needs a line in `dashboard.auth.access`."""
 
 from django.contrib import admin
-from django.contrib.auth.views import LoginView, LogoutView
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 
 from dashboard.api.v1 import api
@@ -25,6 +25,7 @@ from dashboard.views import (
     preferences,
     repairs,
     report,
+    sign_in,
 )
 
 handler500 = health.server_error
@@ -49,6 +50,7 @@ urlpatterns = [
     path("plans/<int:pk>/", plans.plan_page, name="plan"),
     path("plans/<int:pk>/launch/", plans.launch, name="launch"),
     path("activity/", activity.activity, name="activity"),
+    path("activity.<slug:extension>", activity.activity_file, name="activity_file"),
     path("activity/<int:pk>/", activity.action_page, name="action"),
     path("activity/<int:pk>/answer/", activity.answer, name="answer"),
     path("dags/", dags.dag_list, name="dags"),
@@ -68,7 +70,9 @@ urlpatterns = [
     path("deployments/<int:pk>/", deployments.connect_form, name="edit_deployment"),
     path("deployments/<int:pk>/remove/", deployments.remove, name="remove_deployment"),
     path("preferences/", preferences.preferences, name="preferences"),
-    path("login/", LoginView.as_view(template_name="login.html"), name="login"),
+    path("login/", sign_in.Login.as_view(), name="login"),
+    path("login/sso/", sign_in.start, name="sso"),
+    path("login/sso/return/", sign_in.finish, name="sso_return"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("account/", account.account, name="account"),
     path("account/tokens/new/", account.new_token, name="new_token"),

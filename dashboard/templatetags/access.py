@@ -3,12 +3,19 @@
 from django import template
 from django.utils import timezone
 
+from backfills.rights import Role, rights_of
 from dashboard.auth.access import may_use
 from dashboard.runtime import liveness
 
 register = template.Library()
 
 register.filter("may", may_use)
+
+
+@register.filter
+def operates(user: object, dag_pk: int) -> bool:
+    """For a list whose rows are of different DAGs."""
+    return rights_of(user).holds(Role.OPERATOR, dag_pk)
 
 
 @register.inclusion_tag("parts/loops.html")

@@ -12,6 +12,7 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from backfills import actions, repairs, wording
+from backfills.hiding import screen
 from backfills.linking import rebuilding
 from backfills.models import Finding
 from backfills.models.action import ActionKind
@@ -88,8 +89,14 @@ def ago(at: datetime | None) -> str:
 
 
 @register.filter
+def screened(text: str) -> str:
+    """Stored text without the names of DAGs that the reader may not see."""
+    return screen().text(str(text))
+
+
+@register.filter
 def local_times(text: str) -> SafeString:
-    """Stored text, escaped, with its UTC moments shown in the reader's zone."""
+    """Stored text, screened and escaped, with its UTC moments shown in the reader's zone."""
 
     def localise(match: re.Match[str]) -> str:
         try:
@@ -97,7 +104,7 @@ def local_times(text: str) -> SafeString:
         except ValueError:
             return match[0]
 
-    return mark_safe(_STORED_MOMENT.sub(localise, escape(text)))
+    return mark_safe(_STORED_MOMENT.sub(localise, escape(screened(text))))
 
 
 @register.filter

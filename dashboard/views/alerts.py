@@ -17,9 +17,11 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from backfills import wording
 from backfills.alerts import outbox, patterns, recipients, silences
-from backfills.models import Heartbeat, Mail, Silence, Subscription
+from backfills.errors import PlainError
+from backfills.hiding import screen
+from backfills.models import Deployment, Heartbeat, Mail, Silence, Subscription
 from backfills.models.audience import Scope, kind_labels
-from backfills.models.mail import MailQuerySet, MailState, Purpose
+from backfills.models.mail import MailQuerySet, MailState
 from dashboard.roles import Role, role_of, user_of
 from dashboard.templatetags.dashboard import clock
 from dashboard.views.live import live_page
@@ -38,10 +40,12 @@ class ScopeForm(forms.ModelForm):  # type: ignore[type-arg]
         help_text="None ticked: every kind.",
     )
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: Any, user: object = None, **options: Any) -> None:
+        """With a `user`, it offers only the deployments that they may see."""
         super().__init__(*args, **options)
         if isinstance(field := self.fields.get("deployment"), forms.ModelChoiceField):
             field.empty_label = "Every deployment"
+            field.queryset = Deployment.objects.visible_to(user) if user else field.queryset
 
     def clean(self) -> None:
         """Refuse a silence that would hold nothing. A subscription or webhook may be meant for a DAG to come.
@@ -59,7 +63,7 @@ class ScopeForm(forms.ModelForm):  # type: ignore[type-arg]
 class SubscriptionForm(ScopeForm):
     class Meta:
         model = Subscription
-        fields = ["address", "least_severity", "deployment", "dag_pattern", "kinds"]
+        fields = ["address", "least_severity", *Scope.CHOICES]
         help_texts = {"address": "Blank: your account's address."}
 
     def clean_address(self) -> str:
@@ -79,17 +83,16 @@ class SilenceForm(ScopeForm):
 
     class Meta:
         model = Silence
-        fields = ["reason", "deployment", "dag_pattern", "kinds"]
+        fields = ["reason", *Scope.CHOICES]
 
 
 def _mails(request: HttpRequest) -> MailQuerySet:
-    """Those that the user may see. A failed password reset would tell others which addresses have users."""
-    mails = Mail.objects.select_related("webhook").defer("content", "alert_ids").order_by("-pk")
-    return mails if role_of(request.user) == Role.ADMIN else mails.exclude(purpose=Purpose.PASSWORD_RESET)
+    mails = Mail.objects.visible_to(user_of(request))
+    return mails.select_related("webhook").defer("content", "alert_ids").order_by("-pk")
 
 
 def _with_mismatches(scopes: Iterable[Scope]) -> list[tuple[Scope, str]]:
-    return [(scope, patterns.mismatch(scope.dag_pattern, scope.deployment)) for scope in scopes]
+    return [(scope, patterns.scope_mismatch(scope)) for scope in scopes]
 
 
 def _delivery(request: HttpRequest) -> dict[str, Any]:
@@ -100,19 +103,19 @@ def _delivery(request: HttpRequest) -> dict[str, Any]:
 @require_http_methods(["GET", "HEAD", "POST"])
 def my_alerts(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
-    form = SubscriptionForm(request.POST or None, instance=Subscription(user=user))
+    form = SubscriptionForm(request.POST or None, instance=Subscription(user=user), user=user)
     if form.is_valid():
         with one_at_a_time(request):
             is_new = recipients.subscribe(form.instance)
         said = f"Subscribed {form.instance}." if is_new else "You have that subscription already."
-        if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+        if mismatch := patterns.scope_mismatch(form.instance):
             messages.warning(request, f"{said} But {mismatch}")
         else:
             messages.success(request, said)
         return redirect("alerts")
     addresses = recipients.addresses_of(user)
     unowned = Subscription.objects.filter(user=None, address__in=addresses)
-    in_force = Silence.objects.in_force(timezone.now())
+    in_force = Silence.objects.in_force(timezone.now()).visible_to(user)
     context = {
         **_delivery(request),
         "form": form,
@@ -122,6 +125,7 @@ def my_alerts(request: HttpRequest) -> HttpResponse:
         "unsubscribed": [_unsubscribed(address) for address in addresses if recipients.has_unsubscribed(address)],
         "launch_address": recipients.launch_address(user),
         "silences": _with_mismatches(in_force.select_related("deployment").order_by("expires_at")),
+        "endable": list(in_force.operable_by(user)),
         "mails": _mails(request).filter(recipient__in=addresses)[:LATEST],
         "heartbeat": Heartbeat.objects.first() if settings.BACKFILLWATCH_HEARTBEAT_URL else None,
     }
@@ -176,12 +180,17 @@ def mail_list(request: HttpRequest) -> HttpResponse:
 @require_safe
 def mail_page(request: HttpRequest, pk: int) -> HttpResponse:
     mail = get_object_or_404(_mails(request), pk=pk)
-    return render(request, "alerts/mail.html", {"mail": mail, "content": mail.content})
+    return render(request, "alerts/mail.html", {"mail": mail, "content": screen().data(mail.content)})
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def new_silence(request: HttpRequest) -> HttpResponse:
-    form = SilenceForm(request.POST or None)
+    form = SilenceForm(request.POST or None, user=request.user)
+    if form.is_valid():
+        try:
+            silences.hold_to_rights(form.instance, request.user)
+        except PlainError as error:
+            form.add_error("dag_pattern", str(error))
     if not form.is_valid():
         return render(request, "alerts/silence.html", {"form": form})
     form.instance.created_by = request.user.get_username()
@@ -193,7 +202,7 @@ def new_silence(request: HttpRequest) -> HttpResponse:
     else:
         until = clock(form.instance.expires_at)
         messages.success(request, format_html("You have that silence already. It lasts until {}.", until))
-    if mismatch := patterns.mismatch(form.instance.dag_pattern, form.instance.deployment):
+    if mismatch := patterns.scope_mismatch(form.instance):
         messages.warning(request, mismatch)
     return redirect("alerts")
 

@@ -32,27 +32,26 @@ def chain_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _context(request: HttpRequest, chain: Chain) -> dict[str, Any]:
-    runs = BackfillRun.objects.filter(backfill__chain=chain).select_related("backfill__dag")
+    shown = chain.shown_members
+    runs = BackfillRun.objects.filter(backfill__in=shown).select_related("backfill__dag")
     picked, now = runs.filter(pk=whole_number(request, "date") or 0).first(), chain.deployment.airflow_now()
     for member in chain.members:
         member.ask_for_tasks()
-    findings = (
-        Finding.objects.unresolved().filter(backfill__chain=chain).select_related("dag", "backfill", "deployment")
-    )
+    findings = Finding.objects.unresolved().filter(backfill__in=shown).select_related("dag", "backfill", "deployment")
     is_foreseen = chain.likely_end and not chain.deployment.is_stale
     return {
         "chain": chain,
         "controls": {kind.value for kind in chains.CONTROLS if not chains.refusal(chain, kind)},
-        "actions": Action.objects.filter(backfill__chain=chain, finished_at=None).select_related("dag").order_by("pk"),
+        "actions": Action.objects.filter(backfill__in=shown, finished_at=None).select_related("dag").order_by("pk"),
         "segments": segments(chain.counts),
         "remaining": sum(each.remaining for each in chain.members),
         "total": sum(each.total for each in chain.members),
         "time_left": chain.likely_end - now if is_foreseen and chain.likely_end else None,
-        "trial": trials.lines(chain.root) if trials.awaits_consent(chain.root) else [],
+        "trial": trials.lines(chain.root) if chain.root in shown and trials.awaits_consent(chain.root) else [],
         "held": chain_report.held_lines(chain),
         "triggered": chain_report.triggered_lines(chain),
         "findings": findings.worst_first()[:MOST_FINDINGS],
-        "picture": strips.strips_of(chain.members, picked),
+        "picture": strips.strips_of(shown, picked),
         "panel": strips.panel_of(picked) if picked else None,
     }
 

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from backfills import never_rerun
 from backfills.errors import PlainError
+from backfills.hiding import screen
 from backfills.linking import date_rules, links
 from backfills.models import Dag, Deployment, LinkWatch
 from backfills.planning.dates import YEARS, day_start
@@ -33,12 +34,16 @@ MOST_PERIODS_OF_A_DAY = 1500
 @require_safe
 def dag_list(request: HttpRequest) -> HttpResponse:
     def context() -> dict[str, Any]:
-        dags = Dag.objects.filter(name__icontains=request.GET.get("q", "").strip()).select_related("deployment")
+        dags = (
+            Dag.objects.visible_to(request.user)
+            .filter(name__icontains=request.GET.get("q", "").strip())
+            .select_related("deployment")
+        )
         if deployment := request.GET.get("deployment"):
             dags = dags.filter(deployment__name=deployment)
         return {"page": Paginator(dags.order_by("is_stale", "name", "pk"), PAGE_SIZE).get_page(request.GET.get("page"))}
 
-    return live_page(request, "dags.html", list(Deployment.objects.all()), context)
+    return live_page(request, "dags.html", list(Deployment.objects.visible_to(request.user)), context)
 
 
 @require_safe
@@ -72,6 +77,7 @@ def change_link(request: HttpRequest, pk: int) -> HttpResponse:
     other = typed["other"]
     pair = (dag.name, other) if typed["side"] == "read_by" else (other, dag.name)
     try:
+        links.require_rights(request.user, dag.deployment, *pair)
         if change := {"off": links.switch_off, "reset": links.reset}.get(request.POST.get("change", "")):
             change(dag.deployment, *pair, user=user)
         else:
@@ -84,16 +90,16 @@ def change_link(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _links(request: HttpRequest, dag: Dag) -> dict[str, Any]:
+    seen = dag.deployment.links.visible_to(request.user).select_related("upstream", "downstream")
     sides = {
-        "reads": [(each, each.upstream) for each in dag.reads.select_related("upstream").order_by("upstream__name")],
-        "read_by": [
-            (each, each.downstream) for each in dag.read_by.select_related("downstream").order_by("downstream__name")
-        ],
+        "reads": [(each, each.upstream) for each in seen.filter(downstream=dag).order_by("upstream__name")],
+        "read_by": [(each, each.downstream) for each in seen.filter(upstream=dag).order_by("downstream__name")],
     }
     problem = LinkWatch.objects.filter(deployment=dag.deployment).values_list("error", flat=True).first()
     notes = [*links.loose_ends(dag), *[f"Links cannot be followed just now. {problem}"] * bool(problem)]
     return {
         "links": {side: rows for side, rows in sides.items() if rows},
+        "hidden_links": dag.reads.count() + dag.read_by.count() - sum(map(len, sides.values())) if screen() else 0,
         "link_notes": notes,
         "may_lack_links": links.BY_API_ALONE if dag.deployment.is_api_only else "",
         "typed_link": {name: request.GET[name] for name in LINK_FIELDS if name in request.GET},

@@ -87,13 +87,14 @@ class ConnectForm(forms.Form):
 
 @require_safe
 def deployment_list(request: HttpRequest) -> HttpResponse:
-    deployments = list(Deployment.objects.all())
+    user = request.user
+    deployments = list(Deployment.objects.visible_to(user))
 
     def context() -> dict[str, Any]:
         sources = (
-            Dag.objects.filter(is_stale=False),
-            Backfill.objects.all(),
-            Finding.objects.needing_attention(),
+            Dag.objects.visible_to(user).filter(is_stale=False),
+            Backfill.objects.visible_to(user),
+            Finding.objects.visible_to(user).needing_attention(),
         )
         totals = [dict(rows.values_list("deployment").annotate(tally=Count("*"))) for rows in sources]
         return {"rows": [(each, *(total.get(each.pk, 0) for total in totals)) for each in deployments]}

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -23,18 +24,32 @@ COLUMNS = (
 def export(request: HttpRequest, pk: int, extension: str) -> HttpResponse:
     backfill = get_object_or_404(Backfill.objects.select_related("dag"), pk=pk)
     stored = backfill.runs.order_by("ordinal").values_list(*COLUMNS, "dag_run__run_id")
-    rows = [[_plain(value) for value in (*row[:-2], row[-1] or row[-2])] for row in stored.iterator()]
+    rows = ((*row[:-2], row[-1] or row[-2]) for row in stored.iterator())
+    about = {"dag_id": backfill.dag.name, "backfill_id": backfill.airflow_id}
+    return table_file(slugify(str(backfill)), extension, COLUMNS, rows, "runs", about)
+
+
+def table_file(
+    name: str,
+    extension: str,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    key: str,
+    about: dict[str, Any] | None = None,
+) -> HttpResponse:
+    """A table to save, as CSV or JSON. In JSON the rows are under `key`, after what is said `about` them."""
+    plain = [[_plain(value) for value in row] for row in rows]
     response: HttpResponse
     if extension == "json":
-        runs = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
-        response = JsonResponse({"dag_id": backfill.dag.name, "backfill_id": backfill.airflow_id, "runs": runs})
+        response = JsonResponse({**(about or {}), key: [dict(zip(columns, row, strict=True)) for row in plain]})
     elif extension == "csv":
         response = HttpResponse(content_type="text/csv; charset=utf-8")
-        csv.writer(response).writerows([COLUMNS, *(map(_never_a_formula, row) for row in rows)])
+        csv.writer(response).writerows([columns, *(map(_never_a_formula, row) for row in plain)])
     else:
         raise Http404
-    name = f"{slugify(str(backfill))}.{extension}"
-    response["Content-Disposition"] = content_disposition_header(as_attachment=True, filename=name) or ""
+    response["Content-Disposition"] = (
+        content_disposition_header(as_attachment=True, filename=f"{name}.{extension}") or ""
+    )
     return response
 
 

@@ -33,11 +33,13 @@ _NUMBER_FILTERS = {"backfill": "backfill", "id": "pk", "newest": "pk__lte"}
 
 @require_safe
 def finding_list(request: HttpRequest) -> HttpResponse:
-    return live_page(request, "findings.html", list(Deployment.objects.all()), lambda: _context(request))
+    return live_page(
+        request, "findings.html", list(Deployment.objects.visible_to(request.user)), lambda: _context(request)
+    )
 
 
 def _context(request: HttpRequest) -> dict[str, Any]:
-    everything = Finding.objects.all()
+    everything = Finding.objects.visible_to(request.user)
     found = {
         "open": everything.unresolved(),
         "acknowledged": everything.exclude(acknowledged_at=None),
@@ -65,7 +67,10 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         "shown": SHOWN.items(),
         "kinds": list(Kind),
         "severities": list(reversed(Severity)),
-        "of_backfill": Backfill.objects.select_related("dag").filter(pk=lookups.get("backfill", 0)).first(),
+        "of_backfill": Backfill.objects.visible_to(request.user)
+        .select_related("dag")
+        .filter(pk=lookups.get("backfill", 0))
+        .first(),
         **({} if request.GET.get("show") else undo_offer(request)),
         "is_filtered": bool(lookups or span or request.GET.get("show")),
     }
@@ -116,7 +121,7 @@ def acknowledge_storm(request: HttpRequest) -> HttpResponse:
     lookups, span, now = _lookups(request), _span(request), timezone.now()
     if not (span and {"kind", "pk__lte"} <= lookups.keys()):
         return HttpResponseBadRequest("A storm is named by kind, since, until and newest.", content_type="text/plain")
-    shown = Finding.objects.needing_attention().between(*span).filter(**lookups)
+    shown = Finding.objects.operable_by(request.user).needing_attention().between(*span).filter(**lookups)
     if storm := list(shown.prefetch_related("backfill__deployment")):
         findings.acknowledge_all(storm, user=request.user.get_username(), now=now)
         request.session["acknowledged_together"] = now.isoformat()
@@ -140,7 +145,9 @@ def _acknowledged_together(request: HttpRequest) -> FindingQuerySet:
     at = _time(request.session.get("acknowledged_together", ""))
     if at is None or timezone.now() - at > UNDO_OFFERED_FOR:
         return Finding.objects.none()
-    return Finding.objects.filter(acknowledged_at=at, acknowledged_by=request.user.get_username())
+    return Finding.objects.operable_by(request.user).filter(
+        acknowledged_at=at, acknowledged_by=request.user.get_username()
+    )
 
 
 def undo_offer(request: HttpRequest) -> dict[str, Any]:
@@ -155,6 +162,6 @@ def just_acknowledged(request: HttpRequest) -> Finding | None:
     """The reader's latest acknowledgement, while it is fresh enough to have been a slip."""
     if "acknowledged" not in request.session:
         return None
-    recent = Finding.objects.filter(acknowledged_at__gt=timezone.now() - UNDO_OFFERED_FOR)
+    recent = Finding.objects.visible_to(request.user).filter(acknowledged_at__gt=timezone.now() - UNDO_OFFERED_FOR)
     latest = recent.filter(pk=request.session["acknowledged"]).first()
     return latest if latest and latest.can_be_reopened else None

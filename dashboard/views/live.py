@@ -16,7 +16,7 @@ from django.utils.cache import add_never_cache_headers
 
 from backfills.models import Backfill, Deployment
 from backfills.progress.status import Status
-from dashboard.roles import role_of
+from backfills.rights import rights_of
 
 SHARED_FOR_SECONDS = 5
 # No reader's own goes into a shared answer. static/forms.js puts it in as a form is sent.
@@ -36,7 +36,7 @@ def live_page(
     """Render a page, or answer its poll.
 
     `context` is called only if the page has changed. By default any change to `deployments` counts.
-    `is_shared` says that the live part is the same for all readers of one role and time zone.
+    `is_shared` says that the live part is the same for all readers with the same rights and time zone.
     """
     if revision is None:
         revision = [(deployment.pk, deployment.revision) for deployment in deployments]
@@ -50,7 +50,7 @@ def live_page(
 
     def values() -> dict[str, Any]:
         is_current = all(each.mirrored_at and not (each.is_stale or each.unread_note) for each in deployments)
-        is_current = is_current and not Backfill.objects.filter(status=Status.READING).exists()
+        is_current = is_current and not Backfill.objects.visible_to(request.user).filter(status=Status.READING).exists()
         frame = {"layout": "poll.html" if is_poll else "base.html", "revision": token, "data_age": age}
         return {**frame, "deployments": deployments, "is_current": is_current, **context()}
 
@@ -67,7 +67,8 @@ def live_page(
 
 def _shared_answer(request: HttpRequest, token: str, draw: Callable[[], str]) -> HttpResponse:
     """Draw and compress a poll's answer once for all the tabs that are open on it."""
-    key = f"poll:{request.path}:{token}:{role_of(request.user)}:{timezone.get_current_timezone_name()}"
+    rights = hashlib.sha256(repr(rights_of(request.user)).encode()).hexdigest()
+    key = f"poll:{request.path}:{token}:{rights}:{timezone.get_current_timezone_name()}"
     cache = caches["template_fragments"]
     if (content := cache.get(key)) is None:
         with _drawing:

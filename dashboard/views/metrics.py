@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
@@ -19,6 +20,7 @@ from backfills.models import Backfill, Deployment, Finding, Mail
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import Status
 from backfills.records import Origin
+from dashboard.roles import user_of
 from dashboard.runtime import liveness
 
 Samples = dict[tuple[str, ...], float]
@@ -28,31 +30,35 @@ Samples = dict[tuple[str, ...], float]
 @never_cache
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    return HttpResponse(generate_latest(_Gauges()), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return HttpResponse(generate_latest(_Gauges(user_of(request))), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class _Gauges(Collector):
+    def __init__(self, user: User) -> None:
+        self._user = user
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        now, deployments = timezone.now(), list(Deployment.objects.all())
+        backfills, found = Backfill.objects.visible_to(self._user), Finding.objects.visible_to(self._user)
+        now, deployments = timezone.now(), list(Deployment.objects.visible_to(self._user))
         names = [each.name for each in deployments]
 
         for name, meaning, findings in (
-            ("findings", "Unresolved findings.", Finding.objects.unresolved()),
-            ("findings_needing_attention", "Those not acknowledged.", Finding.objects.needing_attention()),
+            ("findings", "Unresolved findings.", found.unresolved()),
+            ("findings_needing_attention", "Those not acknowledged.", found.needing_attention()),
         ):
             tally = _zeros(names, Kind, Severity) | _tally(findings, "kind", "severity")
             yield _gauge(name, meaning, tally, "deployment", "kind", "severity")
 
-        tally = _zeros(names, Status) | _tally(Backfill.objects.requested(), "status")
+        tally = _zeros(names, Status) | _tally(backfills.requested(), "status")
         yield _gauge("backfills", "Backfills by true status.", tally, "deployment", "status")
 
         followed = _zeros(names, (Origin.CATCHUP, Origin.CLEAR), Status)
-        followed |= _tally(Backfill.objects.followed(), "followed_as", "status")
+        followed |= _tally(backfills.followed(), "followed_as", "status")
         yield _gauge("followed", "Catch-ups and clears by status.", followed, "deployment", "origin", "status")
 
         # Each backfill has its runs summed up already, and there may be millions of them.
         runs = _zeros(names, Outcome)
-        for deployment, counts in Backfill.objects.requested().values_list("deployment__name", "counts"):
+        for deployment, counts in backfills.requested().values_list("deployment__name", "counts"):
             for outcome, number in counts.items():
                 runs[deployment, outcome] = runs.get((deployment, outcome), 0) + number
         yield _gauge("runs", "Runs of backfills by state.", runs, "deployment", "state")
@@ -64,7 +70,9 @@ class _Gauges(Collector):
             "mirror_failing", "1 if the last read of Airflow failed, wholly or in part.", failing, "deployment"
         )
 
-        yield _gauge("outbox_depth", "Messages waiting to be sent.", {(): Mail.objects.pending().count()})
+        yield _gauge(
+            "outbox_depth", "Messages waiting to be sent.", {(): Mail.objects.visible_to(self._user).pending().count()}
+        )
         yield _gauge("loops_up", "1 if the loops are running.", {(): not liveness.loops(now).problem})
 
 

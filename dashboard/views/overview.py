@@ -12,6 +12,8 @@ from backfills.models.action import ActionState
 from backfills.progress.outcomes import FAILURES
 from backfills.progress.status import ACTIVE, Status
 from backfills.records import Origin
+from backfills.rights import Role, dags_in, rights_of
+from backfills.storage.bulk import Among
 from dashboard.presenters import attention
 from dashboard.presenters.progress import Progress
 from dashboard.views.findings import undo_offer
@@ -21,12 +23,14 @@ from dashboard.views.requests import go_back, go_to
 MOST_FINDINGS = 6
 MOST_FAILED = 4
 PAGE_SIZE = 25
+# In the filter, a blank is all of the reader's teams, and one team is its name after "=".
+EVERY_TEAM = "all"
 
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
-    deployments = list(Deployment.objects.all())
-    if not deployments:
+    deployments = list(Deployment.objects.visible_to(request.user))
+    if not (deployments or Deployment.objects.exists()):
         return go_to(request, reverse("connect"))
     return live_page(request, "overview.html", deployments, lambda: _context(request))
 
@@ -37,18 +41,22 @@ def dismiss(request: HttpRequest, undo: bool = False) -> HttpResponse:
     texts = request.POST.get("backfills", "").split(",")
     if not all(text.isdecimal() and len(text) < 16 for text in texts):
         return HttpResponseBadRequest("Name the backfills by their ids, such as 3,7.", content_type="text/plain")
-    actions.dismiss({int(text) for text in texts}, user=request.user.get_username(), undo=undo)
+    named = Backfill.objects.operable_by(request.user).filter(Among("id", {int(text) for text in texts}))
+    actions.dismiss(list(named.values_list("pk", flat=True)), user=request.user.get_username(), undo=undo)
     return go_back(request)
 
 
 def _context(request: HttpRequest) -> dict[str, Any]:
-    scope = Q()
+    user, grants = request.user, rights_of(request.user).grants
+    team = request.GET.get("team", "") if grants else EVERY_TEAM
+    areas = [each.area for each in grants if team in ("", f"={each.team}")]
+    scope = of_teams = Q() if team == EVERY_TEAM else Q(dag__in=dags_in(areas))
     if search := request.GET.get("q", "").strip():
         scope &= Q(dag__name__icontains=search)
     if deployment := request.GET.get("deployment"):
         scope &= Q(deployment__name=deployment)
-    findings = Finding.objects.unresolved().filter(scope)
-    backfills = Backfill.objects.filter(scope).select_related("dag", "deployment")
+    findings = Finding.objects.visible_to(user).unresolved().filter(scope)
+    backfills = Backfill.objects.visible_to(user).filter(scope).select_related("dag", "deployment")
     if status := request.GET.get("status"):
         backfills, findings = backfills.filter(status=status), findings.filter(backfill__status=status)
     if origin := next((each for each in Origin if each == request.GET.get("origin")), None):
@@ -77,13 +85,16 @@ def _context(request: HttpRequest) -> dict[str, Any]:
             finding_count=Count("pk", filter=Q(acknowledged_at=None)), acknowledged_count=Count("acknowledged_at")
         ),
         **undo_offer(request),
-        "asking": Action.objects.filter(Q(state=ActionState.ASKING) | Q(is_queued=True), finished_at=None)
+        "asking": Action.objects.visible_to(user)
+        .filter(of_teams, Q(state=ActionState.ASKING) | Q(is_queued=True), finished_at=None)
         .select_related("dag")
         .order_by("is_queued", "pk")[:MOST_FINDINGS],
         "active": pages[0],
         "active_rows": active_rows,
         "finished": pages[1],
         "finished_rows": finished_rows,
+        "teams": [each.team for each in grants],
+        "sees_all": rights_of(user).holds_everywhere(Role.VIEWER),
         "statuses": list(Status),
         "origins": list(Origin),
         "is_filtered": bool(search or deployment or status or origin),

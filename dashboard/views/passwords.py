@@ -13,7 +13,7 @@ from django.core.cache import cache
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.template.loader import render_to_string
 from django.urls import reverse_lazy
 from django.utils import timezone
@@ -105,6 +105,8 @@ class Reset(views.PasswordResetView):
     email_template_name = "account/reset_mail.txt"
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if not settings.BACKFILLWATCH_LOCAL_SIGN_IN:
+            return redirect("login")
         public = urlsplit(settings.BACKFILLWATCH_URL)
         # Where any Host header is accepted, a stranger could choose the site that the link names.
         if not settings.EMAIL_HOST or (not public.netloc and "*" in settings.ALLOWED_HOSTS):

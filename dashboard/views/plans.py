@@ -17,7 +17,7 @@ from backfills.errors import PlainError
 from backfills.models import Action, Plan
 from backfills.models.plan import PlanState
 from backfills.planning import preview
-from dashboard.auth.access import may_use
+from backfills.rights import Role, rights_of
 from dashboard.presenters.grid import period_name, preview_of
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to
@@ -29,11 +29,18 @@ MOST_FOLDED_STRETCHES = 1000
 @require_safe
 def plan_page(request: HttpRequest, pk: int) -> HttpResponse:
     plan = get_object_or_404(Plan.objects.select_related("deployment").defer("rows"), pk=pk)
-    if plan.state == PlanState.BLOCKED and may_use(request.user, "new_backfill"):
+    rights = rights_of(request.user)
+    own_dag = plan.deployment.dags.operable_by(request.user).filter(name=plan.typed.get("dag", "").strip())
+    is_planner = rights.holds_everywhere(Role.OPERATOR) or own_dag.exists()
+    if plan.state == PlanState.BLOCKED and is_planner:
         return go_to(request, f"{reverse('new_backfill')}?plan={pk}")
     user, action = request.user.get_username(), Action.objects.filter(plan=plan).first()
     revision = (plan.state, plan.progress, action and (action.state, action.message))
-    return live_page(request, "plan.html", [plan.deployment], lambda: _preview(plan, action, user), revision)
+
+    def context() -> dict[str, Any]:
+        return _preview(plan, action, user) | {"is_planner": is_planner, "barred": plan.barred_dags(rights)}
+
+    return live_page(request, "plan.html", [plan.deployment], context, revision)
 
 
 def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]:

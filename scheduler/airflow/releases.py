@@ -5,8 +5,10 @@ What differs in reading them is in `db/schema.py` and `api/release.py`, and what
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from backfills.progress.wait_evidence import AirflowHealth
+if TYPE_CHECKING:  # The command line imports this module, and must start quickly.
+    from backfills.progress.wait_evidence import AirflowHealth
 
 NEWEST = "3.4"
 # What a database is called that is newer than that. It does not hold its release's number.
@@ -23,7 +25,7 @@ def examines_ordinary_runs_first(release: str) -> bool:
     return numbers(release) < (3, 4)
 
 
-def as_it_schedules(health: AirflowHealth, release: str) -> AirflowHealth:
+def as_it_schedules(health: "AirflowHealth", release: str) -> "AirflowHealth":
     """Leaves out the runs being served, where the scheduler serves all in turn and they crowd nothing out."""
     if examines_ordinary_runs_first(release):
         return health

@@ -98,10 +98,16 @@ def cost_of_following():
         deployment = Deployment.objects.get()
         Deployment.objects.update(due_at=timezone.now(), cursor=deployment.cursor | {"surveyed_at": surveyed_at})
         Backfill.objects.update(read_at=timezone.now())
-        return timed(lambda: mirror.step(deployment.pk))
+        seconds = timed(lambda: mirror.step(deployment.pk))
+        assert Deployment.objects.get().error == ""
+        return seconds
 
     def without(surveyed_at):
-        idle = {"__init__": lambda *_, **named: None, "run": lambda _: False}
+        idle = {
+            "__init__": lambda *_, **named: None,
+            "run": lambda _: False,
+            "sift_late_dags": lambda *_, **named: False,
+        }
         with (
             mock.patch.multiple("scheduler.loops.mirror.following.follower.Follower", **idle),
             mock.patch("scheduler.loops.mirror.following.catchups.note_late_runs", return_value=False),

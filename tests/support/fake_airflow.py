@@ -153,15 +153,16 @@ class FakeAirflow:
         line = f"{request.method} {request.url.path.removeprefix('/airflow').removeprefix('/api/v2')}"
         body = json.loads(request.content or "{}")
         line += " (dry run)" * bool(body.get("dry_run"))
+        is_note = body.keys() == {"note"}  # Faults and `writes` are about what changes a run.
         self.requests.append(str(request.url))
-        fault = next((fault for fault in self.faults if re.search(fault[0], line)), None)
+        fault = next((fault for fault in self.faults if re.search(fault[0], line) and not is_note), None)
         if fault:
             self.faults.remove(fault)
         if fault and (response := self._suffer(fault[1])):
             return response
         try:
             status, answer = 200, self._route(line.removesuffix(" (dry run)"), request.url.params, body)
-            if not line.startswith("GET") and not line.endswith(("dry_run", "(dry run)", "token", "list")):
+            if not (is_note or line.startswith("GET") or line.endswith(("dry_run", "(dry run)", "token", "list"))):
                 self.writes.append(line)
         except Refusal as refusal:
             status, answer = refusal.args[0], {"detail": refusal.args[1]}
@@ -204,7 +205,7 @@ class FakeAirflow:
             "GET /dags/(?:orders|~)/dagRuns": lambda: self._list_runs(query),
             "POST /dags/orders/dagRuns": lambda: self._trigger(body),
             "GET /dags/orders/dagRuns/([^/]+)": lambda run_id: self._show(self._run(run_id)),
-            "PATCH /dags/orders/dagRuns/([^/]+)": lambda run_id: self._mark(self._run(run_id), body["state"]),
+            "PATCH /dags/orders/dagRuns/([^/]+)": lambda run_id: self._patch(self._run(run_id), body),
             "POST /dags/orders/dagRuns/([^/]+)/clear": lambda run_id: self._show(self.clear(self._run(run_id))),
             "POST /backfills/dry_run": lambda: self._dry_run(body),
             "POST /backfills": lambda: vars(self.create_backfill(body)),
@@ -274,10 +275,15 @@ class FakeAirflow:
         date = datetime.fromisoformat(body["logical_date"])
         if body["dag_run_id"] in self.runs or self.run_on(date):
             raise Refusal(409, {"reason": "Unique constraint violation"})
-        return self._show(self.add_run(date, "queued", run_id=body["dag_run_id"], run_type="manual", conf=body["conf"]))
+        run = self.add_run(date, "queued", run_id=body["dag_run_id"], run_type="manual", conf=body["conf"])
+        run.note = body.get("note")
+        return self._show(run)
 
-    def _mark(self, run, state):
-        self.end(run, state)
+    def _patch(self, run, body):
+        if "note" in body:
+            run.note = body["note"]
+        else:
+            self.end(run, body["state"])
         return self._show(run)
 
     def clear(self, run):

@@ -1,6 +1,7 @@
 """What we ask of Airflow's REST API, in our own words."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ from scheduler.airflow.api.rest import Api, ApiError
 # Airflow lists and creates runs one by one, within the request.
 DRY_RUN_TIMEOUT_SECONDS = 900
 CREATE_TIMEOUT_SECONDS = 3 * 3600
+LONGEST_NOTE = 1000
+_SIGNED = " through backfillwatch."
 _DURATION = TypeAdapter(timedelta)
 _NOT_PERIODIC = (None, "", "None", "@once", "@continuous", "Asset", "Partitioned Asset")
 
@@ -230,7 +233,7 @@ class Client:
         """Creates a run for a period. Left to itself, Airflow would give it the period before its logical date."""
         start, end = _text(period.date), _text(period.interval_end or period.date)
         body = {"dag_run_id": run_id, "logical_date": start, "run_after": end, "conf": conf}
-        body |= {"data_interval_start": start, "data_interval_end": end}
+        body |= {"data_interval_start": start, "data_interval_end": end} | self._note("Triggered")
         return _run(self._send(trigger_call(dag_id, body)))
 
     def clear(self, dag_id: str, run_id: str, *, run_on_latest: bool | None = None) -> ExistingRun:
@@ -238,6 +241,18 @@ class Client:
 
     def mark(self, dag_id: str, run_id: str, state: str) -> ExistingRun:
         return _run(self._send(mark_call(dag_id, run_id, state)))
+
+    def sign(self, dag_id: str, run: ExistingRun, what: str) -> None:
+        """Adds to a run's note who had this done to it. The deed is done, so a failure here is let pass."""
+        if note := self._note(what, run.note):
+            with suppress(ApiError):
+                self.api.call("PATCH", run_path(dag_id, run.run_id), params={"update_mask": "note"}, json=note)
+
+    def _note(self, what: str, before: str = "") -> dict[str, str]:
+        """What a person wrote is never cut. Our own earlier line makes way."""
+        kept = [line for line in before.splitlines() if not line.endswith(_SIGNED)]
+        note = "\n".join([*kept, f"{what} by {self.api.person}{_SIGNED}"])
+        return {"note": note} if self.api.person and len(note) <= LONGEST_NOTE else {}
 
     def task_state(self, dag_id: str, run_id: str, task_id: str, map_index: int, region: str = "") -> tuple[str, str]:
         """A task's state, and a marker that any clear of it changes."""
@@ -359,4 +374,5 @@ def _run(row: Any) -> ExistingRun:
         conf=row.get("conf") or {},
         partition_date=optional_time(row.get("partition_date")),
         bundle_version=row.get("bundle_version") or "",
+        note=row.get("note") or "",
     )

@@ -125,7 +125,8 @@ class Api:
         `command` prints a token. `budget` is the most requests a second, or 0 for no limit.
         `write_refusal` is asked just before each write, and any reason that it gives holds the write back.
         """
-        self._write_refusal = write_refusal
+        self._write_refusal, self.person = write_refusal, ""
+        """Whom writes are sent for. Airflow knows only our own account, but logs each request's query."""
         self.url, self._command, self._budget, self._next_turn = url, command, budget, 0.0
         self._login = (url, "", command) if command else (url, username, password) if username else None
         self._static_token, self._before_waiting, self._deadline = token, before_waiting, Deadline()
@@ -177,6 +178,8 @@ class Api:
         Reads are tried again on 429 and 5xx. A write never is: it may have happened.
         """
         is_read = is_read or method == "GET"
+        if self.person and not is_read:
+            options["params"] = {**options.get("params", {}), "on_behalf_of": self.person}
         for pause in BACK_OFF_SECONDS if is_read else ():
             response = self._authorized(method, path, options, is_read=is_read)
             if response.status_code != 429 and response.status_code < 500:

@@ -15,6 +15,7 @@ from backfills.records import (
     RunRecord,
     TaskRecord,
     TryRecord,
+    as_lines,
 )
 from scheduler.airflow import events
 from scheduler.airflow.api.client import optional_time, required_time
@@ -30,6 +31,8 @@ def dag(row: Any) -> DagRecord:
         schedule=row.get("timetable_summary") or "",
         next_date=optional_time(row.get("next_dagrun_logical_date")),
         bundle_version=row.get("bundle_version") or "",
+        owners=as_lines(row.get("owners") or ()),
+        tags=as_lines(tag["name"] for tag in row.get("tags") or ()),
     )
 
 

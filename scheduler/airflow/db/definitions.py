@@ -65,6 +65,7 @@ def parse(data: Any, compressed: bytes | None, version_number: int | None = None
             run_timeout_seconds=_plain(dag.get("dagrun_timeout")),
             max_active_tasks=dag.get("max_active_tasks"),
             link_ends=[list(each) for each in _link_ends(dag, tasks)],
+            tags=sorted(map(str, _plain(dag.get("tags")) or ())),
             most_failed_runs=dag.get("max_consecutive_failed_dag_runs") or 0,
         )
     except (AttributeError, KeyError, TypeError, ValueError, zlib.error):

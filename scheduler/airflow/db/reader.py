@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -49,6 +50,7 @@ from backfills.records import (
     Successes,
     TaskRecord,
     TryRecord,
+    as_lines,
 )
 from scheduler.airflow.db import event_log, schema, serialized_dags, tasks, tries
 from scheduler.airflow.db.address import DatabaseAddress
@@ -130,7 +132,10 @@ class Snapshot:
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
         query = select(
             *dag.c["dag_id", "is_paused", "is_stale", "max_active_runs"],
-            *(self._schema.optional(dag, name) for name in ("timetable_summary", "next_dagrun", "bundle_version")),
+            *(
+                self._schema.optional(dag, name)
+                for name in ("timetable_summary", "next_dagrun", "bundle_version", "owners")
+            ),
         )
         rows = self._rows(query) if dag_ids is None else self._rows_in(query, dag.c.dag_id, dag_ids)
         return [
@@ -142,8 +147,9 @@ class Snapshot:
                 schedule=schedule or "",
                 next_date=next_date,
                 bundle_version=bundle or "",
+                owners=_owners(owners or ""),
             )
-            for name, paused, stale, cap, schedule, next_date, bundle in rows
+            for name, paused, stale, cap, schedule, next_date, bundle, owners in rows
         ]
 
     def definition_times(self) -> dict[str, datetime]:
@@ -373,6 +379,11 @@ class Snapshot:
 
     def _runs(self, *conditions: ColumnElement[bool]) -> list[RunRecord]:
         return [RunRecord._make(row) for row in self._rows(select(*self._run_columns()).where(*conditions))]
+
+
+@lru_cache(maxsize=1024)
+def _owners(joined: str) -> str:
+    return as_lines(joined.split(","))
 
 
 def _digests(rows: Sequence[Any]) -> dict[int, QueueDigest]:

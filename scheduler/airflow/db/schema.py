@@ -69,7 +69,7 @@ backfill = _table(
 link = _table("backfill_dag_run", "backfill_id dag_run_id sort_ordinal exception_reason partition_key", "logical_date")
 dag = _table(
     "dag",
-    "dag_id max_active_runs timetable_summary relative_fileloc bundle_name bundle_version",
+    "dag_id max_active_runs timetable_summary relative_fileloc bundle_name bundle_version owners",
     "next_dagrun",
     "is_paused is_stale has_import_errors",
 )
@@ -104,7 +104,7 @@ OPTIONAL_TABLES = (
 # They were added after 3.0, or only refine a sentence.
 _OPTIONAL = {"triggering_user_name", "partition_key", "task_instance_id", "operator"}
 # These may also be forbidden: a grant on chosen columns may be older than our need of them.
-_DETAILS = {"queue", "scheduled_dttm", "queued_dttm", "bundle_version", "partition_date"}
+_DETAILS = {"queue", "scheduled_dttm", "queued_dttm", "bundle_version", "partition_date", "owners"}
 # From 3.4 on, each try is a row of task_instance, and these tell them apart. They replace map_index and the history.
 _OF_TRY_ROWS = {"id", "region_id", "region_index", "working_set"}
 # A release that we do not know may lack these, and all of task_instance or log, and still be mirrored.

@@ -49,6 +49,7 @@ def step(action_id: int) -> None:
         action = Action.objects.select_related("deployment", "dag", "backfill").get(pk=action_id)
         try:
             with client_of(action.deployment) as client:
+                client.api.person = action.created_by
                 _advance(Job(action, lease, client))
         except leases.INTERRUPTIONS:
             raise

@@ -63,6 +63,7 @@ def _mark_while_paused(job: Job, plan: Plan) -> None:
             _keep_paused(job)
             _control(job, native.airflow_id, "resume")
         job.client.mark(job.dag_id, run.run_id, SUCCESS)
+        job.client.sign(job.dag_id, run, "Marked successful")
     if queued:
         job.save(f"Marked {wording.count(len(queued), 'run')} successful.")
 

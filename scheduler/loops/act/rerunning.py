@@ -34,6 +34,7 @@ def clear(job: Job, run: ExistingRun, wish: Wish, what: str, marker: str) -> boo
         job.typed_memory.spared = Counter(job.typed_memory.spared) + Counter(found.spared_ids)
     if found.call:
         once.clear(job, what, marker, partial(job.client.send, found.call))
+        job.client.sign(job.dag_id, run, "Cleared")
     job.typed_memory.clearing = None
     return found.call is not None
 

@@ -6,6 +6,7 @@ from functools import partial
 from backfills.linking import links
 from backfills.models import Dag, Deployment
 from backfills.planning.definition import Definition
+from backfills.records import as_lines
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
 from scheduler.airflow.reading import AirflowSnapshot, Reader
@@ -41,6 +42,10 @@ def mirror_definitions(deployment: Deployment, lease: Lease, source: Reader, cur
             first = Among("dag", [pk for *_, pk in rows])
             deployment.backfills.filter(first, dag__defined_at=None, tasks_read_upto=None).update(tasks_read_upto=0)
             bulk.update(Dag, ("stored_definition", "defined_at"), rows)
+            if not deployment.is_api_only:
+                bulk.update(
+                    Dag, ["tags"], [(as_lines(each.tags), changed[name]) for name, each in read.items() if each]
+                )
             deployment.dags.filter(Among("name", read), wants_definition=True).update(wants_definition=False)
             links.store_ends(deployment, {changed[name]: each for name, each in read.items() if each})
             deployment.mark_changed()

@@ -58,6 +58,9 @@ def store_dags(deployment: Deployment, records: list[DagRecord], asked: Collecti
     theirs = {record.dag_id: record for record in records}
     rows = deployment.dags.all() if asked is None else deployment.dags.filter(Among("name", {*asked, *theirs}))
     ours = {row[1]: (row[0], DagRecord._make(row[1:])) for row in bulk.select(rows, "pk", "name", *_DAG_FIELDS)}
+    for name, record in theirs.items():
+        if record.tags is None:
+            theirs[name] = record._replace(tags=ours[name][1].tags if name in ours else "")
     changed = {
         name: (*record[1:], pk)
         for name, (pk, stored) in ours.items()

@@ -329,6 +329,8 @@ class Releaser(ReleaseState):
         mirrored = self.backfill.dag.runs.filter(run_id=backfill_run.run_id, removed_at=None).first()
         self.backfill.runs.filter(pk=backfill_run.pk).update(dag_run=mirrored)
         self._send(backfill_run, clear)
+        if not self.backfill.halt_reason:
+            self.client.sign(self.dag_id, run, "Cleared")
 
     def _pass_over(self, backfill_run: BackfillRun, run: ExistingRun) -> None:
         if backfill_run.sent_at:

@@ -17,13 +17,14 @@ from tests.support.people import ApiClient, make_user
 LADDER = ["anonymous", "none", "viewer", "operator", "admin"]
 NEEDS = {
     "anonymous": """login healthz readyz unsubscribe password_reset password_reset_done password_reset_confirm
-        api:openapi-json api:openapi-view api:api-root""",
+        api:openapi-json api:openapi-view api:api-root sso sso_return""",
     "none": "logout preferences loops account password_change revoke_token",
     "viewer": """overview backfill findings dags dag deployments activity action plan new_token metrics
         alerts remove_subscription test_mail mails mail export report report_file api:tasks api:report
         api:me api:deployments api:deployment api:backfills api:backfill api:runs api:findings api:finding
         api:plan api:plan_runs api:actions api:action api:marks
-        chain chain_report chain_report_file api:chains api:chain api:chain_report api:links""",
+        chain chain_report chain_report_file api:chains api:chain api:chain_report api:links activity_file
+        api:progress api:chain_progress api:report_text api:chain_report_text api:subscriptions api:silences""",
     "operator": """new_backfill dag_details launch control answer repair new_silence end_silence
         acknowledge unacknowledge acknowledge_storm unacknowledge_storm dag_names dismiss undismiss
         answers never_rerun allow_rerun api:mark_task api:mark
@@ -31,8 +32,9 @@ NEEDS = {
         chain_control link rebuild api:declare_link api:switch_off_link api:reset_link api:plan_rebuild
         api:continue api:set_pace api:continue_chain api:pace_chain
         api:pause_chain api:resume_chain api:cancel_chain api:skip_chain api:retry_chain
-        api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule""",
-    "admin": "connect edit_deployment remove_deployment",
+        api:pause api:resume api:cancel api:retry api:skip api:set_cap api:set_stop_rule
+        api:typed_plan api:plan_preview api:subscribe api:subscription api:add_silence api:silence""",
+    "admin": "connect edit_deployment remove_deployment api:connect api:remove_deployment api:teams api:team",
 }
 
 
@@ -84,7 +86,7 @@ def test_every_route_for_every_role(role, fake):
 def test_no_call_that_a_viewer_may_make_changes_anything(client):
     for path, operations in client.get("/api/v1/openapi.json").json()["paths"].items():
         route = resolve(re.sub("{.*?}", "1", path)).view_name
-        assert needed(route) == ("viewer" if list(operations) == ["get"] else "operator")
+        assert list(operations) == ["get"] or needed(route) in ("operator", "admin")
 
 
 def test_a_route_that_is_not_listed_is_refused_even_to_a_superuser(admin_client, monkeypatch):

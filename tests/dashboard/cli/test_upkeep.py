@@ -153,7 +153,7 @@ def test_a_database_from_a_newer_release_is_refused(db, capsys):
     with pytest.raises(SystemExit):
         serving.start(exit_status=2)
 
-    assert capsys.readouterr().err.count("newer release than 0.1.0: it has migration backfills.9999_future.") == 2
+    assert capsys.readouterr().err.count("newer release than 0.2.0: it has migration backfills.9999_future.") == 2
 
 
 def test_an_admin_who_was_replaced_is_not_made_again(db):

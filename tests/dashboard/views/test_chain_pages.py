@@ -150,8 +150,7 @@ class TestApi:
 class TestCommands:
     @pytest.fixture
     def run(self, rig, capsys, monkeypatch):
-        for command in ("link", "create", "repair", "report"):
-            monkeypatch.setattr(f"dashboard.cli.{command}.start_django", lambda: None)
+        monkeypatch.setattr("dashboard.cli.startup.start_django", lambda: None)
 
         def command(line, status=0):
             assert main(line.split()) == status

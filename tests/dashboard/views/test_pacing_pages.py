@@ -114,8 +114,7 @@ def test_the_api(with_tasks, api):
 class TestCommands:
     @pytest.fixture
     def run(self, fake, capsys, monkeypatch):
-        for command in ("create", "steering"):
-            monkeypatch.setattr(f"dashboard.cli.{command}.start_django", lambda: None)
+        monkeypatch.setattr("dashboard.cli.startup.start_django", lambda: None)
 
         def command(line, *more, status=0):
             assert main([*line.split(), *more]) == status

@@ -11,7 +11,7 @@ from backfills.progress import stored_tasks
 from backfills.progress.stored_tasks import Column
 from backfills.progress.task_matrix import RunState
 from backfills.progress.task_states import TaskCell
-from dashboard.cli import entry, report
+from dashboard.cli import entry
 from tests.support.fake_airflow import day
 from tests.support.pages import page, words
 from tests.support.tasking import Tasking
@@ -111,7 +111,7 @@ class TestTheMatrix:
 
 class TestTheReport:
     def test_every_form_says_the_same(self, admin_client, api, backfill, capsys, monkeypatch):
-        monkeypatch.setattr(report, "start_django", lambda: None)
+        monkeypatch.setattr("dashboard.cli.startup.start_django", lambda: None)
         TaskTry.objects.filter(task_id="transform").update(error="KeyError")
         saved = admin_client.get(url(backfill, "report.md")).text
 
@@ -141,7 +141,7 @@ class TestTheReport:
 
     @pytest.mark.parametrize("number", ["999", "9" * 30])
     def test_an_unknown_id(self, db, capsys, monkeypatch, number):
-        monkeypatch.setattr(report, "start_django", lambda: None)
+        monkeypatch.setattr("dashboard.cli.startup.start_django", lambda: None)
         assert entry.main(["report", number]) == 2 and "There is no backfill" in capsys.readouterr().err
 
 

@@ -39,5 +39,8 @@ def call(name: str, url: str, payload: dict[str, Any] | None = None) -> None:
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise Deferred(f"{name} cannot be reached ({type(error).__name__}).") from None
     if not response.is_success:
-        kind = Deferred if status >= 500 or status in (408, 429) else Refused
-        raise kind(f"{name} answered {status}.")
+        raise failure_of(name, status)
+
+
+def failure_of(name: str, status: int) -> Deferred | Refused:
+    return (Deferred if status >= 500 or status in (408, 429) else Refused)(f"{name} answered {status}.")
