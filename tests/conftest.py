@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 from django.core.cache import caches
 from django.db import connections
-from django.test import Client
 from hypothesis import HealthCheck, settings
 
 from dashboard.runtime import collecting
@@ -16,7 +15,7 @@ from tests.support.fake_airflow import FakeAirflow, day
 from tests.support.fake_pipeline import FakePipeline, PipelineRig, shop
 from tests.support.fake_tasks import FakeWithTasks
 from tests.support.mirroring import SharedMirrors, Watched
-from tests.support.people import ApiClient, make_user
+from tests.support.people import ApiClient, browser_of, make_user
 from tests.support.product import Product
 from tests.support.rig import Rig
 from tests.support.servers import Postgres, redis_server
@@ -139,13 +138,7 @@ def pipeline(db, airflow_db, monkeypatch):
 @pytest.fixture
 def client_as(db):
     """A browser in which a user of that role, and of that name, is signed in."""
-
-    def sign_in(role):
-        client = Client()
-        client.force_login(make_user(role))
-        return client
-
-    return sign_in
+    return lambda role: browser_of(make_user(role))
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from backfills.planning.selection import MOST_NAMES
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, PaceIn, Paging, Text, accepted, one, reads, writes
 from dashboard.models import LaunchKey
+from dashboard.roles import user_of
 
 router = Router(tags=["plans"])
 

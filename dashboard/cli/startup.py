@@ -83,7 +83,7 @@ def deployment_named(name: str) -> "Deployment":
 
 def require_name(name: str) -> None:
     if "://" in name:
-        raise PlainError("That is an address, not a deployment's name. Put --database or --server before an address.")
+        raise PlainError("That is an address, not a deployment's name. Put --database before an address.")
 
 
 def unknown_deployment(name: str, known: list[str]) -> PlainError:

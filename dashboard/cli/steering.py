@@ -17,7 +17,7 @@ def describe_target(parser: argparse.ArgumentParser, *formats: str) -> None:
 
 
 def _number(text: str) -> int:
-    if not (digits := text.strip().removeprefix("#")).isdecimal() or len(digits) > 15:
+    if not (digits := text.strip().removeprefix("#")).isdecimal():
         raise argparse.ArgumentTypeError("give a number, such as 12 for #12")
     return int(digits)
 

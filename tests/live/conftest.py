@@ -6,7 +6,7 @@ from tests.support.real_airflow import LiveLoops, real_airflow
 
 # Each test starts by mirroring all that earlier ones left, so those that leave most come last, and those that
 # mirror by the API come first.
-FIRST = ("test_following", "test_work", "test_chosen_tasks")
+FIRST = ("test_following", "test_work", "test_chosen_tasks", "test_teams")
 LAST = ("test_timetables", "test_creating", "test_contract", "test_without_the_database")
 
 

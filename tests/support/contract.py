@@ -45,6 +45,17 @@ class Contract:
         assert status_of(client.trigger, dag_id, "other", Period(day(1)), {}) == 409
         assert client.run(dag_id, "ours+1") == run
 
+    def test_a_runs_note_names_the_person_and_keeps_what_others_wrote(self, client, dag_id, monkeypatch):
+        monkeypatch.setattr(client.api, "person", "ada")
+        run = client.trigger(dag_id, "noted", Period(day(7)), {})
+        assert run.note == "Triggered by ada through backfillwatch."
+
+        monkeypatch.setattr(client.api, "person", "bo")
+        client.sign(dag_id, run._replace(note=f"Keep this.\n{run.note}"), "Cleared")
+
+        signed = client.run(dag_id, "noted")
+        assert (signed.note, signed.state) == ("Keep this.\nCleared by bo through backfillwatch.", "queued")
+
     def test_a_clear_moves_queued_at_and_forgets_the_end(self, client, dag_id):
         client.trigger(dag_id, "to_clear", Period(day(3)), {})
         marked = client.mark(dag_id, "to_clear", "failed")

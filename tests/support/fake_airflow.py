@@ -129,9 +129,15 @@ class FakeAirflow:
         dag = {
             name: self.dag[name] for name in ("dag_id", "is_paused", "is_stale", "max_active_runs", "timetable_summary")
         }
-        definition = {"dag": {"timetable": self.timetable, "catchup": self.dag["catchup"], **self.serialized}}
+        tags = [tag["name"] for tag in self.dag.get("tags", ())]
+        definition = {
+            "dag": {"timetable": self.timetable, "tags": tags, "catchup": self.dag["catchup"], **self.serialized}
+        }
         return {
-            "dag": [dag | {"next_dagrun": self.dag["next_dagrun_logical_date"]}],
+            "dag": [
+                dag
+                | {"next_dagrun": self.dag["next_dagrun_logical_date"], "owners": ", ".join(self.dag.get("owners", ()))}
+            ],
             "serialized_dag": [
                 {
                     "dag_id": self.name,
@@ -282,8 +288,11 @@ class FakeAirflow:
     def _patch(self, run, body):
         if "note" in body:
             run.note = body["note"]
-        else:
-            self.end(run, body["state"])
+            return self._show(run)
+        return self._mark(run, body["state"])
+
+    def _mark(self, run, state):
+        self.end(run, state)
         return self._show(run)
 
     def clear(self, run):

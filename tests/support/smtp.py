@@ -110,6 +110,7 @@ class WebServer(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.status, self.received = f"http://127.0.0.1:{self.server_port}/hook/s3cret", 200, []
+        self.answer = b""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -126,6 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.received.append(json.loads(content) if content else self.command)
         self.send_response(self.server.status)
         self.end_headers()
+        self.wfile.write(self.server.answer)
 
     do_GET = do_POST
 

@@ -190,7 +190,7 @@ class TestErrors:
         assert not Plan.objects.exists()
 
     def test_every_error_has_one_shape(self, api, monkeypatch):
-        monkeypatch.setattr("dashboard.api.v1.role_of", None)
+        monkeypatch.setattr("dashboard.api.v1.rights_of", None)
         api.client.raise_request_exception = False
         errors = [
             api.post("/plans", "{", expect=400),

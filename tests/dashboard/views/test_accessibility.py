@@ -35,7 +35,8 @@ pytestmark = pytest.mark.servers
 
 NOT_PAGES = """healthz readyz loops dag_details export api:openapi-json api:api-root logout launch answer acknowledge
     revoke_token remove_subscription test_mail end_silence unacknowledge acknowledge_storm unacknowledge_storm
-    dag_names report_file dismiss undismiss answers never_rerun allow_rerun link rebuild chain_report_file"""
+    dag_names report_file dismiss undismiss answers never_rerun allow_rerun link rebuild chain_report_file
+    activity_file sso sso_return"""
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
 # This one is slow, and never serious.
 ALL_RULES = {"rules": {"region": {"enabled": False}}}
@@ -171,6 +172,7 @@ def pages(transactional_db, fake, tmp_path):
         "admin-list": "/admin/backfills/finding/?q=orders",
         "admin-record": f"/admin/backfills/finding/{jumped.pk}/change/",
         "admin-user": f"/admin/auth/user/{admin.pk}/change/",
+        "admin-team": "/admin/backfills/team/add/",
         "admin-silence": "/admin/backfills/silence/add/",
         "admin-delete": f"/admin/backfills/silence/{Silence.objects.get().pk}/delete/",
         "account": "/account/",

@@ -107,7 +107,7 @@ def test_a_token_is_shown_once_stored_hashed_and_revoked_by_its_owner(client_as)
 
     assert secret not in page(client, "/account/") + repr(list(ApiToken.objects.values()))
     assert client_as("operator").post(f"/account/tokens/{token.pk}/revoke/").status_code == 404
-    assert script.get("/api/v1/me").json() == {"username": "viewer", "role": "viewer"}
+    assert script.get("/api/v1/me").json().items() >= {"username": "viewer", "role": "viewer"}.items()
     assert ApiToken.objects.get().last_used_at
 
     client.post(f"/account/tokens/{token.pk}/revoke/")

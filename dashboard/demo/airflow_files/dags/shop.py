@@ -12,7 +12,8 @@ daily = dag(
     schedule="@daily",
     start_date=datetime(2022, 1, 1, tzinfo=UTC),
     catchup=False,
-    default_args={"retries": 1, "retry_delay": timedelta(seconds=5)},
+    tags=["shop"],
+    default_args={"owner": "sales", "retries": 1, "retry_delay": timedelta(seconds=5)},
 )
 
 

@@ -15,11 +15,13 @@ from backfills.models.backfill_run import history_entry
 from backfills.planning.definition import timetable_from_json
 from backfills.planning.timetable import Interval, Timetable
 from backfills.progress.outcomes import Outcome
+from backfills.progress.status import ACTIVE
 from backfills.records import UNFINISHED, DagRecord, EventKind, Origin, RunRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among
 from scheduler.airflow.reading import AirflowSnapshot, Reader
 from scheduler.leases import Lease
+from scheduler.loops.mirror import store
 from scheduler.loops.mirror.following import placing
 
 SOONEST_LATE = timedelta(seconds=2)
@@ -55,6 +57,10 @@ def examine(dag: Dag, lease: Lease, reader: Reader, now: datetime) -> None:
     with lease.transaction():
         Dag.objects.filter(pk=dag.pk, late_date=dag.late_date).update(late_date=None)
         if runs and record:
+            # Its row may be from before it was unpaused, which is how most catch-ups begin.
+            if store.store_dags(dag.deployment, [record], [dag.name]):
+                dag.backfills.mirrored().filter(status__in=ACTIVE).update(sum_due=True)
+            dag.is_paused = record.is_paused
             began_at = min(run.queued_at or now for run in runs if is_scheduled(run))
             CatchUp(placing.open_backfill(dag, Origin.CATCHUP, began_at), now).take_in(record, runs)
 
@@ -147,7 +153,11 @@ def _periods_after(
     if next_date and timetable:
         tolerance = catchups.tolerance_for(dag.schedule)
         first = max(last, next_date) - tolerance * bool(timetable.cron)
-        periods = catchups.periods_from(timetable, first, dag.definition.end_date)
+        end = dag.definition.end_date
+        # A fitted timetable keeps the offset of its first runs, so an end date on a tick may be an hour off it.
+        if end and timetable.cron and not _exact_timetable(dag, dag.schedule) and timetable.ticks_at(end + tolerance):
+            end += tolerance
+        periods = catchups.periods_from(timetable, first, end)
         yield from (each for each in periods if each.start > last + tolerance)
     elif next_date and next_date > last:
         yield Interval(next_date, next_date + (run.run_after - date_of(run) if run else timedelta()))
@@ -206,6 +216,8 @@ class CatchUp:
         slots, is_level = catchups.match(dates, [run for run in runs if date_of(run) <= reached], before, tolerance)
         if not (is_exact or is_abandoned or catchups.is_evenly_spaced(record.schedule)):
             slots = [slot for slot in slots if slot.run]  # A date without a run may have been wrongly foreseen.
+        elif not is_abandoned and (end := self.dag.definition.end_date):
+            slots = [slot for slot in slots if slot.run or slot.date <= end]
         if is_level or len(slots) != len(passed):
             self._waiting.delete()
             last = placing.last_ordinal(backfill)

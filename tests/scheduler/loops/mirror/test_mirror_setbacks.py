@@ -13,7 +13,6 @@ from backfills.errors import PlainError
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.progress.summary import Summary
 from dashboard.cli import check, sync
-from dashboard.views.metrics import metrics
 from scheduler.airflow.db.reader import Snapshot
 from scheduler.loops.mirror import full_read, setbacks
 from tests.support.airflow_database import backfill_id
@@ -21,6 +20,7 @@ from tests.support.alerting import post_office, subscribe
 from tests.support.fake_airflow import day
 from tests.support.mirroring import Watched
 from tests.support.pages import page, words
+from tests.support.people import ApiClient, make_user
 from tests.support.watching_by_api import ByApi
 
 BROKEN = backfill_id("race_f20")
@@ -182,7 +182,7 @@ class TestByTheApi:
         assert DagRun.objects.get(logical_date=day(3)).state == "queued"
 
     @pytest.mark.parametrize("status", [403, 500])
-    def test_nothing_says_that_all_is_well(self, rig, admin_client, rf, capsys, monkeypatch, status):
+    def test_nothing_says_that_all_is_well(self, rig, admin_client, capsys, monkeypatch, status):
         assert "Nothing needs attention" in words(page(admin_client, "/"))
         rig.airflow.refused["/backfills/1$"] = status
         rig.step()
@@ -192,7 +192,7 @@ class TestByTheApi:
         assert "Nothing needs attention" not in overview and "Cannot read orders #1." in overview
         own = words(page(admin_client, f"/backfills/{backfill.pk}/"))
         assert f"This backfill cannot be read, so it is not checked. {escape(backfill.read_error)}" in own
-        assert 'mirror_failing{deployment="production"} 1' in metrics(rf.get("/metrics")).text
+        assert 'mirror_failing{deployment="production"} 1' in page(ApiClient(make_user("viewer")).client, "/metrics")
         for command in (check, sync):
             monkeypatch.setattr(command, "start_django", lambda: None)
         with pytest.raises(PlainError, match="not all of it is checked"):

@@ -13,6 +13,7 @@ from scheduler.loops.act.job import NeedsAnswer
 from tests.scheduler.loops.notify.test_withholding import fail_a_try, send_again
 from tests.support.alerting import find, resolve, running_backfill, subscribe
 from tests.support.fake_airflow import day
+from tests.support.people import make_user
 from tests.support.smtp import body
 
 pytestmark = pytest.mark.both_databases
@@ -28,7 +29,7 @@ def drop_subscriptions(user):
 
 @pytest.fixture
 def ada(db):
-    return User.objects.create(username="ada", email="Ada@example.com")
+    return make_user("viewer", name="ada", email="Ada@example.com")
 
 
 @pytest.fixture

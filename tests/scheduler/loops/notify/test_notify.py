@@ -17,6 +17,7 @@ from scheduler.loops.act.job import NeedsAnswer
 from tests.support.airflow_database import backfill_id
 from tests.support.alerting import SITE, acknowledge, find, resolve, running_backfill, subscribe
 from tests.support.mirroring import Watched
+from tests.support.people import make_user
 from tests.support.smtp import body
 
 STUCK = "[production] orders #1: Stuck"
@@ -121,7 +122,7 @@ def test_subscriptions_filter(post):
     subscribe("dag@example.com", dag_pattern="ord")
     subscribe("kind@example.com", kinds=["out_of_order"])
     subscribe("severity@example.com", least_severity="critical")
-    subscribe("", user=User.objects.create(username="ada", email="Account@example.com"))
+    subscribe("", user=make_user("viewer", name="ada", email="Account@example.com"))
     subscribe("left@example.com", user=User.objects.create(username="left", is_active=False))
     find(backfill, severity="warning")
 
@@ -183,7 +184,7 @@ def test_with_the_opening_mail_deleted_a_recovery_follows_only_if_it_was_sent(po
     ],
 )
 def test_a_changed_address_or_a_widened_subscription_gets_one_digest(post, change):
-    subscribe("", user=User.objects.create(username="ada", email="ada@example.com"), least_severity="critical")
+    subscribe("", user=make_user("viewer", name="ada", email="ada@example.com"), least_severity="critical")
     backfills = [running_backfill(f"dag{number}") for number in range(4)]
     for minute, backfill in enumerate(backfills, start=1):
         find(backfill)
@@ -263,7 +264,7 @@ def test_a_new_subscriber_gets_one_digest_of_bounded_length(post, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["native", "ordered"])
 def test_the_launcher_gets_one_summary(post, fake, mode):
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     subscribe("warnings@example.com")
     subscribe("all@example.com", least_severity="info")
     backfill = fake.launch(mode=mode, max_active_runs="1")
@@ -280,7 +281,7 @@ def test_the_launcher_gets_one_summary(post, fake, mode):
 
 
 def test_a_launcher_at_the_command_line_hears_that_it_stopped_unless_unsubscribed(post, fake):
-    User.objects.create(username="ada", email="ada@example.com")
+    make_user("viewer", name="ada", email="ada@example.com")
     backfill = fake.launch(mode="ordered", max_active_runs="1")
     Action.objects.update(created_by="ada (command line)")
     find(backfill, "Stopped", "ordered_stopped")
@@ -294,7 +295,7 @@ def test_a_launcher_at_the_command_line_hears_that_it_stopped_unless_unsubscribe
 
 @pytest.mark.parametrize(("mode", "what"), [("native", "the launch"), ("mark_success", "marking runs successful")])
 def test_the_launcher_hears_once_that_the_launch_failed(post, fake, mode, what):
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     action = fake.request_launch(mode=mode)
     Deployment.objects.update(is_watch_only=True)
     assert fake.finish(action).state == "failed"
@@ -310,7 +311,7 @@ def test_the_launcher_hears_each_question_that_is_left_open_even_in_an_outage(po
         raise NeedsAnswer("Send it again?")
 
     monkeypatch.setitem(act.loop.HANDLERS, "launch", ask)
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     action = fake.finish(fake.request_launch())
     assert post.run() == []
     actions.answer(action.pk, user="admin", go_on=True)
@@ -327,7 +328,7 @@ def test_the_launcher_hears_each_question_that_is_left_open_even_in_an_outage(po
 
 
 def test_the_launcher_hears_once_that_runs_were_marked(post, fake):
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     fake.launch(mode="mark_success")
     fake.turn()
     (subject,) = post.subjects(minutes=1)

@@ -10,6 +10,7 @@ from backfills.alerts import outbox
 from backfills.models import Deployment, Heartbeat, Mail, Notifier, Subscription, Webhook
 from scheduler.loops.notify import heartbeat
 from tests.support.alerting import SITE, find, post_office, resolve, running_backfill, subscribe
+from tests.support.people import make_user
 from tests.support.smtp import WebServer, body
 
 pytestmark = pytest.mark.both_databases
@@ -188,7 +189,7 @@ def test_the_servers_trouble_stops_the_heartbeat_and_uses_up_no_recipients_days(
     ],
 )
 def test_waiting_mail_goes_with_the_last_subscription_of_its_address(post, leave):
-    subscribe("", user=User.objects.create(username="ada", email="Ada@example.com"))
+    subscribe("", user=make_user("viewer", name="ada", email="Ada@example.com"))
     second = subscribe()
     find(running_backfill())
     post.server.refusals = {"ada@example.com": "452 Mailbox full"}

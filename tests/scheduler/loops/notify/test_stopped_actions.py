@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.contrib.auth.models import User
 from django.utils import timezone
 
 from backfills import actions
@@ -12,12 +11,13 @@ from backfills.models.action import ActionKind
 from scheduler.loops import act
 from scheduler.loops.act.job import NeedsAnswer
 from tests.support.alerting import SITE, running_backfill, subscribe
+from tests.support.people import make_user
 from tests.support.smtp import body
 
 
 @pytest.fixture
 def ada(db):
-    User.objects.create(username="ada", email="ada@example.com")
+    make_user("viewer", name="ada", email="ada@example.com")
 
 
 def stopped(backfill, kind, state, **fields):
@@ -31,7 +31,7 @@ def test_a_retry_that_asks_and_then_fails_tells_its_person_and_not_the_launcher(
     def ask(job):
         raise NeedsAnswer("Clear it again?")
 
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     fake.failing = [datetime(2025, 1, 2, tzinfo=UTC)]
     backfill = fake.run_to(fake.launch(), "failed")
     post.run(minutes=1)

@@ -3,13 +3,13 @@
 from datetime import timedelta
 
 import pytest
-from django.contrib.auth.models import User
 from django.utils import timezone
 
 from backfills.alerts import outbox, recipients
 from backfills.models import Mail, OptOut, Silence, Webhook
 from tests.support.alerting import acknowledge, find, resolve, running_backfill, subscribe
 from tests.support.pages import page
+from tests.support.people import make_user
 from tests.support.smtp import WebServer, body
 
 pytestmark = pytest.mark.both_databases
@@ -145,7 +145,7 @@ def test_a_withheld_reminder_does_not_cost_the_recovery(post, backfill, settings
 
 
 def test_a_waiting_summary_reaches_only_the_launcher(post, fake):
-    User.objects.create(username="admin", email="launcher@example.com")
+    make_user("viewer", name="admin", email="launcher@example.com")
     subscribe(least_severity="info")
     fake.run_to(fake.launch(), "success")
     fail_a_try(post, minutes=1)
