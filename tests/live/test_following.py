@@ -102,8 +102,9 @@ def test_a_catch_up_and_each_kind_of_clear(airflow, product):
     for each in watcher.shows(3, origin="clear", status="success", total=3):
         assert watcher.dates(each) == sorted(singles)
 
-    # As Airflow's grid does it: one task of one run, and of all that follow.
-    clear_tasks(dag_run_id=run_id(DATES[56]), include_future=True, task_ids=["publish"])
+    # As Airflow's grid does it: one task of one run, and of all that follow. Airflow 3.0 takes only a date for that.
+    from_run = {"dag_run_id": run_id(DATES[56]), "include_future": True}
+    clear_tasks(task_ids=["publish"], **{"start_date": DATES[56].isoformat()} if airflow.release < (3, 1) else from_run)
     for each in watcher.shows(4, origin="clear", status="success", tasks=["publish"]):
         assert watcher.dates(each) == DATES[56:]
 

@@ -1,15 +1,17 @@
 """A real OpenID Connect provider on loopback."""
 
+import subprocess
 from contextlib import contextmanager
-from operator import attrgetter
 
 import httpx
-from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
-from oidc_provider_mock import run_server_in_thread
+from uv import find_uv_bin
 
-# The provider still asks its requests for what Authlib has since moved to their payload.
-for _name in ("redirect_uri", "data"):
-    setattr(FlaskOAuth2Request, _name, property(attrgetter(f"payload.{_name}")))
+from dashboard.demo.local_airflow import free_port
+from tests.support.servers import is_listening
+from tests.support.waiting import wait_for
+
+# It needs an older Authlib than ours, and so has an environment of its own.
+PROGRAM = ("tool", "run", "--quiet", "--with", "authlib==1.6.*", "oidc-provider-mock==0.3.4")
 
 
 class Provider:
@@ -37,5 +39,11 @@ class Provider:
 
 @contextmanager
 def provider():
-    with run_server_in_thread(require_nonce=True) as server:
-        yield Provider(server.server_port)
+    port = free_port()
+    flags = ("--host", "127.0.0.1", "--port", str(port), "--require-nonce", "true")
+    with subprocess.Popen([find_uv_bin(), *PROGRAM, *flags]) as process:
+        try:
+            wait_for("the provider", lambda: process.poll() is not None or is_listening(port), 180)
+            yield Provider(port)
+        finally:
+            process.terminate()

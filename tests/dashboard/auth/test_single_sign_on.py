@@ -13,6 +13,8 @@ from tests.support.people import ApiClient, make_user
 from tests.support.product import PASSWORD
 from tests.support.provider import provider as start_provider
 
+pytestmark = pytest.mark.servers
+
 
 @pytest.fixture(scope="module")
 def running_provider():
