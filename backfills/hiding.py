@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import Enum
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ _NAME = re.compile(r"(?:DAG )?(\w(?:[\w.-]*\w)?)")
 _NO_DAGS = frozenset(
     {"kind", "state", "status", "outcome", "origin", "severity", "cause", "code", "mode", "step", "field", "tone"}
     | {"task_id", "task_ids", "tasks", "kept_tasks", "groups", "reprocess", "deployment", "role", "path", "thread"}
-    | {"username", "created_by", "name", "teams", "api_url", "caveat", "kinds"}
+    | {"username", "created_by", "name", "teams", "api_url", "caveat", "kinds", "verdict"}
 )
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -48,7 +49,7 @@ class Screen:
 
     def data(self, value: Any) -> Any:
         """The same for every text in JSON data. An offer that names a hidden DAG is dropped."""
-        if not self:
+        if not self or isinstance(value, Enum):
             return value
         if isinstance(value, str):
             return self.text(value)

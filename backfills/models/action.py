@@ -72,6 +72,7 @@ class ActionQuerySet(ScopedQuerySet["Action"]):
         rows = super().scoped(rights, role)
         if role < Role.OPERATOR:
             return rows
+        rows = rows.exclude(backfill__in=Backfill.objects.in_chains_beyond(rights, role))
         plans = Plan.objects.filter(models.Q(action__in=rows) | models.Q(replaces__action__in=rows))
         barred = plans.exclude(pk__in=plans.scoped(rights, role))
         return rows.exclude(plan__in=barred).exclude(plan__replacement__in=barred)

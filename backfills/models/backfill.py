@@ -22,12 +22,23 @@ from backfills.progress.outcomes import FAILURES, UNSETTLED, Outcome
 from backfills.progress.reasons import Hold, Wait
 from backfills.progress.status import ACTIVE, Status
 from backfills.records import BackfillRecord, Expectation, OrderSource, Origin, QueueDigest
+from backfills.rights import Rights, Role
 from backfills.storage.bulk import Among
 
 ENDED_WITH_TASKS_DUE = models.Q(tasks_due=True, dag_run__isnull=False, end_date__isnull=False)
 
 
 class BackfillQuerySet(ScopedQuerySet["Backfill"]):
+    def scoped(self, rights: Rights, role: Role) -> Self:
+        """To control one backfill of a chain is to set the others going, or to hold them back."""
+        rows = super().scoped(rights, role)
+        return rows if role < Role.OPERATOR else rows.exclude(pk__in=rows.in_chains_beyond(rights, role))
+
+    def in_chains_beyond(self, rights: Rights, role: Role) -> Self:
+        """Those whose chain has a DAG on which a role is not held."""
+        others = Backfill.objects.filter(chain=models.OuterRef("chain")).exclude(dag__in=rights.dags(role))
+        return self.filter(models.Exists(others))
+
     def of_origin(self, origin: Origin) -> Self:
         is_followed = origin in (Origin.CATCHUP, Origin.CLEAR)
         return self.filter(is_ordered=origin == Origin.ORDERED, followed_as=str(origin) if is_followed else "")

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from backfills.models.alert import Alert
 from backfills.models.audience import Webhook
+from backfills.models.backfill import Backfill
 from backfills.models.leased import Leased
 from backfills.rights import Role, rights_of
 from backfills.storage.bulk import Among
@@ -43,6 +44,8 @@ class MailQuerySet(models.QuerySet["Mail"]):
         own = rows.filter(recipient__in=addresses).order_by("-pk")
         latest = list(own.values_list("pk", "purpose", "alert_ids")[:MOST_SHOWN_OF_OWN])
         alerts = Alert.objects.filter(Among("id", {pk for *_, ids in latest for pk in ids}))
+        # A chain's mail may have been written for someone who sees all of it.
+        alerts = alerts.exclude(backfill__in=Backfill.objects.in_chains_beyond(rights, Role.VIEWER))
         seen = set(alerts.filter(dag__in=rights.dags(Role.VIEWER)).values_list("pk", flat=True))
         shown = [pk for pk, purpose, ids in latest if seen.issuperset(ids) and (ids or purpose == Purpose.TEST)]
         return rows.filter(pk__in=shown)

@@ -45,6 +45,13 @@ class ActionOut(Schema):
 class ActionDetail(ActionOut):
     replacement_plan: int | None = Field(description="Made instead of a launch, if Airflow had changed meanwhile.")
 
+    replacement_action: int | None = Field(None, description="The launch of that plan, once it has one.")
+
+    @staticmethod
+    def resolve_replacement_action(action: Action) -> int | None:
+        launches = Action.objects.filter(plan__replaces=action.plan_id or 0)
+        return launches.values_list("pk", flat=True).first()
+
     @staticmethod
     def resolve_replacement_plan(action: Action) -> int | None:
         if action.plan_id is None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
+from django.contrib.auth.models import User
 from django.db import transaction
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
@@ -259,13 +260,17 @@ def launch(
     # One transaction, so that a refused launch does not use its key up.
     with transaction.atomic():
         if key:
-            owner = user_of(request) if request.user.pk else None  # The server's own shell has no account.
-            stored, _ = LaunchKey.objects.get_or_create(user=owner, key=key, defaults={"plan": wanted})
+            stored, _ = LaunchKey.objects.get_or_create(user=key_owner(request), key=key, defaults={"plan": wanted})
             first = stored.plan
             if _asked(first) != _asked(wanted):
                 raise PlainError(f"This Idempotency-Key has launched plan {first.pk}, which is another request.")
             wanted = first
         return accepted(actions.launch(wanted, user=request.user.get_username(), accepts_risk=body.accepts_risk))
+
+
+def key_owner(request: HttpRequest) -> User | None:
+    """None for the server's own shell, which has no account."""
+    return user_of(request) if request.user.pk else None
 
 
 def _asked(plan: Plan) -> object:

@@ -18,7 +18,7 @@ from backfills.planning.request import FIELDS, Blocked
 from backfills.progress.status import ACTIVE
 from backfills.rights import rights_of
 from dashboard.api.common import Body, Text, one, reads, writes
-from dashboard.api.plans import KEY, deployment_for
+from dashboard.api.plans import KEY, deployment_for, key_owner
 from dashboard.models import LaunchKey
 from dashboard.presenters import plan_text
 
@@ -66,7 +66,7 @@ def _earlier_launch(
     request: HttpRequest, deployment: Deployment, typed: dict[str, str], body: TypedPlan
 ) -> Action | None:
     launches = deployment.actions.exclude(plan=None).select_related("plan").order_by("-pk")
-    if stored := LaunchKey.objects.filter(user=request.user.pk, key=body.key or "").select_related("plan").first():
+    if stored := LaunchKey.objects.filter(user=key_owner(request), key=body.key or "").select_related("plan").first():
         if (stored.plan.deployment_id, stored.plan.typed) != (deployment.pk, typed):
             raise PlainError(f"This key has launched plan {stored.plan_id}, which is another request.")
         # A launch that failed before it made anything must not stand in the way of another try.
@@ -77,7 +77,10 @@ def _earlier_launch(
         return None
     is_open = Q(finished_at=None) | Q(backfill__status__in=ACTIVE) | Q(backfill__chain__status__in=ACTIVE)
     own = launches.filter(is_open, created_by=request.user.get_username(), dag__name=typed.get("dag", "").strip())
-    return next((each for each in own if each.plan and each.plan.typed == typed), None)
+    joined = next((each for each in own if each.plan and each.plan.typed == typed), None)
+    if joined and body.key:
+        LaunchKey.objects.get_or_create(user=key_owner(request), key=body.key, defaults={"plan": joined.plan})
+    return joined
 
 
 def _preview(request: HttpRequest, plan: Plan) -> Preview:

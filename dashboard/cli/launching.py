@@ -35,7 +35,11 @@ class Launcher:
             self._say(f"This request has been launched already, as action {pk}. Nothing new was launched.")
         else:
             self._say(*preview["lines"])
-            pk = None if self._flags.get("dry_run") else self._launch(server, preview, key)
+            try:
+                pk = None if self._flags.get("dry_run") else self._launch(server, preview, key)
+            except GaveUp as error:
+                print(f"backfillwatch: {error} It may have been launched. See the Activity page.", file=sys.stderr)
+                return NEEDS_PERSON
         result = {}
         if pk and self._waiter.is_on:
             status, result = self._waiter.follow(server, action_ids=[pk]), {"result": self._waiter.result}
@@ -69,7 +73,7 @@ class Launcher:
         confirm(f"{preview['risk']} Launch this plan?".strip(), yes=self._flags["yes"])
         launch = partial(server.post, f"/plans/{preview['plan']}/launch", {"accepts_risk": True}, key=key)
         action = self._waiter.ask(launch)
-        self._waiter.ask(partial(server.note_if_idle, action["deployment"]))
+        server.note_if_idle(action["deployment"])
         self._say(accepted([action["id"]], self._waiter))
         return int(action["id"])
 

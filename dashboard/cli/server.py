@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from backfills.errors import PlainError
@@ -148,9 +149,11 @@ class Server:
         return known[name]
 
     def note_if_idle(self, name: str) -> None:
-        deployment = self.deployment(name)
-        if deployment["is_stale"] or not deployment["mirrored_at"]:
-            print(startup.IDLE_NOTE, file=sys.stderr)
+        """The work has been accepted by now, so a failure here must not look like a refusal."""
+        with suppress(PlainError):
+            deployment = self.deployment(name)
+            if deployment["is_stale"] or not deployment["mirrored_at"]:
+                print(startup.IDLE_NOTE, file=sys.stderr)
 
     def work_on_plan(self, pk: int) -> None:
         """The local data may have no loops running."""

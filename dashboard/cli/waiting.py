@@ -11,7 +11,7 @@ from typing import Any
 
 from backfills import wording
 from backfills.errors import PlainError
-from dashboard.cli.server import Server, Unreachable
+from dashboard.cli.server import Refused, Server, Unreachable
 
 RIGHT, CHECK, REFUSED, NEEDS_PERSON = range(4)
 _STATUSES = {"right": RIGHT, "check": CHECK, "needs_person": NEEDS_PERSON}
@@ -102,8 +102,8 @@ class Waiter:
                     path = path or self._made_by(server, action)
                 self._note_path(path)
                 self._watch(server, path)
-        except GaveUp as error:
-            self.result |= {"verdict": "timed_out"}
+        except (GaveUp, Refused) as error:  # Such as a token that has expired meanwhile.
+            self.result |= {"verdict": "timed_out" if isinstance(error, GaveUp) else "needs_person"}
             print(f"backfillwatch: {error} It goes on. {self._hint}", file=sys.stderr)
             return NEEDS_PERSON
         except KeyboardInterrupt:
@@ -123,6 +123,8 @@ class Waiter:
             action = self.ask(lambda: server.get(f"/actions/{pk}"))
             if path or action["backfill"]:
                 self._note_path(path or f"/backfills/{action['backfill']}")
+            if action["replacement_action"]:
+                return self._ended(server, action["replacement_action"], path)
             if action["state"] != "working":
                 return action
             self._log("action", action["message"])

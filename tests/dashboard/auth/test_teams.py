@@ -179,6 +179,10 @@ def test_pages_of_our_own_count_other_dags_and_do_not_name_them(rig, post):
     counted = re.findall(r"^backfillwatch_backfills{.* ([1-9].*)$", page(api.client, "/metrics"), re.MULTILINE)
     assert counted == ["1.0"]
 
+    subscribe("boss@example.com", user=ada)
+    mail = Mail.objects.get(subject__contains="Chain", recipient="boss@example.com")
+    assert browser.get(f"/alerts/mail/{mail.pk}/").status_code == 404
+
 
 def test_a_chain_needs_the_right_to_operate_every_dag(rig):
     ada = make_member("ada", dag_patterns=["mart"])
@@ -191,6 +195,7 @@ def test_a_chain_needs_the_right_to_operate_every_dag(rig):
 
     chain = rig.finish(actions.launch(plan, user="admin")).backfill.chain
     api.post(f"/chains/{chain.pk}/cancel", expect=403)
+    api.post(f"/backfills/{chain.root_id}/pause", expect=403)
     Team.objects.filter(name="ada's").update(dag_patterns=["mart", "zz_d*"])
     api.post(f"/chains/{chain.pk}/cancel")
 

@@ -14,6 +14,7 @@ from django.utils import timezone
 from backfills.models import Action, Backfill, Plan
 from dashboard.cli import create, main, waiting
 from dashboard.demo.local_airflow import free_port
+from dashboard.models import ApiToken
 from scheduler.loops import plan as plan_loop
 from tests.support.fake_airflow import day
 from tests.support.people import ApiClient, make_member, make_user
@@ -154,6 +155,25 @@ class TestWaiting:
         run.on_rest = go_down
         assert run(f"status {pk()} --wait", status).count("Still trying") == 1
 
+    def test_a_token_that_expires_meanwhile_is_no_refusal(self, run):
+        run.on_rest = lambda: Backfill.objects.exists() and ApiToken.objects.update(expires_at=timezone.now())
+        assert run.json(f"{CREATE} --wait", 3)["action_id"] and "It goes on" in run.err
+
+    def test_another_teams_dag_may_be_named_like_a_verdict(self, run):
+        for name in ("running", "right"):
+            run.rig.deployment.dags.create(name=name, is_stale=True)
+        run.use(make_member("ada", dag_patterns=["orders"]))
+        assert run.json(f"{CREATE} --wait")["result"]["verdict"] == "right"
+
+    def test_a_launch_that_was_replaced_is_followed_to_the_end_of_its_replacement(self, run):
+        run.rig.failing = [day(2)]
+        first = Action.objects.get(pk=run.json(f"{CREATE} --idempotency-key k")["action_id"])
+        Action.objects.update(state="done", finished_at=timezone.now(), due_at=None)
+        run.rig.launch()
+        Plan.objects.exclude(pk=first.plan_id).update(replaces=first.plan)
+
+        assert "Had failures" in run(f"{CREATE} --idempotency-key k --wait", 1)
+
     def test_a_terminal_gets_a_bar(self, run, monkeypatch):
         monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
         run(f"{CREATE} --max-active-runs 1 --wait")
@@ -176,6 +196,11 @@ class TestRepeating:
     def test_a_request_that_is_under_way_is_joined(self, run):
         first = run.json(CREATE)["action_id"]
         assert f"launched already, as action {first}" in run(f"{CREATE} --wait") and Action.objects.count() == 1
+
+    def test_a_job_that_has_joined_a_launch_keeps_to_it(self, run):
+        for flags in ("a", "b --wait", "b --wait"):
+            run(f"{CREATE} --reprocess completed --idempotency-key {flags}")
+        assert Action.objects.count() == 1
 
     def test_nothing_to_run_may_be_a_success(self, run):
         run(f"{CREATE} --wait")
