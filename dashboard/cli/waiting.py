@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -167,7 +168,8 @@ class Waiter:
 
         layout = "{n:,}/{total:,} |{bar:20}| {desc}"
         if self._bar is None:
-            self._bar = tqdm(total=1, bar_format=layout, leave=False, dynamic_ncols=True)
+            columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that has no size set.
+            self._bar = tqdm(total=1, bar_format=layout, leave=False, ncols=columns - 1, nrows=rows)
         bar = self._bar
         bar.total, bar.n = progress["total"] or 1, progress["total"] - progress["remaining"]
         bar.set_description_str(" ".join([describe_progress(progress), *why]))
