@@ -37,12 +37,12 @@ class Postgres:
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
         self._numbers = itertools.count(1)
-        self._user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root.
+        self.user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root.
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="backfillwatch-postgres-"))
-        if self._user:
-            shutil.chown(self.folder, self._user)
+        if self.user:
+            shutil.chown(self.folder, self.user)
         self._run("initdb", "--username=postgres", "--no-sync", "--encoding=UTF8", "--locale=C")
         rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         (self.folder / "data/pg_hba.conf").write_text(rules)
@@ -68,7 +68,25 @@ class Postgres:
 
     def _run(self, name, *arguments):
         command = [program(name), "--pgdata", str(self.folder / "data"), *arguments]
-        subprocess.run(command, user=self._user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def pgbouncer(postgres):
+    """In transaction mode, with one connection to each database. Gives its port."""
+    port, folder = free_port(), postgres.folder
+    (folder / "users").write_text('"postgres" ""\n')
+    options = f"listen_addr=127.0.0.1 listen_port={port} unix_socket_dir= auth_type=trust auth_file={folder}/users"
+    options += " pool_mode=transaction default_pool_size=1"
+    lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]", *options.split()]
+    (folder / "pgbouncer.ini").write_text("\n".join(lines))
+    command = [program("pgbouncer", "/usr/sbin/pgbouncer"), "--quiet", folder / "pgbouncer.ini"]
+    with subprocess.Popen(command, user=postgres.user, cwd=folder) as process:
+        try:
+            wait_for("PgBouncer", lambda: process.poll() is not None or is_listening(port))
+            yield port
+        finally:
+            process.kill()
 
 
 class MySQL:

@@ -20,12 +20,22 @@ from scheduler.airflow.api.deadline import Deadline
 TIMEOUT_SECONDS = 20.0
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
 LONGEST_BACK_OFF_SECONDS = 30.0
+# After five failed logins in 40 seconds, FAB answers 429 to every login from that address.
+LOGIN_BACK_OFF_SECONDS = (20, 40, 80, 160)
+# Keycloak's token, inside Airflow's, lasts minutes. A younger one has not run out.
+FRESH_TOKEN_SECONDS = 30
+WRONG_PASSWORD = "Wrong user name or password for Airflow's API."
 PAGE_SIZE = 100
 LONGEST_STREAM = 20_000_000
 KEPT_OF_A_STREAM = 1_000_000
 
 # By address, user and password. A token lasts a day, and a login can be slow and is audited.
 _tokens: dict[tuple[str, str, str], str] = {}
+_logged_in_at: dict[tuple[str, str, str], float] = {}
+# How often in a row a login was refused, and when it may be tried again.
+_refusals: dict[tuple[str, str, str], tuple[int, float]] = {}
+# The kinds of request that were forbidden with a fresh token too, by login.
+_forbidden: set[tuple[tuple[str, str, str], str]] = set()
 _clock_offsets: dict[str, timedelta] = {}
 
 
@@ -143,8 +153,12 @@ class Api:
         response = self._send("GET", "/api/v2/version")
         if response.status_code == 404:
             raise ApiError(f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404)
-        # A proxy in front of Airflow may want the token for this too.
-        answer = self.call("GET", "/version") if response.status_code in (401, 403) else self._json(response)
+        if self._login:
+            _refusals.pop(self._login, None)
+        # A proxy in front of Airflow may want the token for this too, and say so with its login page.
+        is_login_page = response.is_redirect or "html" in response.headers.get("Content-Type", "")
+        wants_token = response.status_code in (401, 403) or (is_login_page and self.has_credentials)
+        answer = self.call("GET", "/version") if wants_token else self._json(response)
         if not isinstance(answer, dict) or "version" not in answer:
             raise ApiError(f"{self.url} answered, but not as Airflow's API does.")
         if self._login:
@@ -175,13 +189,17 @@ class Api:
     def call(self, method: str, path: str, *, is_read: bool = False, **options: Any) -> Any:
         """Send a request, and return the JSON of its answer.
 
-        Reads are tried again on 429 and 5xx. A write never is: it may have happened.
+        Reads are tried again on 429 and 5xx. A write never is: it may have happened. Nor is a read with a timeout of
+        its own that a gateway gave up on, since Airflow is still at work on it.
         """
         is_read = is_read or method == "GET"
         if self.person and not is_read:
             options["params"] = {**options.get("params", {}), "on_behalf_of": self.person}
         for pause in BACK_OFF_SECONDS if is_read else ():
             response = self._authorized(method, path, options, is_read=is_read)
+            if "timeout" in options and response.status_code in (504, 524):
+                message = "A gateway in front of Airflow gave up waiting. Raise its timeout, or ask for fewer dates."
+                raise ApiError(message, response.status_code)
             if response.status_code != 429 and response.status_code < 500:
                 return self._json(response)
             with suppress(ValueError):
@@ -259,7 +277,17 @@ class Api:
         if self._login and _refuses_token(response):
             _tokens.pop(self._login, None)
             response = send()
+        elif self._login and response.status_code == 403 and self._may_have_run_out(kind := _kind_of(method, path)):
+            _tokens.pop(self._login, None)
+            if (response := send()).status_code == 403:
+                _forbidden.add((self._login, kind))
         return response
+
+    def _may_have_run_out(self, kind: str) -> bool:
+        """Whether a plain 403 may only mean that the token inside ours has expired, as Keycloak's does."""
+        assert self._login
+        age = monotonic() - _logged_in_at.get(self._login, monotonic())
+        return age > FRESH_TOKEN_SECONDS and (self._login, kind) not in _forbidden
 
     def _authorization(self) -> dict[str, str]:
         token = (_tokens.get(self._login) or self._log_in(self._login)) if self._login else self._static_token
@@ -273,10 +301,15 @@ class Api:
             except PlainError as error:
                 raise ApiError(str(error), was_sent=False) from None
             return _tokens[login]
+        refusals, not_before = _refusals.get(login, (0, 0.0))
+        if refusals and monotonic() < not_before:
+            raise ApiError(WRONG_PASSWORD, 401, was_sent=False)
         try:
             response = self._send("POST", "/auth/token", json={"username": login[1], "password": login[2]})
             if response.status_code in (400, 401, 403):
-                raise ApiError("Wrong user name or password for Airflow's API.", 401)
+                rest = LOGIN_BACK_OFF_SECONDS[min(refusals, len(LOGIN_BACK_OFF_SECONDS) - 1)]
+                _refusals[login] = refusals + 1, monotonic() + rest
+                raise ApiError(WRONG_PASSWORD, 401)
             answer = self._json(response)
             if not isinstance(answer, dict) or "access_token" not in answer:
                 raise ApiError(f"{self.url} gave no token for this login.")
@@ -284,6 +317,8 @@ class Api:
             # Not the status of the request that was waiting for the token, which a caller may act on.
             raise ApiError(str(error), None if error.is_transient else 401, was_sent=False) from None
         token = _tokens[login] = str(answer["access_token"])
+        _logged_in_at[login] = monotonic()
+        _refusals.pop(login, None)
         return token
 
     def _take_turn(self) -> None:
@@ -340,6 +375,11 @@ class Api:
             raise ApiError(f"{self.url} answered {status}: {_detail(answer)}", _proxy_status(status))
         opening = {404: "Airflow did not find it"}.get(status, f"Airflow's API answered {status}")
         raise ApiError(f"{opening}: {_detail(answer)}", status)
+
+
+def _kind_of(method: str, path: str) -> str:
+    """A request without its ids, which Airflow's paths have in every other place."""
+    return f"{method} {'/'.join(path.partition('?')[0].split('/')[1::2])}"
 
 
 def _proxy_status(status: int) -> int:

@@ -15,6 +15,11 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
 from scheduler.airflow.db.causes import DatabaseUnreadable
 
 CONNECT_TIMEOUT_SECONDS = 5
+_SEARCH_PATH = re.compile(r"(?:-c\s*|--)search[_-]path=((?:\\.|\S)+)")
+_OF_OTHER_DRIVERS = (
+    *("prepare_threshold", "prepared_statement_cache_size", "statement_cache_size"),
+    *("command_timeout", "async_fallback"),
+)
 _FOUR_BYTE_CHARACTER = re.compile("[\U00010000-\U0010ffff]")
 
 
@@ -45,6 +50,7 @@ class BoundedConnection(psycopg.Connection[Any]):
 
 
 def _postgresql(url: URL, timeout: float) -> Engine:
+    url, schemas = _for_libpq(url)
     engine = create_engine(url, poolclass=NullPool, hide_parameters=True, use_native_hstore=False)
 
     @event.listens_for(engine, "do_connect")
@@ -62,8 +68,20 @@ def _postgresql(url: URL, timeout: float) -> Engine:
             "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL TIME ZONE 'UTC';"
             f"SET LOCAL statement_timeout = {max(round(timeout * 1000), 1)}"
         )
+        if schemas:
+            connection.exec_driver_sql("SELECT set_config('search_path', %s, true)", (schemas,))
 
     return engine
+
+
+def _for_libpq(url: URL) -> tuple[URL, str]:
+    """An address without what only Airflow's own drivers take, and the search path, which PgBouncer refuses there."""
+    options = " ".join(url.normalized_query.get("options", ()))
+    schemas, others = _SEARCH_PATH.findall(options), _SEARCH_PATH.sub("", options).strip()
+    url = url.difference_update_query(["options", *_OF_OTHER_DRIVERS])
+    return url.update_query_dict({"options": others} if others else {}), schemas[-1].replace(
+        "\\", ""
+    ) if schemas else ""
 
 
 def _mysql(url: URL, timeout: float) -> Engine:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from ipaddress import ip_address
+from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
@@ -69,6 +70,61 @@ def test_a_token_is_reused_and_renewed_under_a_path_prefix(server):
         ("/team/auth/token", None),
         ("/team/api/v2/version", "Bearer two"),
     ]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr(rest, "monotonic", lambda: clock.now)
+    return clock
+
+
+def test_a_refused_password_is_tried_ever_less_often_unless_a_person_tests_it(server, clock):
+    server.answers = [(401, {"detail": "Invalid credentials"})] * 3
+    api, tried_at = Api(server.url, username="admin", password="old"), []
+    for clock.now in range(0, 100, 5):
+        with pytest.raises(ApiError, match="Wrong user name or password"):
+            api.call("GET", "/dags")
+        tried_at += [clock.now] * (len(server.seen) > len(tried_at))
+    assert tried_at == [0, 20, 60]
+
+    server.answers = [VERSION, token("one"), (200, {"dags": []})]
+    assert api.verify() == "3.3.2"
+
+
+def test_a_plain_403_leads_to_one_new_login_unless_that_has_not_helped_before(server, clock):
+    forbidden, api = (403, {"detail": "Forbidden"}), Api(server.url, username="admin", password="pw")
+    server.answers = [
+        token("one"),
+        VERSION,
+        forbidden,
+        token("two"),
+        VERSION,
+        forbidden,
+        token("three"),
+        *[forbidden] * 2,
+    ]
+    api.call("GET", "/version")
+    clock.now += 300
+    assert api.call("GET", "/dags/a") == VERSION[1]
+
+    for dag_id in "ab":
+        clock.now += 300
+        with pytest.raises(ApiError, match="forbids"):
+            api.call("GET", f"/dags/{dag_id}/dagRuns")
+    assert server.answers == []
+
+
+@pytest.mark.parametrize("answer", [(302, "", ("Location", "/login")), (200, "Sign in", ("Content-Type", "text/html"))])
+def test_a_proxy_with_a_login_page_gets_the_token(server, answer):
+    server.answers = [answer, VERSION, (200, {"dags": []})]
+    assert Api(server.url, token="static").verify() == "3.3.2" and server.seen[1][2] == "Bearer static"
+
+
+def test_a_long_read_is_not_sent_again_after_a_gateways_timeout(server):
+    server.answers = [(504, "<html>")]
+    with pytest.raises(ApiError, match="gateway in front of Airflow gave up"):
+        Api(server.url, token="static").call("POST", "/backfills/dry_run", is_read=True, timeout=900)
 
 
 def test_reads_back_off_and_writes_are_sent_once(server):

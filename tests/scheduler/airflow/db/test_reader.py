@@ -4,6 +4,7 @@ import socket
 import sys
 from contextlib import suppress
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
@@ -14,6 +15,7 @@ from scheduler.airflow.db.reader import open_database
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.grants import SNAPSHOT, check_that_they_suffice, documented_grants
 from tests.support.reading import failure_of, release_of
+from tests.support.servers import pgbouncer
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 
@@ -148,6 +150,21 @@ class TestOnPostgreSQL:
 
         assert "are in schema airflow" in failure_of(database.url)
         assert release_of(f"{database.url}?options=-csearch_path%3Dairflow") == "3.3"
+
+    def test_they_are_found_behind_pgbouncer_and_its_next_client_is_left_as_it_was(self, loaded, postgres):
+        loaded[0].sql("ALTER SCHEMA public RENAME TO airflow")
+        with pgbouncer(postgres) as port:
+            url = loaded[0].url.replace(f":{postgres.port}/", f":{port}/")
+            with pytest.raises(psycopg.OperationalError, match="unsupported startup parameter"):
+                psycopg.connect(f"{url}?options=-csearch_path%3Dairflow")
+
+            for option in ("-csearch_path%3Dairflow", "-c%20search_path=utils,airflow", "--search_path=airflow"):
+                assert release_of(f"{url}?options={option}") == "3.3"
+            assert "are in schema airflow" in failure_of(url)
+
+    @pytest.mark.parametrize("option", ["prepare_threshold=0", "prepared_statement_cache_size=0", "options=-cjit=off"])
+    def test_options_of_airflows_own_drivers(self, loaded, option):
+        assert release_of(f"{loaded[0].url}?{option}") == "3.3"
 
     def test_a_snapshot_does_not_see_later_commits(self, loaded):
         with open_database(DatabaseAddress(loaded[0].url)) as database, database.snapshot() as airflow:
