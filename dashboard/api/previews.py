@@ -78,7 +78,7 @@ def _earlier_launch(
     is_open = Q(finished_at=None) | Q(backfill__status__in=ACTIVE) | Q(backfill__chain__status__in=ACTIVE)
     own = launches.filter(is_open, created_by=request.user.get_username(), dag__name=typed.get("dag", "").strip())
     joined = next((each for each in own if each.plan and each.plan.typed == typed), None)
-    if joined and body.key:
+    if joined and joined.plan and body.key:
         LaunchKey.objects.get_or_create(user=key_owner(request), key=body.key, defaults={"plan": joined.plan})
     return joined
 
