@@ -56,7 +56,7 @@ class Both:
 
 def picture(loops, dag_id):
     fields = ("logical_date", "partition_key", "outcome", "kept_outcome", "skip_reason")
-    backfills = loops.deployment.backfills.filter(dag__name=dag_id).order_by("created_at")
+    backfills = loops.deployment.backfills.requested().filter(dag__name=dag_id).order_by("created_at")
     return [(each.status, list(each.runs.order_by("ordinal").values_list(*fields))) for each in backfills]
 
 

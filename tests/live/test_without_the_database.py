@@ -10,7 +10,7 @@ from tests.support.waiting import wait_for
 
 
 def picture(loops):
-    backfills = loops.deployment.backfills.filter(dag__name__startswith="both_", is_ordered=False)
+    backfills = loops.deployment.backfills.of_origin("native").filter(dag__name__startswith="both_")
     return {
         (backfill.dag.name, backfill.airflow_id): (
             list(backfill.runs.order_by("ordinal").values_list("logical_date", "outcome", "skip_reason")),

@@ -49,9 +49,9 @@ class Killing:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         def call_or_die(api, method, path, **options):
-            if method == "GET" or options.get("is_read"):
-                return call(api, method, path, **options)
             body = options.get("json") or {}
+            if method == "GET" or options.get("is_read") or body.keys() == {"note"}:  # A note may be lost.
+                return call(api, method, path, **options)
             what = body.get("task_ids") or body.get("is_paused", "")
             kind = f"{method} {re.sub('/dagRuns/.*', '/run', path).replace('/', ' ')} {what}"
             die_once(f"before {kind}")

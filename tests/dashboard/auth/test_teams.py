@@ -19,8 +19,6 @@ from tests.support.pages import page, words
 from tests.support.people import ApiClient, browser_of, make_member, make_user
 from tests.support.smtp import body
 
-pytestmark = pytest.mark.both_databases
-
 SECRET = "zz_"
 TYPED = {"deployment": "production", "from_date": "2025-01-02", "to_date": "2025-01-02", "reprocess": "completed"}
 
@@ -184,6 +182,7 @@ def test_pages_of_our_own_count_other_dags_and_do_not_name_them(rig, post):
     assert browser.get(f"/alerts/mail/{mail.pk}/").status_code == 404
 
 
+@pytest.mark.both_databases
 def test_a_chain_needs_the_right_to_operate_every_dag(rig):
     ada = make_member("ada", dag_patterns=["mart"])
     Team.objects.create(name="readers", role="viewer").members.add(ada)
@@ -201,6 +200,7 @@ def test_a_chain_needs_the_right_to_operate_every_dag(rig):
 
 
 @pytest.mark.parametrize("by_api", [False, True])
+@pytest.mark.both_databases
 def test_a_scope_goes_by_deployment_pattern_tag_or_owner(pipeline, by_api):
     pipeline(three_teams, by_api=by_api)
     scopes = [

@@ -35,8 +35,11 @@ BAD = {
     "REDIS_URL": ["redis:6379", "redis://", "redis://:hunter2@host:port", "redis://:hunter2@host/zero"],
     "EMAIL_URL": ["http://u:hunter2@host", "smtp://u:hunter2@host?tls=true"],
     "EMAIL_FROM": ["nobody"],
+    "BACKFILLWATCH_OIDC_ISSUER": ["login.example.com", "http://u:hunter2@login.example.com"],
+    "BACKFILLWATCH_LOCAL_SIGN_IN": ["maybe", "off"],
 }
 ANY_TEXT_WILL_DO = {"BACKFILLWATCH_ADMIN_PASSWORD", "BACKFILLWATCH_OLD_SECRET_KEYS", "BACKFILLWATCH_TRACEBACK"}
+ANY_TEXT_WILL_DO |= {f"BACKFILLWATCH_OIDC_{name}" for name in ("CLIENT_ID", "SCOPES", "GROUPS_CLAIM", "VIEWER_GROUPS")}
 
 
 def read_settings():
@@ -46,6 +49,8 @@ def read_settings():
 
 @pytest.mark.parametrize("name", BAD)
 def test_a_bad_value_is_refused_by_name_and_repeats_no_secret(monkeypatch, name):
+    if name.endswith("ISSUER"):
+        monkeypatch.setenv("BACKFILLWATCH_OIDC_CLIENT_ID", "backfillwatch")
     for value in BAD[name]:
         monkeypatch.setenv(name, value)
         with pytest.raises(PlainError, match=name) as refusal:

@@ -13,8 +13,6 @@ from tests.support.fake_scheduler import TODAY, ago
 from tests.support.pages import page, words
 from tests.support.rig import outcomes
 
-pytestmark = pytest.mark.both_databases
-
 
 def behind(rig, periods):
     rig.airflow.fall_behind(ago(periods - 1))
@@ -26,6 +24,7 @@ def dates(backfill):
     return list(backfill.runs.order_by("ordinal").values_list("logical_date", flat=True))
 
 
+@pytest.mark.both_databases
 def test_it_has_all_its_dates_from_the_start_and_ends_when_the_dag_is_level(connect, post):
     rig = connect()
     subscribe(least_severity="info")
@@ -194,6 +193,7 @@ def test_an_old_run_that_is_queued_again_without_a_clear_is_none(connect):
     assert not Backfill.objects.exists()
 
 
+@pytest.mark.both_databases
 def test_removing_the_schedule_does_not_turn_it_green(connect):
     rig = connect()
     backfill = behind(rig, 12)

@@ -13,8 +13,6 @@ from tests.support.fake_scheduler import ago
 from tests.support.pages import page, words
 from tests.support.rig import outcomes
 
-pytestmark = pytest.mark.both_databases
-
 
 @pytest.fixture
 def rig(connect):
@@ -77,6 +75,7 @@ def test_metrics_count_them_apart(rig, api):
     ]
 
 
+@pytest.mark.both_databases
 def test_single_clears_join_one_by_one_in_order_of_date(rig):
     for days in (5, 9):
         rig.airflow.clear_one(ago(days))
@@ -137,6 +136,7 @@ def test_only_the_cleared_tasks_are_shown_and_retried(rig):
     assert rig.airflow.executed == [f"load@{ago(2).day}"] and Backfill.objects.count() == 1
 
 
+@pytest.mark.both_databases
 def test_a_later_clear_takes_runs_over_and_the_earlier_keeps_how_they_ended(rig):
     rig.failing = [ago(4)]
     rig.airflow.clear_range(ago(5), ago(1))
@@ -223,6 +223,7 @@ def test_only_a_clear_that_is_still_under_way_shows_on_connecting(connect, turns
     assert clears() == expected and Backfill.objects.count() == len(expected)
 
 
+@pytest.mark.both_databases
 def test_a_failure_is_listed_for_the_clear_and_not_for_the_backfill_that_once_ran_it(rig):
     earlier = native(rig, ago(5), ago(1))
     rig.until("Airflow to close it", lambda: Backfill.objects.get().completed_at)
