@@ -48,6 +48,16 @@ def no_renewals_inside_a_tests_transaction(monkeypatch):
     monkeypatch.setattr(Lease, "_keep_alive", lambda *arguments: ours.in_atomic_block or keep_alive(*arguments))
 
 
+@pytest.fixture(autouse=True)
+def backfills_numbered_from_one(request):
+    """As on SQLite. PostgreSQL's sequences are not rolled back with a test."""
+    uses_db = "db" in request.fixturenames or request.node.get_closest_marker("django_db")
+    if ON_POSTGRESQL and uses_db and request.node.get_closest_marker("both_databases"):
+        request.getfixturevalue("_django_db_helper")
+        with connections["default"].cursor() as cursor:
+            cursor.execute("SELECT setval(pg_get_serial_sequence('backfills_backfill', 'id'), 1, false)")
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
