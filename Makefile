@@ -5,7 +5,7 @@ RUN := $(UV) run --frozen
 # Without cached bytecode, each of the many processes that start takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-all test-servers test-live test-apart test-alone test-by-api test-following test-matrix bench lint
+.PHONY: demo up test test-all test-servers test-live test-apart test-alone test-by-api test-long test-matrix bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -18,7 +18,7 @@ test: $(UV)
 	$(RUN) pytest -n auto --maxprocesses 4
 
 # These start private servers themselves. .ci/run installs the programs that they need.
-test-all: test-servers test-live test-apart test-following
+test-all: test-servers test-live test-apart test-long
 
 test-servers: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "(servers or both_databases) and not live" -n 2 --dist loadfile --durations=10
@@ -26,9 +26,10 @@ test-servers: $(UV)
 # They mirror all of their Airflow by the API, which is far quicker on a fresh one.
 BY_API := tests/live/test_without_the_database.py
 FOLLOWING := tests/live/test_following.py
+LONG := tests/live/test_inferred_ordinals.py tests/live/test_timetables.py
 
 test-live: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live tests/live $(addprefix --ignore=,$(BY_API) $(FOLLOWING)) --durations=10
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live tests/live $(addprefix --ignore=,$(BY_API) $(FOLLOWING) $(LONG)) --durations=10
 
 # The live tests that have an Airflow of their own, and so can run beside the others.
 test-apart: test-alone test-by-api
@@ -39,9 +40,10 @@ test-alone: $(UV)
 test-by-api: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(BY_API)
 
-# CI has no time for this one.
-test-following: $(UV)
+# CI has no time for these.
+test-long: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(FOLLOWING)
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(LONG)
 
 # The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.
 RELEASES ?= 3.0.6@2025-09-01 3.1.8@2026-03-15 3.2.1@2026-04-25 3.3.2@2026-12-25 3.4.0@2026-12-26

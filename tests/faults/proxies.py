@@ -112,7 +112,7 @@ class Gateway(_Serving, ThreadingHTTPServer):
 
 class _Answer(BaseHTTPRequestHandler):
     def answer(self):
-        gateway, line = self.server, f"{self.command} {self.path}"
+        gateway, line = self.server, f"{self.command} {self.path.partition('?on_behalf_of=')[0]}"
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         with gateway.lock:
             gateway.requests.append((line, content))
