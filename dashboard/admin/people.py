@@ -124,7 +124,6 @@ class TeamForm(forms.ModelForm):  # type: ignore[type-arg]
 class TeamAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     form = TeamForm
     fields = ["name", "role", *Team.LISTS, "members"]
-    filter_horizontal = ["members"]
     list_display = ["name", "role", "scope", "dags"]
     search_fields = ["name", "members__username"]
 

@@ -16,8 +16,8 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.servers
 
 SILENCE_OUTAGES = """
-    INSERT INTO backfills_silence (dag_pattern, kinds, reason, created_by, created_at, expires_at)
-    VALUES ('', '["deployment_unreadable"]', 'Planned', 'admin', now(), now() + '1 hour')
+    INSERT INTO backfills_silence (dag_pattern, dag_tag, dag_owner, kinds, reason, created_by, created_at, expires_at)
+    VALUES ('', '', '', '["deployment_unreadable"]', 'Planned', 'admin', now(), now() + '1 hour')
 """
 LAB_ORDERED = """
     SELECT 1 FROM backfills_backfill JOIN backfills_deployment d ON d.id = deployment_id
