@@ -22,20 +22,20 @@ def refusal(
     run_id: str = "",
     dates: Dates = None,
     action: Action | None = None,
+    advises: bool = True,
 ) -> str:
     """Why no run may be started now, if that is so. Callers that then store an action hold the deployment's lock.
 
     `is_ordered` says whether our loop would release the runs, `own` whose runs they are, and `action` who asks. An
     ordered backfill that is not stored yet gives its `dates`. With a `run_id` only that one run would start, which
-    concerns only an ordered backfill that has yet to release it.
+    concerns only an ordered backfill that has yet to release it. `advises` adds what a person is to do about it.
     """
     if run_id:
         others = (each for each in rivals(dag, own=own) if each.is_ordered)
-        return _is_open(
-            next((b for b in others if b.runs.filter(outcome=Outcome.WAITING, run_id=run_id).exists()), None)
-        )
-    is_busy = open_rival(dag, is_ordered=is_ordered, own=own, dates=dates)
-    return is_busy or rival_action(dag, is_ordered=is_ordered, own=own, action=action)
+        holders = (each for each in others if each.runs.filter(outcome=Outcome.WAITING, run_id=run_id).exists())
+        return _is_open(next(holders, None), advises)
+    is_busy = open_rival(dag, is_ordered=is_ordered, own=own, dates=dates, advises=advises)
+    return is_busy or rival_action(dag, is_ordered=is_ordered, own=own, action=action, advises=advises)
 
 
 def rivals(dag: Dag, *, own: Backfill | None = None, dates: Dates = None) -> list[Backfill]:
@@ -52,7 +52,9 @@ def _dates_of(backfill: Backfill) -> set[datetime]:
     return {date for (date,) in bulk.select(backfill.runs.exclude(outcome=Outcome.SKIPPED), "logical_date")}
 
 
-def open_rival(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, dates: Dates = None) -> str:
+def open_rival(
+    dag: Dag, *, is_ordered: bool, own: Backfill | None = None, dates: Dates = None, advises: bool = True
+) -> str:
     """The refusal for a backfill that is open. Airflow itself keeps two native ones apart."""
     if is_ordered and own and not own.completed_at:
         return ""  # It has its dates already.
@@ -60,10 +62,13 @@ def open_rival(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, dates
         dates = _dates_of(own)
     found = rivals(dag, own=own, dates=dates if is_ordered else None)
     # A native one whose runs have all ended only waits for Airflow to close it.
-    return _is_open(next((b for b in found if b.is_ordered or (is_ordered and (b.remaining or not b.total))), None))
+    at_work = (each for each in found if each.is_ordered or (is_ordered and (each.remaining or not each.total)))
+    return _is_open(next(at_work, None), advises)
 
 
-def rival_action(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, action: Action | None = None) -> str:
+def rival_action(
+    dag: Dag, *, is_ordered: bool, own: Backfill | None = None, action: Action | None = None, advises: bool = True
+) -> str:
     """The refusal for an action whose runs may not show yet."""
     if is_ordered and own and not own.completed_at:
         return ""
@@ -71,12 +76,14 @@ def rival_action(dag: Dag, *, is_ordered: bool, own: Backfill | None = None, act
     unfinished = unfinished.exclude(pk=action.pk if action else 0).select_related("backfill", "finding")
     for other in unfinished.exclude(backfill=own, kind=ActionKind.RETRY) if own else unfinished:
         if is_ordered or _opens_ordered(other) or (action and other.plan_id):
-            return f"Another {other.kind_label.lower()} of {dag.name} is under way. Wait for it; see Activity."
+            advice = " Wait for it; see Activity." * advises
+            return f"Another {other.kind_label.lower()} of {dag.name} is under way.{advice}"
     return ""
 
 
-def _is_open(rival: Backfill | None) -> str:
-    return f"Backfill {rival.number} of this DAG is still open. Wait for it to end." if rival else ""
+def _is_open(rival: Backfill | None, advises: bool) -> str:
+    advice = " Wait for it to end." * advises
+    return f"Backfill {rival.number} of this DAG is still open.{advice}" if rival else ""
 
 
 def _opens_ordered(action: Action) -> bool:

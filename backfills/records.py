@@ -213,6 +213,11 @@ class EventRecord(NamedTuple):
         return run.run_after <= self.at and (self.first_date or date) <= date <= (self.last_date or date)
 
     @property
+    def toggles_many_dags(self) -> bool:
+        """Whether it pauses or unpauses all the DAGs that match a pattern, and so names none."""
+        return self.kind in (EventKind.DAG_PAUSED, EventKind.DAG_RESUMED) and not self.dag_id
+
+    @property
     def is_pause_for_failures(self) -> bool:
         """Whether the scheduler paused the DAG, having reached its max_consecutive_failed_dag_runs."""
         return self.kind == EventKind.DAG_PAUSED and self.state == FAILED

@@ -16,8 +16,8 @@ from backfills.models import Credentials, Deployment
 from backfills.models.deployment import API_CHECKED_EVERY, ApiState
 from backfills.storage import removal
 from scheduler.access import client_of, database_of
-from scheduler.airflow import marks
-from scheduler.airflow.api import rest, tokens
+from scheduler.airflow import marks, releases
+from scheduler.airflow.api import permissions, rest, tokens
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import DatabaseUnreadable
 from scheduler.history import History
@@ -25,7 +25,7 @@ from scheduler.loops import prune
 
 # With the credentials, these say how a deployment is reached.
 _WAYS_IN = ("database_label", "api_url", "api_username", "api_ca")
-_TEST_RESULTS = ("airflow_version", "api_state", "api_error", "api_check_due_at")
+_TEST_RESULTS = ("airflow_version", "api_state", "api_error", "missing_rights", "api_check_due_at")
 
 
 class BadConnection(PlainError):
@@ -218,6 +218,12 @@ def _take_api(given: Connection, before: Deployment, wanted: Deployment) -> None
             works = client.api.has_credentials or client.api.lets_us_in()
             if works and wanted.is_api_only:
                 client.require_access_to_runs()
+            if works:
+                writes = not (before.is_watch_only if given.is_watch_only is None else given.is_watch_only)
+                rights = permissions.wanted(
+                    reads_log=wanted.is_api_only, writes=writes, release=releases.numbers(version)
+                )
+                wanted.missing_rights = permissions.lacking(client.api, rights)
     except rest.ApiError as error:
         secret_field = "api_token" if token else "api_password"
         raise BadConnection(secret_field if error.status in (401, 403) else "api_url", str(error)) from None

@@ -8,7 +8,7 @@ from django.db import connections
 from hypothesis import HealthCheck, settings
 
 from dashboard.runtime import collecting
-from scheduler.airflow.api import rest
+from scheduler.airflow.api.logins import login_for
 from scheduler.leases import Lease
 from tests.support.airflow_database import AirflowDatabase
 from tests.support.alerting import post_office
@@ -37,8 +37,7 @@ def pytest_collection_finish():
 def nothing_cached_by_earlier_tests():
     for cache in caches.all():
         cache.clear()
-    for logins in (rest._refusals, rest._forbidden, rest._logged_in_at):
-        logins.clear()
+    login_for.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -225,7 +225,10 @@ class Dispatcher:
             alert.delete()  # It moved on within the grace time, and its real end raises another.
             return
         is_silenced, whole = self._is_silenced(alert), write()
+        is_echo = alert.backfill and not alert.launch and raising.ends_with_a_clear(alert.backfill)
         for recipient in everyone:
+            if is_echo and not is_silenced and recipient.subscribes_to(alert):
+                continue  # The clear's mail tells them. A launcher with no subscription gets only this one.
             is_subscribed = recipient.wants(alert) and not recipient.came_after(alert)
             if recipient.awaits(alert) or (is_subscribed and not is_silenced):
                 with screened_for(recipient.readers) as screen:

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
 from backfills.detectors.facts import MismatchFacts
 from backfills.detectors.fault import Severity
-from backfills.models import Action, Alert, Backfill, Chain, DagRun, Deployment, Finding, Notifier
+from backfills.following.state import FEWEST_RUNS_FOR_MAIL
+from backfills.models import Action, Alert, Backfill, BackfillRun, Chain, DagRun, Deployment, Finding, Notifier
 from backfills.models.action import ActionState
 from backfills.models.alert import ENDED, TRIED, UNREADABLE
+from backfills.progress.outcomes import LOST
 from backfills.progress.status import ACTIVE, Status
+from backfills.records import Origin
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
 
@@ -81,6 +84,17 @@ def status_found(backfill: Backfill, status: Status, ended_at: datetime) -> None
     is_first_read = backfill.status == Status.READING
     if not is_first_read or ended_at >= _connected_at_of(backfill.deployment):
         _ended(backfill, status)
+
+
+def ends_with_a_clear(backfill: Backfill) -> bool:
+    """Whether all that has run since it closed was run by clears whose own endings are mailed."""
+    if backfill.is_followed or backfill.chain_id or backfill.completed_at is None:
+        return False
+    since = backfill.dag.backfills.of_origin(Origin.CLEAR).filter(created_at__gte=backfill.completed_at)
+    mailed = [each for each in since if each.total >= FEWEST_RUNS_FOR_MAIL]
+    theirs = BackfillRun.objects.filter(backfill__in=mailed, dag_run=OuterRef("dag_run")).exclude(outcome__in=LOST)
+    again = backfill.runs.filter(end_date__gt=backfill.completed_at)
+    return bool(mailed) and again.exists() and not again.exclude(Exists(theirs)).exists()
 
 
 def trial_ended(backfill: Backfill) -> None:

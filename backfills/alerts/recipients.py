@@ -39,7 +39,10 @@ class Recipient:
         return [*self.launchers, *(each.reader for each in self.interests)]
 
     def wants(self, alert: Alert) -> bool:
-        return self.awaits(alert) or any(interest.wants(alert) for interest in self.interests)
+        return self.awaits(alert) or self.subscribes_to(alert)
+
+    def subscribes_to(self, alert: Alert) -> bool:
+        return any(interest.wants(alert) for interest in self.interests)
 
     def awaits(self, alert: Alert) -> bool:
         return alert.pk in self.awaited

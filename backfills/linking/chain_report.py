@@ -51,7 +51,8 @@ class ChainReport(BaseModel):
             Section(f"{each.dag_id}: {wording.lower_first(section.heading)}", section.lines)
             for each in self.backfills
             for section in report_text.sections(each)
-            if section.lines != ["None."] and (each.dag_id == self.dag_id or section.heading != report_text.ASKED)
+            if section.lines != ["None."] and section.heading != report_text.OTHER_DAGS
+            if each.dag_id == self.dag_id or section.heading != report_text.ASKED
         )
         return [*(section for section in own if section.lines), *parts]
 

@@ -59,6 +59,9 @@ class Deployment(Leased):
     error = models.TextField(blank=True, editable=False)
     api_state = models.CharField("API state", max_length=20, blank=True, editable=False, help_text="Empty if untested.")
     api_error = models.TextField("API error", blank=True, editable=False)
+    missing_rights = models.JSONField(
+        default=dict, editable=False, help_text="A sentence for each thing that the API account may not do."
+    )
     api_check_due_at = models.DateTimeField(default=timezone.now, editable=False)
     unread_note = models.TextField(
         blank=True, default="", editable=False, help_text="What of it cannot be read while the rest can, and why."
@@ -106,6 +109,12 @@ class Deployment(Leased):
     @property
     def is_log_forbidden(self) -> bool:
         return bool(self.cursor.get("is_log_forbidden"))
+
+    @property
+    def is_behind_as_a_replica(self) -> bool:
+        """Whether its data is stale although it has just been read, because its database is a replica that lags."""
+        lag = timedelta(seconds=self.cursor.get("replica_lag_seconds", 0))
+        return bool(self.mirrored_at and timedelta() < timezone.now() - self.mirrored_at - STALE_AFTER <= lag)
 
     @property
     def lacks_tasks(self) -> bool:

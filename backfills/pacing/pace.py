@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from backfills import wording
 from backfills.errors import PlainError
 from backfills.pacing.windows import Windows, parse_windows
-from backfills.planning.dates import parse_span
+from backfills.planning.dates import Miswritten, parse_span
 from backfills.storage.stored_json import StoredJson
 
 HIGHEST_COUNT = 10_000
@@ -148,9 +148,8 @@ def _start(text: str, zone: tzinfo, now: datetime) -> datetime:
         try:
             at = parse_span(each, zone).first
         except PlainError as error:
-            raise PlainError(
-                f"The start cannot be read. {str(error).partition(' Write it')[0]} {START_EXAMPLE}"
-            ) from None
+            fault = error.fault if isinstance(error, Miswritten) else error
+            raise PlainError(f"The start cannot be read. {fault} {START_EXAMPLE}") from None
         if at - now > LATEST_START:
             raise PlainError(f"The start can be at most a year away. {START_EXAMPLE}")
         if at > now:

@@ -112,6 +112,8 @@ def blockers(proposal: Proposal) -> Iterator[PlanIssue]:
         states = {run.existing_state for run in runs}
         reprocess = "failed" if "failed" in states else "completed" if SUCCESS in states else ""
         way_out = f"Set reprocess to {reprocess} to run them again." if reprocess else "Wait for them to end."
+        if request.mode == Mode.MARK_SUCCESS and reprocess == "completed":
+            reprocess, way_out = "", "None of them needs marking."
         text = (
             f"Nothing is left to run: {proposal.describe([run.period.date for run in runs])} "
             f"already {'has a run' if len(runs) == 1 else 'have runs'} ({', '.join(sorted(states))}). {way_out}"

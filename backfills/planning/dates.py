@@ -38,6 +38,14 @@ _HOURLY_PARTITION = re.compile(r"^(\d{4}[-/]\d\d[-/]\d\d)[-/_t](\d\d)$")
 _WESTERN_OFFSETS = frozenset({*range(0, 12 * 60, 60), 150, 210, 270, 570})
 
 
+class Miswritten(PlainError):
+    """Keeps the fault apart from the example, for a caller that has a better one."""
+
+    def __init__(self, fault: str, example: str) -> None:
+        super().__init__(f"{fault} {example}")
+        self.fault = fault
+
+
 class Order(StrEnum):
     """How to read 03/04/2026."""
 
@@ -86,7 +94,7 @@ def parse_span(typed: str, zone: tzinfo, order: Order | None = None) -> Span:
     if match is None and re.fullmatch(r"\d{5}(\.\d+)?", text):
         raise PlainError(f"{shown!r} looks like a spreadsheet's day number. Format the cells as dates, and save again.")
     if match is None:
-        raise PlainError(f"{shown[:60]!r} is not a date. Write it like 2026-05-13 or 13 May 2026 14:30.")
+        raise Miswritten(f"{shown[:60]!r} is not a date.", "Write it like 2026-05-13 or 13 May 2026 14:30.")
     try:
         day = _day(match, shown, order)
         if match["weekday"] and match["weekday"] != f"{day:%a}".lower():
@@ -108,7 +116,7 @@ def _day(match: re.Match[str], shown: str, order: Order | None) -> date:
     year, day, name = int(match["year"]), int(match["day"]), match["month"]
     if len(match["year"]) == 2:
         if name.isdigit() and order is None:
-            raise PlainError(f"{shown!r} is ambiguous. Write its year in full, like 2026-05-13.")
+            raise Miswritten(f"{shown!r} is ambiguous.", "Write its year in full, like 2026-05-13.")
         year += 2000 if year < 69 else 1900
     if year not in YEARS:
         raise ValueError(f"the year must be from {YEARS[0]} to {YEARS[-1]}")

@@ -1,7 +1,7 @@
 """What planning knows of a DAG, and what it concludes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -97,6 +97,13 @@ class DagFacts:
         """The same DAG with just the tasks that run. With no roles, that is all of them."""
         return replace(self, tasks=[each for each in self.tasks if roles.get(each.task_id, Role.CHOSEN).runs])
 
+    def with_setups(self, task_ids: Collection[str]) -> "DagFacts":
+        """The same DAG, with these tasks known to be setups."""
+        shapes = self.graph.shapes.values()
+        return replace(
+            self, shapes=[each._replace(is_setup=each.is_setup or each.task_id in task_ids) for each in shapes]
+        )
+
     def allows(self, run_type: str) -> bool:
         return self.allowed_run_types is None or run_type in self.allowed_run_types
 
@@ -113,6 +120,11 @@ class DagFacts:
     def holds_teardowns(self) -> bool:
         """Whether a teardown waits for every task since its setup, and not only for its parents."""
         return self.airflow_version >= (3, 2)
+
+    @property
+    def clears_bring_setups(self) -> bool:
+        """Whether a clear of tasks takes their setups and teardowns unasked."""
+        return not (3, 1) <= self.airflow_version < (3, 3)
 
     @property
     def can_clear_only_new(self) -> bool:

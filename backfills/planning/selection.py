@@ -73,6 +73,13 @@ class ChosenTasks(StoredJson):
     """For each task marked "never re-run", on how many dates it is left out."""
     always_spared: list[str] = []
     """Those of them that so run on no date."""
+    left_behind: list[str] = []
+    """The tasks that follow a chosen one, and neither run nor were left out by name."""
+
+    @property
+    def note(self) -> str:
+        text = f"What follows the chosen tasks keeps its old output: {wording.names(self.left_behind)}."
+        return text if self.left_behind else ""
 
     @property
     def chosen(self) -> list[str]:

@@ -82,7 +82,15 @@ class TaskEvidence:
     @property
     def chosen(self) -> ChosenTasks:
         spared = {task_id: len(dates) for task_id, dates in self.spared.items()}
-        return ChosenTasks(roles=list(self.roles.items()), spared=spared, always_spared=self.always_spared)
+        following = self.proposal.dag.graph.descendants(
+            {each for each, role in self.roles.items() if role == Role.CHOSEN}
+        )
+        return ChosenTasks(
+            roles=list(self.roles.items()),
+            spared=spared,
+            always_spared=self.always_spared,
+            left_behind=[each for each, role in self.roles.items() if role == Role.KEPT and each in following],
+        )
 
 
 def name_blockers(request: Request, dag: DagFacts, marked: Collection[str]) -> Iterator[PlanIssue]:

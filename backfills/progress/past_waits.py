@@ -45,14 +45,16 @@ def reasons(run: RunAtWork, evidence: WaitEvidence) -> Iterator[Reason]:
 
 def _has_no_place(before: Predecessor, evidence: WaitEvidence) -> bool:
     """Whether the runs that wait hold every place that the earlier run could take."""
-    if evidence.has_ordinary_runs and evidence.dag_limit:
-        places = evidence.dag_limit  # Once released, a run is held back only by the DAG's own limit.
-    elif before.ordinal is not None:
-        places = evidence.cap
-    else:
-        return False
+    places = _places_for(before, evidence)
     waiting = [each.predecessor for each in evidence.running if each.predecessor]
-    return len(waiting) == len(evidence.running) >= places
+    return places is not None and len(waiting) == len(evidence.running) >= places
+
+
+def _places_for(before: Predecessor, evidence: WaitEvidence) -> int | None:
+    """The limit that Airflow applies to the earlier run and this backfill's together, if there is one."""
+    if evidence.has_ordinary_runs and evidence.dag_limit:
+        return evidence.dag_limit  # Once released, a run is held back only by the DAG's own limit.
+    return None if before.ordinal is None else evidence.cap
 
 
 def _fate(before: Predecessor) -> str:
@@ -68,7 +70,8 @@ def _cure(before: Predecessor, run: RunAtWork, evidence: WaitEvidence) -> str:
     if before.ordinal is None:
         return f"In Airflow, clear {name} once its fault is mended, or mark that task successful."
     cure = f"Retry {name} here, or mark that task successful."
-    if evidence.is_ordered or len(evidence.running) < evidence.cap:
+    places = _places_for(before, evidence)
+    if not places or len(evidence.running) < places:
         return cure
     holder = evidence.dates.briefly([max(each.ordinal for each in evidence.running)])
     return f"{cure} If you clear it in Airflow instead, then mark the run of {holder} queued, to free a place for it."

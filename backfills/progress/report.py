@@ -115,6 +115,7 @@ class Report(BaseModel):
     dag_id: str
     is_ordered: bool
     origin: Origin = Origin.NATIVE
+    chain: int | None = Field(None, description="The chain that it is part of.")
     status: str
     verdict: str = Field(description="The status as pages give it, which also tells of work left undone.")
     is_final: bool = Field(description="False while it runs, or while its tasks are being read.")
@@ -162,6 +163,7 @@ def report_of(backfill: Backfill) -> Report:
         dag_id=backfill.dag.name,
         is_ordered=backfill.is_ordered,
         origin=backfill.origin,
+        chain=backfill.chain_id,
         status=backfill.status,
         verdict=backfill.status_label,
         is_final=not backfill.is_active and backfill.are_tasks_read,

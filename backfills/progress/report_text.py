@@ -12,6 +12,7 @@ from backfills.progress.time_spent import LABELS
 from backfills.records import Origin
 
 ASKED = "What was asked"
+OTHER_DAGS = "Other DAGs"
 MOST_LINES = 15
 MOST_LINES_IN_A_SUMMARY = 5
 # An underscore within a word is plain text, and task ids are full of them.
@@ -35,6 +36,7 @@ def sections(report: Report) -> list[Section]:
     """Those that have something to say. A long one is cut, and says by how much."""
     found = (
         (ASKED, [*_asked(report)]),
+        (OTHER_DAGS, [f"This is one DAG of chain {report.chain}, which has a report of its own."] * bool(report.chain)),
         ("What ran", [*_ran(report)]),
         ("What failed", _failed(report)),
         ("What was retried", [_failure(each, "failed at first") for each in report.retried]),
@@ -108,7 +110,9 @@ def _asked(report: Report) -> Iterator[str]:
     yield f"It runs {order}, at most {asked.max_active_runs} at a time, with reprocess {asked.reprocess}."
     yield from asked.pace
     if asked.tasks:
-        yield f"Only these tasks were chosen: {wording.names(asked.tasks, MOST_LINES)}."
+        spared = wording.names([each.task_id for each in report.spared_tasks], MOST_LINES)
+        but = f" Of those, {spared} was left out wherever it had succeeded, as “never re-run”." * bool(spared)
+        yield f"Only these tasks were chosen: {wording.names(asked.tasks, MOST_LINES)}.{but}"
     if asked.overruled:
         yield f"“Never re-run” was overruled for {wording.names(asked.overruled, MOST_LINES)}."
     if asked.conf_keys:

@@ -30,6 +30,8 @@ class Rerun(StoredJson):
     """As `PlannedRun.only`."""
     is_stopped: bool = False
     """A person has had its run stopped, so no further step is sent."""
+    retried_by: str = ""
+    """Who last had it retried. Airflow is given that name instead of the launcher's."""
     from_failed: bool = False
     overruled: list[str] = []
     spared: list[Instance] = []

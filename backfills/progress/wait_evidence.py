@@ -1,6 +1,6 @@
 """Typed records of what surrounds an unfinished backfill: the evidence for why it waits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -49,6 +49,8 @@ class AirflowHealth:
     ordinary_being_served: int = 0
     backfills_being_served: int = 0
     """Running runs of native backfills that a scheduler has just looked at."""
+    healthy: Collection[str] = ()
+    """The components that Airflow's API calls healthy. Its thresholds for their heartbeats are its own settings."""
 
 
 class BusyTasks(NamedTuple):

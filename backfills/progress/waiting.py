@@ -110,7 +110,7 @@ def _paused_dag(evidence: WaitEvidence) -> Reason:
 def _silence(evidence: WaitEvidence, component: str, opening: str, now: datetime) -> Iterator[Reason]:
     heartbeats = evidence.machinery.heartbeats
     last = heartbeats.get(component) if heartbeats else None
-    if heartbeats is None or (last and now - last <= HEARTBEAT_ALLOWANCE):
+    if heartbeats is None or component in evidence.machinery.healthy or (last and now - last <= HEARTBEAT_ALLOWANCE):
         return
     sentence = f"{opening} {f'has sent a heartbeat since {wording.moment(last)}' if last else 'is running'}."
     alarm_at = later(last or evidence.quiet_since or now, by=PATIENCE)

@@ -11,7 +11,7 @@ from backfills import actions
 from backfills.models import Action, Backfill, BackfillRun
 from backfills.models.action import ActionKind
 from backfills.models.action_json import StartFrom
-from backfills.models.backfill import BackfillQuerySet
+from backfills.models.backfill_queries import BackfillQuerySet
 from backfills.pacing import trials
 from backfills.pacing.pace import Pace
 from backfills.planning.checks import MOST_RUNS

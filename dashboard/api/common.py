@@ -10,6 +10,7 @@ from ninja.pagination import LimitOffsetPagination
 from pydantic import BaseModel, ConfigDict, Field
 
 from backfills import actions
+from backfills.models import Backfill
 from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
 from backfills.pacing.pace import Pace
@@ -96,6 +97,10 @@ def one(rows: QuerySet[Row], **lookup: object) -> Row:
     if row := rows.filter(**lookup).first():
         return row
     raise HttpError(404, f"There is no {rows.model._meta.verbose_name} {next(iter(lookup.values()))!r}.")
+
+
+def one_backfill(pk: int) -> Backfill:
+    return one(Backfill.objects.select_related("dag", "deployment"), pk=pk)
 
 
 def narrowed(rows: QuerySet[Row], **filters: object) -> QuerySet[Row]:

@@ -26,6 +26,7 @@ class DeploymentOut(Schema):
         "", description="`works`, `links_only` or `fails`. Empty with no API, or before its first test."
     )
     api_error: str = Field("", description="Why the API fails, beside a database that may still be read.")
+    missing_rights: list[str] = Field([], description="What the API account may not do, and what to grant it.")
     is_watch_only: bool
     write_refusal: str = Field(description="Why nothing can be changed in it, or empty.")
     mirrored_at: datetime | None = Field(description="When it was last read. All its data is this old.")
@@ -33,6 +34,10 @@ class DeploymentOut(Schema):
     error: str
     unread_note: str = Field("", description="What of it cannot be read while the rest can, and why. Or empty.")
     links_note: str = Field("", description="Why few of its links can be found, or empty.")
+
+    @staticmethod
+    def resolve_missing_rights(deployment: Deployment) -> list[str]:
+        return list(deployment.missing_rights.values())
 
     @staticmethod
     def resolve_links_note(deployment: Deployment) -> str:

@@ -6,15 +6,14 @@ from django.http import HttpRequest
 from django.urls import reverse
 from ninja import Field, Router, Schema
 
-from backfills.hiding import screen
 from backfills.linking import chain_report
 from backfills.models import Backfill, Chain
 from backfills.pacing import trials
 from backfills.progress import at_work, report_text
 from backfills.progress.report import report_of
 from backfills.progress.status import Status
-from backfills.progress.verdict import Verdict, members_of, standing_of
-from dashboard.api.common import one, reads
+from backfills.progress.verdict import Verdict, members_of, shown_members_of, standing_of
+from dashboard.api.common import one, one_backfill, reads
 from dashboard.presenters.progress import Progress
 
 router = Router()
@@ -33,7 +32,8 @@ class ProgressOut(Schema):
     counts: dict[str, int]
     likely_end: datetime | None
     verdict: Verdict = Field(
-        description="`right` only if it has succeeded, all its work was done, and no finding is open."
+        description="`right` only if it has succeeded, all its work was done, and no warning or critical finding "
+        "is open and unacknowledged."
     )
     is_final: bool = Field(description="False while it runs, or while its tasks or logs are being read.")
     lines: list[str] = Field(description="What it waits for or, once it has stopped, the summary of its report.")
@@ -46,19 +46,14 @@ class ReportText(Schema):
     markdown: str
 
 
-def _backfill(pk: int) -> Backfill:
-    return one(Backfill.objects.select_related("dag", "deployment"), pk=pk)
-
-
 def _progress(target: Backfill | Chain, *, lists_runs: bool) -> ProgressOut:
-    members = members_of(target)
+    members, shown = members_of(target), shown_members_of(target)
     chain: int | None
     if isinstance(target, Chain):
         page, chain, root, likely_end = "chain", target.pk, target.root, target.likely_end
     else:
         forecast = Progress.of(target).forecast
         page, chain, root, likely_end = "backfill", target.chain_id, target, forecast.likely if forecast else None
-    shown = [each for each in members if not screen().hides(each.dag_id)]
     return ProgressOut(
         id=target.pk,
         name=str(target),
@@ -80,7 +75,7 @@ def _progress(target: Backfill | Chain, *, lists_runs: bool) -> ProgressOut:
 
 @router.get("/backfills/{int:id}/progress", response=reads(ProgressOut), tags=["backfills"], summary="Get its verdict")
 def progress(request: HttpRequest, id: int, at_work: bool = False) -> ProgressOut:
-    return _progress(_backfill(id), lists_runs=at_work)
+    return _progress(one_backfill(id), lists_runs=at_work)
 
 
 @router.get("/chains/{int:id}/progress", response=reads(ProgressOut), tags=["chains"], summary="Get its verdict")
@@ -96,7 +91,7 @@ def chain_progress(request: HttpRequest, id: int, at_work: bool = False) -> Prog
     summary="Get its report as Markdown",
 )
 def backfill_report_text(request: HttpRequest, id: int) -> ReportText:
-    return ReportText(markdown=report_text.markdown(report_of(_backfill(id))))
+    return ReportText(markdown=report_text.markdown(report_of(one_backfill(id))))
 
 
 @router.get(

@@ -5,11 +5,10 @@ from collections import defaultdict
 from django.http import HttpRequest
 from ninja import Field, Router, Schema
 
-from backfills.models import Backfill
 from backfills.progress import failures, stored_tasks
 from backfills.progress.report import Report, report_of
 from backfills.progress.task_states import TaskState
-from dashboard.api.common import one, reads
+from dashboard.api.common import one_backfill, reads
 
 router = Router(tags=["backfills"])
 
@@ -36,13 +35,9 @@ class TasksOut(Schema):
     is_complete: bool = Field(description="False while tasks are still to be read. Asking has them read.")
 
 
-def _backfill(pk: int) -> Backfill:
-    return one(Backfill.objects.select_related("dag", "deployment"), pk=pk)
-
-
 @router.get("/backfills/{int:id}/tasks", response=reads(TasksOut), summary="List its tasks, with their dates by state")
 def tasks(request: HttpRequest, id: int) -> TasksOut:
-    backfill = _backfill(id)
+    backfill = one_backfill(id)
     backfill.ask_for_tasks()
     failures.ask_for_errors(backfill)
     matrix, graph, failed = stored_tasks.matrix_of(backfill), backfill.dag.definition.graph, defaultdict(list)
@@ -73,4 +68,4 @@ def tasks(request: HttpRequest, id: int) -> TasksOut:
 
 @router.get("/backfills/{int:id}/report", response=reads(Report), summary="Get the report on it")
 def report(request: HttpRequest, id: int) -> Report:
-    return report_of(_backfill(id))
+    return report_of(one_backfill(id))

@@ -17,6 +17,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.stop_running:
         lines = target.get("/progress", at_work=True)["at_work"]
         head = "These are killed, as is any that starts meanwhile:" if lines else "No run was at work when last seen."
-        target.say([head, *(f"  {line}" for line in lines)])
+        target.say(head, *(f"  {line}" for line in lines))
         confirm("Stop now?", yes=arguments.yes)
     return target.steer("cancel", {"stop_running": arguments.stop_running})

@@ -50,8 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     address = deployment.database_label or deployment.api_url
     print(caveat or f"Connected {deployment.name}: Airflow {deployment.airflow_version} at {address}")
-    if notice := releases.notice(deployment.airflow_version):
-        print(f"Note: {notice}", file=sys.stderr)
+    for note in filter(None, (releases.notice(deployment.airflow_version), *deployment.missing_rights.values())):
+        print(f"Note: {note}", file=sys.stderr)
     return 0
 
 

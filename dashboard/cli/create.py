@@ -11,7 +11,7 @@ from typing import Any
 from backfills.errors import PlainError
 from dashboard.cli import server, steering, waiting
 from dashboard.cli.launching import Launcher
-from dashboard.cli.startup import read_file
+from dashboard.cli.startup import read_file, require_name
 
 # Each stays the same when a job is run again: GitHub Actions, GitLab, Buildkite, CircleCI, Azure Pipelines, Jenkins.
 CI_RUN_IDS = (
@@ -72,11 +72,18 @@ def run(arguments: argparse.Namespace) -> int:
         raise PlainError("--dry-run launches nothing, so there is nothing to --wait for.")
     key = None if arguments.dry_run else _key(arguments, typed)
     asked = server.server_for(arguments)
-    asked.deployment(arguments.name)
+    require_name(arguments.name)
     # On the local data, a second launch without --wait is refused as busy, which scripts may rely on.
     joins = bool(asked.address or arguments.wait) and not arguments.dry_run
     body = {"deployment": arguments.name, "typed": typed, "key": key, "joins": joins}
-    return launcher.run(asked, partial(asked.post, "/plans/typed", body), key)
+    return launcher.run(asked, partial(_request_plan, asked, body), key)
+
+
+def _request_plan(asked: server.Server, body: dict[str, Any]) -> Any:
+    preview = asked.post("/plans/typed", body)
+    if preview["state"] == "blocked":
+        asked.deployment(body["deployment"])  # If the name is at fault, this refusal lists the right ones.
+    return preview
 
 
 def _typed(arguments: argparse.Namespace) -> dict[str, str]:

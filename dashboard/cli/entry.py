@@ -73,6 +73,12 @@ class _Parser(argparse.ArgumentParser):
             # A stray word is often the second half of an unquoted address, password included.
             flags = [word.partition("=")[0] for word in message.split() if word.startswith("--")]
             message = f"unknown option {' '.join(flags)}" if flags else "too many arguments; quote any with spaces"
+        elif message.startswith("the following arguments are required"):
+            # Only the last is named as missing, though it is often the first that was left out.
+            words = [each for each in self._actions if each.required and not each.option_strings]
+            if len(words) > 1:
+                order = ", ".join(f"{each.metavar}{f' ({each.help})' * bool(each.help)}" for each in words)
+                message += f". It takes, in this order: {order}"
         message = re.sub(r"[\w+]+://[^']*", "…", message)
         raise PlainError(f"{message} (see {self.prog} --help)")
 

@@ -12,5 +12,5 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     target = steering.Target(arguments)
-    target.say(target.get("/progress")["trial"])
+    target.say(*target.get("/progress")["trial"])
     return target.steer("continue")

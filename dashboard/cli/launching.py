@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from backfills.errors import PlainError
-from dashboard.cli.server import Server, print_json
+from dashboard.cli.server import Server, print_json, say
 from dashboard.cli.startup import confirm
 from dashboard.cli.steering import accepted
 from dashboard.cli.waiting import NEEDS_PERSON, GaveUp, Waiter
@@ -20,6 +20,7 @@ class Launcher:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._flags, self._waiter = vars(arguments), Waiter(arguments)
         self._as_json = self._flags.get("format") == "json"
+        self._say = partial(say, arguments)
 
     def run(self, server: Server, request: Callable[[], Any], key: str | None = None) -> int:
         """`request` gives the plan's preview, in whatever state."""
@@ -76,7 +77,3 @@ class Launcher:
         server.note_if_idle(action["deployment"])
         self._say(accepted([action["id"]], self._waiter))
         return int(action["id"])
-
-    def _say(self, *lines: str) -> None:
-        if lines and not self._as_json:
-            print(*lines, sep="\n", flush=True)

@@ -22,12 +22,12 @@ def run(arguments: argparse.Namespace) -> int:
     body, target = _body(steering.typed_pace(arguments)), steering.Target(arguments)
     if not body:
         sentences = target.get("/progress")["pace"]
-        target.say(sentences or [UNHELD])
+        target.say(*sentences or [UNHELD])
         if target.as_json:
             server.print_json({"pace": sentences})
         return 0
     actions = target.send("set_pace", body | {"zone": arguments.timezone})
-    target.say(list(Pace.model_validate(actions[0]["arguments"]["pace"]).sentences()) or [UNHELD])
+    target.say(*list(Pace.model_validate(actions[0]["arguments"]["pace"]).sentences()) or [UNHELD])
     return target.finish(actions)
 
 

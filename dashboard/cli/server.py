@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -111,9 +110,12 @@ class Server:
     def items(self, path: str, **query: object) -> Iterator[Any]:
         """Every item of a list, page by page."""
         offset = 0
-        while page := self.get(path, offset=offset, limit=1000, **query)["items"]:
-            yield from page
-            offset += len(page)
+        while True:
+            page = self.get(path, offset=offset, limit=1000, **query)
+            yield from page["items"]
+            offset += len(page["items"])
+            if not page["items"] or offset >= page["count"]:
+                return
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         import httpx
@@ -152,8 +154,7 @@ class Server:
         """The work has been accepted by now, so a failure here must not look like a refusal."""
         with suppress(PlainError):
             deployment = self.deployment(name)
-            if deployment["is_stale"] or not deployment["mirrored_at"]:
-                print(startup.IDLE_NOTE, file=sys.stderr)
+            startup.note_unless_mirrored(deployment["mirrored_at"], is_stale=deployment["is_stale"])
 
     def work_on_plan(self, pk: int) -> None:
         """The local data may have no loops running."""
@@ -161,6 +162,12 @@ class Server:
             from scheduler.loops import plan
 
             plan.step(pk)  # Unless a worker got there first.
+
+
+def say(arguments: argparse.Namespace, *lines: str) -> None:
+    """Prints lines for a person, unless the output is to be JSON."""
+    if lines and getattr(arguments, "format", None) != "json":
+        print(*lines, sep="\n", flush=True)
 
 
 def print_json(value: object) -> None:

@@ -7,6 +7,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,6 @@ from dashboard.runtime import collecting, disk
 
 if TYPE_CHECKING:
     from backfills.models import Deployment
-
-IDLE_NOTE = "Note: it waits until `backfillwatch up`, or a worker and beat, is running."
 
 
 def choose_settings() -> None:
@@ -121,5 +120,10 @@ def shell_user() -> str:
 
 
 def note_if_idle(deployment: "Deployment") -> None:
-    if deployment.is_stale or deployment.mirrored_at is None:
-        print(IDLE_NOTE, file=sys.stderr)
+    note_unless_mirrored(deployment.mirrored_at, is_stale=deployment.is_stale)
+
+
+def note_unless_mirrored(mirrored_at: datetime | str | None, *, is_stale: bool) -> None:
+    """Says that accepted work will wait, if a deployment's mirror shows that no loops are running."""
+    if is_stale or not mirrored_at:
+        print("Note: it waits until `backfillwatch up`, or a worker and beat, is running.", file=sys.stderr)

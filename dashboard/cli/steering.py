@@ -1,7 +1,9 @@
 """What the commands that steer a backfill or a chain share, and the flags of a pace."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from backfills.errors import PlainError
@@ -51,31 +53,33 @@ class Target:
         self.server: Server = servers.server_for(arguments)
         self._noun, self.as_json = "chain" if arguments.chain else "backfill", arguments.format == "json"
         self.path = f"/{self._noun}s/{arguments.id}"
+        self.say = partial(servers.say, arguments)
 
     def get(self, part: str = "", **query: object) -> Any:
-        try:
+        with self._naming_a_wrong_id():
             return self.server.get(f"{self.path}{part}", **query)
+
+    @contextmanager
+    def _naming_a_wrong_id(self) -> Iterator[None]:
+        try:
+            yield
         except Refused as error:
             if error.status != 404:
                 raise
             listing = "Its id is the number in the address of its page."
             raise PlainError(f"There is no {self._noun} {self._arguments.id}. {listing}") from None
 
-    def say(self, lines: Sequence[str]) -> None:
-        if lines and not self.as_json:
-            print(*lines, sep="\n", flush=True)
-
     def send(self, verb: str, body: object = None) -> list[Any]:
         """Asks for a control, and returns its actions."""
-        self.get()
-        made = self.server.post(f"{self.path}/{verb}", body)
+        with self._naming_a_wrong_id():
+            made = self.server.post(f"{self.path}/{verb}", body)
         return made if isinstance(made, list) else [made]
 
     def finish(self, actions: Sequence[Any]) -> int:
         ids, status = [each["id"] for each in actions], 0
         for name in {each["deployment"] for each in actions}:
             self.server.note_if_idle(name)
-        self.say([accepted(ids, self.waiter)])
+        self.say(accepted(ids, self.waiter))
         if self.waiter.is_on:
             status = self.waiter.follow(self.server, self.path, ids)
         if self.as_json:

@@ -96,13 +96,13 @@ class Waiter:
         """Waits for the actions, and then for the backfill or chain at `path`: by default, the one that they made."""
         try:
             with self._closing_the_bar():
+                made = ""
                 for pk in action_ids:
                     action = self._ended(server, pk, path)
                     if action["state"] != "done" or not (path or action["backfill"]):
                         return self._end_at(action)
-                    path = path or self._made_by(server, action)
-                self._note_path(path)
-                self._watch(server, path)
+                    made = f"/backfills/{action['backfill']}"
+                self._watch(server, path or made, with_its_chain=not path)
         except (GaveUp, Refused) as error:  # Such as a token that has expired meanwhile.
             self.result |= {"verdict": "timed_out" if isinstance(error, GaveUp) else "needs_person"}
             print(f"backfillwatch: {error} It goes on. {self._hint}", file=sys.stderr)
@@ -143,15 +143,14 @@ class Waiter:
             print(action["message"])
         return status
 
-    def _made_by(self, server: Server, action: dict[str, Any]) -> str:
-        path = f"/backfills/{action['backfill']}"
-        chain = self.ask(lambda: server.get(path))["chain"]
-        return f"/chains/{chain}" if chain else path
-
-    def _watch(self, server: Server, path: str) -> None:
+    def _watch(self, server: Server, path: str, *, with_its_chain: bool = False) -> None:
+        self._note_path(path)
         running_at = time.monotonic()
         while True:
             self.result = self.ask(lambda: server.get(f"{path}/progress"))
+            if with_its_chain and self.result["chain"]:
+                self._watch(server, f"/chains/{self.result['chain']}")
+                return
             if self.result["verdict"] == "running":
                 running_at = time.monotonic()
             elif self.result["is_final"] or time.monotonic() - running_at > LONGEST_READING_SECONDS:

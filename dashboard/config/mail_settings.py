@@ -1,4 +1,4 @@
-"""Settings for mail and alerts, from the environment. docs/alerts.md lists the variables."""
+"""Settings for mail and alerts, from the environment. docs/settings.md lists the variables."""
 
 import os
 from email.utils import parseaddr

@@ -1,6 +1,6 @@
 """The demo's backfills and its faults. Each scene is played once, so a restart carries on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
@@ -21,8 +21,13 @@ DAG_IDS = (
     "revenue_mart",
     "stock_forecast",
     "store_weekly",
+    "sales_weekly",
+    "exchange_rates",
 )
 SUNDAYS = ("2025-03-09", "2025-03-16")
+SALES_SUNDAYS = (*SUNDAYS, "2025-03-23")
+SALES_DAYS = 21
+GAPS_IN_MARCH = (5, 12, 13, 18)
 LONG_BACKFILL_DAYS = 1096
 SCHEDULER_BATCH = 20
 
@@ -46,7 +51,9 @@ class Scenes:
         self._three_years()
         # The pipeline's runs go on beside the other scenes.
         of_runs = (self._hours, self._stranded, self._days, self._out_of_order, self._weeks, self._mismatch)
-        for scene in (*of_runs, self._orphan, self._stale, self._hidden_failure, self._blocked, self._failures):
+        of_jobs = (self._gaps, self._sales)
+        of_faults = (self._orphan, self._stale, self._hidden_failure, self._blocked, self._failures)
+        for scene in (*of_runs, *of_jobs, *of_faults):
             played = self.airflow.home / f"played{scene.__name__}"
             if not played.exists():
                 scene()
@@ -54,8 +61,23 @@ class Scenes:
 
     def _three_years(self) -> None:
         if not any(backfill["completed_at"] is None for backfill in self._backfills("orders_daily")):
+            self._wait_for_first_runs()
             self.say(f"asking Airflow for a backfill of {LONG_BACKFILL_DAYS:,} days")
             self._create("orders_daily", "2023-01-01", LONG_BACKFILL_DAYS, cap=2, reprocess="completed")
+
+    def _wait_for_first_runs(self) -> None:
+        """Creating the long backfill holds SQLite's one writer for so long that a task which starts meanwhile fails."""
+        client = Client(self.api)
+        self.airflow.wait_for(
+            "the runs of sales_daily", lambda: len(client.runs("sales_daily", states=["success"])) == SALES_DAYS
+        )
+
+        def have_ended() -> bool:
+            query = {"state": list(UNFINISHED), "run_type": "scheduled"}
+            runs = self._call("GET", "/dags/~/dagRuns", params=query)["dag_runs"]
+            return all(run["dag_id"] == "stock_forecast" for run in runs)  # It has no pool to run in.
+
+        self.airflow.wait_for("the first scheduled runs", have_ended)
 
     def _stranded(self) -> None:
         backfill = self._create("invoices_export", "2025-03-01", 14, cap=1)
@@ -119,11 +141,24 @@ class Scenes:
             self._call("POST", f"/dags/footfall_hourly/dagRuns/{run_id}/clear", json={"dry_run": False})
         self.say("stale downstream, through the API: cleared 3 hours of footfall_hourly that other DAGs had read")
 
+    def _gaps(self) -> None:
+        days = (day for day in range(1, 22) if day not in GAPS_IN_MARCH)
+        self._give_runs("exchange_rates", (_day(f"2025-03-{day:02}") for day in days))
+
+    def _sales(self) -> None:
+        self._wait_until_idle("sales_daily")
+        self._give_runs("sales_weekly", map(_day, SALES_SUNDAYS))
+        self._wait_until_idle("sales_weekly")
+
     def _trigger(self, dag_id: str, *shifts: timedelta) -> None:
-        """Gives a DAG a run at these times from each Sunday, unless an interrupted start has."""
+        """Gives a DAG a run at these times from each Sunday."""
+        self._give_runs(dag_id, (_day(sunday) + shift for sunday in SUNDAYS for shift in shifts))
+
+    def _give_runs(self, dag_id: str, dates: Iterable[datetime]) -> None:
+        """Gives a DAG a run on each date, unless an interrupted start has."""
         client = Client(self.api)
         there = {run.logical_date for run in client.runs(dag_id)}
-        for date in (_day(sunday) + shift for sunday in SUNDAYS for shift in shifts):
+        for date in dates:
             if date not in there:
                 body = {"dag_run_id": _run_id(date), "logical_date": date.isoformat()}
                 self._call("POST", f"/dags/{dag_id}/dagRuns", json=body)

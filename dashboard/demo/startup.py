@@ -1,6 +1,8 @@
 """`up --demo`: a real Airflow beside the dashboard, with backfills under way and faults to find."""
 
+import shlex
 import threading
+from pathlib import Path
 
 from django.conf import settings
 from django.db import connection
@@ -39,6 +41,7 @@ def _run(supervisor: Supervisor) -> None:
     try:
         airflow = _start_airflow(supervisor)
         _say(f"Airflow's own UI is at {airflow.url} (user {USERNAME}, password in {airflow.password_file})")
+        _say(f"Airflow's own command is {write_command(airflow)}")
         with airflow.api() as api:
             Scenes(airflow, api, _say).play()
         _say("ready")
@@ -65,6 +68,19 @@ def _start_airflow(supervisor: Supervisor) -> LocalAirflow:
     connect(Connection(NAME, airflow.database_url, airflow.url, USERNAME, airflow.password))
     _show(starting_note="")
     return airflow
+
+
+def write_command(airflow: LocalAirflow) -> Path:
+    """Write a script that runs `airflow` on the demo's database, whatever Airflow the caller's shell is set up for."""
+    words = [
+        *("exec", "env", "-i", f"AIRFLOW_HOME={airflow.home}", f"AIRFLOW__CORE__DAGS_FOLDER={airflow.dags}"),
+        *(f"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN={airflow.database_url}", "AIRFLOW__CORE__LOAD_EXAMPLES=False"),
+        str(airflow.venv / "bin/airflow"),
+    ]
+    script = airflow.home / "airflow"
+    script.write_text(f'#!/bin/sh\n{shlex.join(words)} "$@"\n')
+    script.chmod(0o700)
+    return script
 
 
 def _step(text: str) -> None:

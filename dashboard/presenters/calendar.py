@@ -50,8 +50,10 @@ def months_of(periods: Sequence[Covered], year: int, numbers: Sequence[int], zon
     by_day = defaultdict(list)
     for period in periods:
         by_day[period.date.astimezone(zone).date()].append(period)
+    # Before its first period and after its last, a month would only be an empty box.
+    in_use = [day.month for day in by_day if day.year == year] or numbers
     months = []
-    for number in numbers:
+    for number in (each for each in numbers if min(in_use) <= each <= max(in_use)):
         first_weekday, length = calendar.monthrange(year, number)
         days = [date(year, number, day) for day in range(1, length + 1)]
         months.append(Month(calendar.month_name[number], range(first_weekday), [_day(d, by_day[d]) for d in days]))

@@ -18,7 +18,7 @@ def lines(plan: Plan) -> list[str]:
         Mode.ORDERED: "Ordered backfill of",
         Mode.MARK_SUCCESS: "Mark successful:",
     }
-    found = [f"{kind[request.mode]} {request.dag_id} in {plan.deployment.name}"]
+    found = [f"{'Chain from' if plan.reach.members else kind[request.mode]} {request.dag_id} in {plan.deployment.name}"]
     stretches, show = preview.stretches(plan.runs, request), replace(request, zone=plan.zone).show
     for stretch in stretches[:MOST_STRETCHES]:
         ends = " to ".join(period.partition_key or show(period.date) for period in stretch.ends)
@@ -34,6 +34,7 @@ def lines(plan: Plan) -> list[str]:
         told = {
             "Runs": ", ".join(plan.tasks.to_run),
             "Keeps": ", ".join(plan.tasks.not_to_run),
+            "Note": plan.tasks.note and f"{plan.tasks.note} To run that too, use --downstream-tasks",
             "Estimate": estimate.details if estimate else "",
             "Pace": " ".join(request.pace.sentences()),
             "Ends": f"between {' and '.join(map(wording.moment, end_times))}"
@@ -45,8 +46,15 @@ def lines(plan: Plan) -> list[str]:
         }
         found += [f"{name}: {text}" for name, text in told.items() if text]
         found += _reach(plan)
-        found.append(f"On failure: {wording.stop_rule(request.failure_limit)}.")
+        found.append(f"On failure: {on_failure(plan)}.")
     return [*found, *map(warning, plan.warning_remarks)]
+
+
+def on_failure(plan: Plan) -> str:
+    request = plan.request
+    if not request.failure_limit and (plan.reach.members or request.pace.stop_rate):
+        return "holds the dates that need it" if plan.reach.members else "stops by their rate"
+    return wording.stop_rule(request.failure_limit)
 
 
 def _reach(plan: Plan) -> list[str]:

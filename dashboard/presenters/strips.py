@@ -91,7 +91,8 @@ def strips_of(members: Sequence[Backfill], picked: BackfillRun | None) -> Strips
         strips.append((backfill, list(_cells(backfill, groups, ends, columns, picked.pk if picked else None, inputs))))
     every = math.ceil(columns / MOST_LABELS)
     every = next((each for each in _ROUND if each >= every), every) if step == timedelta(hours=1) else every
-    labels = [(min(every, columns - at), first + at * step) for at in range(0, columns, every)]
+    starts = range(0, max(columns - every, 0) + 1, every)  # A short rest has no room for a label of its own.
+    labels = [(end - at, first + at * step) for at, end in pairwise([*starts, columns])]
     return Strips(columns, labels, strips, step > unit)
 
 

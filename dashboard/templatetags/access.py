@@ -18,6 +18,11 @@ def operates(user: object, dag_pk: int) -> bool:
     return rights_of(user).holds(Role.OPERATOR, dag_pk)
 
 
+@register.filter
+def sees_every_dag(user: object) -> bool:
+    return rights_of(user).holds_everywhere(Role.VIEWER)
+
+
 @register.inclusion_tag("parts/loops.html")
 def loops_banner() -> dict[str, liveness.LoopStatus]:
     return {"loops": liveness.loops(timezone.now())}

@@ -91,7 +91,7 @@ def _context(request: HttpRequest, backfill: Backfill) -> dict[str, Any]:
         ),
         "draw_chart": lambda: chart_of(outline, first, last, jumpers),
         "drawing": (backfill.pk, backfill.created_at, backfill.revision, first, last, selected, sorted(picked)),
-        "is_remedy_below": backfill.wait and any(f.advice == backfill.wait.remedy for f in on_record[:MOST_FINDINGS]),
+        "is_wait_below": backfill.wait and any(f.advice == backfill.wait.remedy for f in on_record[:MOST_FINDINGS]),
         "is_out_of_order": bool(jumpers),
         "has_flags": bool(flags),
         "is_zoomed": (first, last) != (1, backfill.total),

@@ -62,8 +62,8 @@ class BackfillForm(PaceForm):
         {
             "": "Missing dates (all, for chosen tasks)",
             "none": "None: only missing dates",
-            "failed": "Failed dates too",
-            "completed": "Every date",
+            "failed": "Failed: failed dates too",
+            "completed": "Completed: every date",
         },
     )
     # The names that no box of the picker stands for.

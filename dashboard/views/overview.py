@@ -91,6 +91,7 @@ def _context(request: HttpRequest) -> dict[str, Any]:
         .order_by("is_queued", "pk")[:MOST_FINDINGS],
         "active": pages[0],
         "active_rows": active_rows,
+        "ends": sorted(row.forecast.latest for _, row, _ in active_rows if row.forecast and row.time_left is not None),
         "finished": pages[1],
         "finished_rows": finished_rows,
         "teams": [each.team for each in grants],

@@ -11,13 +11,14 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
-from backfills import actions, wording
+from backfills import actions
 from backfills.alerts.recipients import audience_of
 from backfills.errors import PlainError
 from backfills.models import Action, Plan
 from backfills.models.plan import PlanState
 from backfills.planning import preview
 from backfills.rights import Role, rights_of
+from dashboard.presenters import plan_text
 from dashboard.presenters.grid import period_name, preview_of
 from dashboard.views.live import live_page
 from dashboard.views.requests import go_to
@@ -62,7 +63,7 @@ def _preview(plan: Plan, action: Action | None, launcher: str) -> dict[str, Any]
         "more_stretches": len(stretches) - len(rows),
         "has_ds": bool(runs and runs[0].period.ds),
         "has_other_ds": any(preview.has_other_ds(run.period, zone) for run in runs),
-        "stop_rule": wording.stop_rule(wanted.failure_limit),
+        "stop_rule": plan_text.on_failure(plan),
         "takes": None if plan.seconds is None else timedelta(seconds=plan.seconds),
         "ends": plan.ends if wanted.pace.start_at or wanted.pace.window else None,
         "action": action,

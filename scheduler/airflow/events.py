@@ -13,12 +13,14 @@ MISMATCH = "state mismatch"
 BULK = "bulk_dag_runs"
 BULK_OF_DAGS = "bulk_dags"
 BULK_CLEAR = "clear_dag_runs"
+PARTITIONS_CLEAR = "clear_dag_run_partitions"
 PAUSED_BY_AIRFLOW = "paused"
 CREATIONS = ("create_backfill", "cli_create_backfill")
 KINDS = {
     MISMATCH: EventKind.MISMATCH,
     "clear_dag_run": EventKind.CLEARED,
     BULK_CLEAR: EventKind.CLEARED,
+    PARTITIONS_CLEAR: EventKind.CLEARED,
     "post_clear_task_instances": EventKind.CLEARED,
     "cli_task_clear": EventKind.CLEARED,
     "cli_dag_clear": EventKind.CLEARED,
@@ -26,6 +28,7 @@ KINDS = {
     BULK: EventKind.MARKED,
     "delete_dag_run": EventKind.DELETED,
     "patch_dag": EventKind.DAG_PAUSED,
+    "patch_dags": EventKind.DAG_PAUSED,
     BULK_OF_DAGS: EventKind.DAG_PAUSED,
     "drain_completed": EventKind.DAG_PAUSED,
     "cli_dag_pause": EventKind.DAG_PAUSED,
@@ -137,6 +140,8 @@ def _single(row: Any) -> EventRecord | None:
         return event._replace(state=request["state"]) if request.get("state") in _MARKABLE else None
     if event.kind == EventKind.DAG_PAUSED:
         return event._replace(kind=_toggle(request))
+    if row.event == PARTITIONS_CLEAR:  # By default it runs nothing again.
+        return event if (request.get("clear_task_instances"), request.get("dry_run")) == (True, False) else None
     if event.kind == EventKind.CLEARED:
         return None if request.get("dry_run") is True else _clear(event, request)
     backfill_id = str(request.get("backfill_id", ""))

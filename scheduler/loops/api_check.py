@@ -1,5 +1,9 @@
-"""The API check: notices that credentials have stopped working, which a mirror that reads the database cannot."""
+"""The API check: notices that credentials have stopped working, or that a missing right has been granted.
 
+A mirror that reads the database cannot tell the first.
+"""
+
+from contextlib import suppress
 from datetime import datetime
 
 from django.db.models import F, QuerySet
@@ -10,11 +14,13 @@ from backfills.models import Deployment
 from backfills.models.deployment import API_CHECKED_EVERY, ApiState
 from scheduler import polling
 from scheduler.access import client_of
+from scheduler.airflow import releases
+from scheduler.airflow.api import permissions
 
 
 def _due(now: datetime) -> QuerySet[Deployment]:
-    with_both = Deployment.objects.filter(starting_note="").exclude(api_url="").exclude(database_label="")
-    return with_both.filter(api_check_due_at__lte=now)
+    with_api = Deployment.objects.filter(starting_note="").exclude(api_url="")
+    return with_api.exclude(database_label="", missing_rights={}).filter(api_check_due_at__lte=now)
 
 
 def due_ids() -> list[int]:
@@ -31,9 +37,20 @@ def step(deployment_id: int) -> None:
         return
     claimed = Deployment.objects.filter(pk=deployment_id, api_check_due_at=now + API_CHECKED_EVERY)
     if deployment := claimed.first():
-        state, error = _check(deployment)
-        if (state, error) != (deployment.api_state, deployment.api_error):
-            claimed.update(api_state=state.value, api_error=error, revision=F("revision") + 1)
+        state, error = (ApiState.WORKS, "") if deployment.is_api_only else _check(deployment)
+        missing = _still_missing(deployment) if state == ApiState.WORKS else deployment.missing_rights
+        found = {"api_state": state.value, "api_error": error, "missing_rights": missing}
+        if any(value != getattr(deployment, name) for name, value in found.items()):
+            claimed.update(**found, revision=F("revision") + 1)
+
+
+def _still_missing(deployment: Deployment) -> dict[str, str]:
+    missing: dict[str, str] = deployment.missing_rights
+    if missing:
+        with suppress(PlainError), client_of(deployment) as client:
+            release = releases.numbers(deployment.airflow_version)
+            return permissions.still_lacking(client.api, missing, writes=not deployment.is_watch_only, release=release)
+    return missing
 
 
 def _check(deployment: Deployment) -> tuple[ApiState, str]:

@@ -10,7 +10,7 @@ from backfills.planning.facts import DagFacts, ExistingRun
 from backfills.progress import reruns
 from backfills.progress.reruns import Marks
 from backfills.records import QUEUED, UNFINISHED, Instance, Successes, TaskRecord
-from scheduler.airflow.api import calls
+from scheduler.airflow.api import calls, setups
 from scheduler.airflow.api.calls import Call
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.tasks import Tasks
@@ -74,7 +74,8 @@ class Clearer:
         if self._dag is None or time.monotonic() - self._dag[0] > DAG_KEPT_SECONDS:
             if (dag := self.client.dag(self.dag_id)) is None:
                 raise PlainError(f"Airflow no longer has DAG {self.dag_id}.")
-            self._dag = time.monotonic(), replace(dag, tasks=self.client.tasks(self.dag_id))
+            dag = setups.with_setups(self.client, replace(dag, tasks=self.client.tasks(self.dag_id)))
+            self._dag = time.monotonic(), dag
         return self._dag[1]
 
     def tasks_of(self, run: ExistingRun) -> Sequence[TaskRecord]:
@@ -120,9 +121,12 @@ class Clearer:
         """The clear of those among `owed` that can go now. None of `done` may run."""
         now, later = self._split(run, owed) if self.in_steps else (set(owed), set())
         self._require_safe(run, tasks, owed, wish, done)
-        call = calls.clear_tasks_call(self.dag_id, run.run_id, now, run_on_latest=wish.run_on_latest)
+        named = setups.to_name(self.dag, now)
+        if reruns.is_pinned(run, wish.run_on_latest):
+            named |= setups.of_older_version(self.client, self.dag, run.run_id, tasks, named)
+        call = calls.clear_tasks_call(self.dag_id, run.run_id, named, run_on_latest=wish.run_on_latest)
         cleared = self._dry_run(run, call)
-        # Airflow adds setups and teardowns, and 3.0 takes every index of a mapped task.
+        # Setups and teardowns come along, and 3.0 takes every index of a mapped task.
         if extra := sorted({each[0] for each in cleared if _is_barred(each, wish, done)}):
             raise Unsafe(f"Airflow would clear {wording.names(extra)} too, which is to be left out.")
         going = cleared | reruns.unfinished(tasks)
@@ -132,10 +136,11 @@ class Clearer:
         """What to clear now, and what would then start too early."""
         graph, left = self.dag.graph, set(owed)
         if early := graph.too_early({task_id for task_id, _ in left}):
-            # Airflow brings the setups of the later tasks along with those, so they need no step of their own.
-            call = calls.clear_tasks_call(self.dag_id, run.run_id, [(task_id, -1) for task_id in early])
-            setups = {task_id for task_id, _ in self._dry_run(run, call)} - early
-            left = {each for each in left if each[0] not in setups} or left
+            # The setups of the later tasks come along with those, so they need no step of their own.
+            named = setups.to_name(self.dag, [(task_id, -1) for task_id in early])
+            cleared = self._dry_run(run, calls.clear_tasks_call(self.dag_id, run.run_id, named))
+            brought = {task_id for task_id, _ in cleared} - early
+            left = {each for each in left if each[0] not in brought} or left
             early = graph.too_early({task_id for task_id, _ in left})
         later = {each for each in left if each[0] in early}
         return left - later, later
@@ -143,7 +148,7 @@ class Clearer:
     def _with_downstream(
         self, run: ExistingRun, tasks: Sequence[TaskRecord], wish: Wish
     ) -> tuple[Call | None, set[Instance]]:
-        """The call that clears where the wish starts and all that follows, and what that comes to."""
+        """The call that clears where the wish starts and all that follows, if one does, and what that comes to."""
         start = set(wish.start)
         if wish.from_failed:
             ours = [task for task in tasks if wish.allows(task.task_id)]
@@ -153,7 +158,11 @@ class Clearer:
         call = calls.clear_tasks_call(
             self.dag_id, run.run_id, start, downstream=True, try_id=wish.try_id, run_on_latest=wish.run_on_latest
         )
-        return call, self._dry_run(run, call)
+        found = self._dry_run(run, call)
+        # From one index of a mapped task, 3.2 leaves the setups out even so.
+        forgotten = {task_id for task_id, _ in setups.to_name(self.dag, found) - found}
+        added = {(task.task_id, task.map_index) for task in tasks if task.task_id in forgotten} - found
+        return None if added else call, found | added
 
     def _only_new(self, run: ExistingRun, tasks: Sequence[TaskRecord], wish: Wish, done: Collection[Instance]) -> Clear:
         """For a run from before the chosen tasks were added to the DAG, which so has none to clear."""

@@ -14,6 +14,7 @@ from backfills.planning.selection import Role
 from backfills.planning.selection_checks import TaskEvidence
 from backfills.records import SUCCESS, RunKey, Successes, TaskRecord
 from scheduler.access import database_of
+from scheduler.airflow.api import setups
 from scheduler.airflow.api.calls import clear_tasks_call
 from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.tasks import Tasks
@@ -35,7 +36,10 @@ def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> 
     """It reads no task unless the request has a selection, or re-runs a DAG that has marked ones."""
     request, rerun_ids = proposal.request, {run.existing_run_id for run in proposal.reruns()}
     runs = sorted((run for run in proposal.existing if run.run_id in rerun_ids), key=lambda run: run.run_id)
-    roles = request.selection.roles(proposal.dag.graph) if request.selection.is_partial else {}
+    roles: dict[str, Role] = {}
+    if request.selection.is_partial:
+        proposal = replace(proposal, dag=setups.with_setups(client, proposal.dag))
+        roles = request.selection.roles(proposal.dag.graph)
     evidence = TaskEvidence(proposal, roles, {})
     if roles and runs:
         evidence = _tried(evidence, client, runs[-1])
@@ -82,9 +86,10 @@ def _read(
 
 
 def _tried(evidence: TaskEvidence, client: Client, run: ExistingRun) -> TaskEvidence:
-    """Tries the clear on one run, as a dry run. That shows the setups, of which the API tells nothing else."""
+    """Tries the clear on one run, as a dry run. That shows the setups, which the API does not list."""
     dag = evidence.proposal.dag
-    cleared = client.cleared_by(clear_tasks_call(dag.dag_id, run.run_id, [(each, -1) for each in evidence.to_run]))
+    named = setups.to_name(dag, [(each, -1) for each in evidence.to_run])
+    cleared = client.cleared_by(clear_tasks_call(dag.dag_id, run.run_id, named))
     brought = {each for each, _ in cleared.pop((dag.dag_id, run.run_id), ())} & evidence.roles.keys() - {
         *evidence.to_run
     }
@@ -96,9 +101,5 @@ def _tried(evidence: TaskEvidence, client: Client, run: ExistingRun) -> TaskEvid
         text = f"Airflow clears setups and teardowns with their tasks, so {wording.names(excepted)} cannot be left out."
         return replace(evidence, unasked_clears=text)
     roles = {each: Role.TEARDOWN if dag.graph[each].is_teardown else Role.SETUP for each in brought}
-    shapes = [
-        each._replace(is_setup=True) if roles.get(each.task_id) == Role.SETUP else each
-        for each in dag.graph.shapes.values()
-    ]
-    proposal = replace(evidence.proposal, dag=replace(dag, shapes=shapes))
+    proposal = replace(evidence.proposal, dag=dag.with_setups({each for each in roles if roles[each] == Role.SETUP}))
     return replace(evidence, proposal=proposal, roles={**evidence.roles, **roles})

@@ -8,7 +8,6 @@ import json
 
 from tests.benchmarks.generated_airflow import DEFINITION
 
-RUNS_PER_DAG = 100
 TASK = {"task_type": "EmptyOperator", "_task_module": "empty", "template_fields": [], "doc": "What it is for. " * 12}
 # As much of Airflow's format as its API server needs to load the DAG.
 SERIALIZED = {

@@ -11,6 +11,7 @@ from backfills.models.action_json import RerunOptions
 from backfills.planning.facts import Period
 from scheduler.airflow.api.tasks import Tasks
 from scheduler.loops.act import once
+from scheduler.loops.clearing import Clearer, Wish
 from tests.support.fake_airflow import day
 from tests.support.killing import Killing
 from tests.support.real_airflow import IN_GIT, LiveLoops
@@ -85,6 +86,19 @@ def test_a_setup_and_its_teardown_come_along_by_database_and_by_api(airflow, loo
 
     for each in (loops, by_api):
         assert each.plan(dag=dag, tasks="extract", **TWO_DAYS).tasks.to_run == ["up", "extract", "down"]
+
+
+def test_one_index_of_a_mapped_task_brings_its_setup_along(airflow):
+    dag, client = "mapped_in_a_cluster", airflow.client
+    airflow.wait_for("the DAG", lambda: client.dag(dag))
+    run = client.trigger(dag, "paused", Period(day(1)), {})
+
+    clear = Clearer(client, dag).work_out(run, Wish(start=[("part.load", 1)]))
+
+    cleared = client.cleared_by(clear.call)[dag, "paused"]
+    assert cleared >= {("part.up", 1), ("part.load", 1), ("part.down", 1)}
+    if not client.dag(dag).clears_bring_setups:
+        assert {(task_id, index) for task_id in ("part.up", "part.down") for index in range(3)} <= cleared
 
 
 def test_a_retry_runs_the_commit_that_fixes_it_from_the_failed_task(airflow, loops, admin_client):

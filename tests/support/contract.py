@@ -3,13 +3,14 @@
 A subclass provides `client`, and `dag_id` of a paused daily DAG. Each test uses dates of its own.
 """
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from backfills.linking.ends import End
 from backfills.planning.facts import Period
-from scheduler.airflow.api import linking
+from scheduler.airflow.api import linking, permissions, setups
 from scheduler.airflow.api.calls import clear_tasks_call
 from scheduler.airflow.api.client import CreateBackfill
 from scheduler.airflow.api.rest import ApiError
@@ -28,6 +29,13 @@ class Contract:
         assert client.dag("no_such_dag") is None
         assert client.run(dag_id, "no such run") is None
         assert status_of(client.backfill, 999_999) == 404
+
+    def test_trying_an_admins_rights_finds_none_missing_and_changes_nothing(self, client, dag_id):
+        release = client.dag(dag_id).airflow_version
+        rights = permissions.wanted(reads_log=True, writes=True, release=release)
+        before = client.runs(dag_id), client.backfills(dag_id)
+        assert permissions.lacking(client.api, rights, dag_id) == {}
+        assert (client.runs(dag_id), client.backfills(dag_id)) == before
 
     def test_the_dag(self, client, dag_id):
         dag = client.dag(dag_id)
@@ -153,16 +161,22 @@ class ContractOfTasks:
             found = client.cleared_by(clear_tasks_call(dag_id, run.run_id, [(task_id, -1)], **options))
             return {task_id for task_id, _ in found.get((dag_id, run.run_id), ())}
 
-        assert cleared("extract") == {"up", "extract", "down"}
+        alone = [cleared("extract"), cleared("up"), cleared("down")]
+        if client.dag(dag_id).clears_bring_setups:
+            assert alone == [{"up", "extract", "down"}, {"up", "down"}, {"down"}]
+        else:
+            assert alone == [{"extract"}, {"up"}, {"down"}]
         assert cleared("extract", downstream=True) == {"up", "extract", "transform", "down"}
-        assert (cleared("up"), cleared("down")) == ({"up", "down"}, {"down"})
+        assert cleared("transform", upstream=True) == {"up", "extract", "transform", "down"}
+        assert cleared("transform", downstream=True) == {"up", "transform", "down"}
         assert cleared("no_such_task") == set()
         assert client.run(dag_id, run.run_id) == run
 
     def test_a_clear_of_tasks_queues_the_run_and_leaves_the_others(self, client, dag_id):
         run = self.empty_run(client, dag_id, 4)
+        dag = setups.with_setups(client, replace(client.dag(dag_id), tasks=client.tasks(dag_id)))
 
-        client.send(clear_tasks_call(dag_id, run.run_id, [("transform", -1)]))
+        client.send(clear_tasks_call(dag_id, run.run_id, setups.to_name(dag, [("transform", -1)])))
 
         cleared = client.run(dag_id, run.run_id)
         assert (cleared.state, cleared.end_date) == ("queued", None) and cleared.queued_at > run.queued_at

@@ -189,7 +189,8 @@ class FakeAirflow:
             raise Refusal(status, "Refused")
         if self.is_deleted and "/dags/orders" in line:
             raise Refusal(404, "No such DAG")
-        logged = [row for row in self.log if row["event"] in query.get_list("included_events")]
+        started = {"event_log_id": 0, "when": day(1), "event": "cli_scheduler", "dag_id": None}
+        logged = [row for row in (started, *self.log) if row["event"] in query.get_list("included_events")]
         logged = [
             row for row in logged if row["when"] > datetime.fromisoformat(query.get("after", "1900-01-01T00:00Z"))
         ]
@@ -311,6 +312,8 @@ class FakeAirflow:
             date += self.every
 
     def _dry_run(self, body):
+        if "from_date" not in body:
+            raise Refusal(422, [{"loc": ["body", "from_date"], "msg": "Field required"}])
         return {"backfills": [{"logical_date": date} for date, reason in self._dates(body) if not reason]}
 
     def create_backfill(self, body):

@@ -55,7 +55,7 @@ class FakeScheduler(FakeWithTasks):
                 self.clear(run, task_ids)
 
     def _route(self, line, query, body):
-        if line.endswith("/clear"):
+        if line.endswith("/clear") and not body["dry_run"]:
             self.log_request("clear_dag_run", line.split("/")[-2], **query, **body)
         if line.endswith("/clearTaskInstances") and not body["dry_run"]:
             self.log_request("post_clear_task_instances", body["dag_run_id"], **query, **body)

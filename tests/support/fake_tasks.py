@@ -18,6 +18,7 @@ class FakeWithTasks(FakeAirflow):
         """`graph` has each task's downstream tasks, and `options` more of its definition."""
         FakeAirflow.__init__(self)
         self.executed, self.breaking, self.clears = [], set(), []
+        self.pinned_graphs = {}
         self.define(graph, **options)
 
     def define(self, graph, **options):
@@ -30,6 +31,8 @@ class FakeWithTasks(FakeAirflow):
         """Its tasks have succeeded, unless it is unfinished or `tasks` gives their states."""
         run = super().add_run(date, state, **{"bundle_version": self.dag.get("bundle_version")} | fields)
         run.instances = {}
+        if run.bundle_version:
+            self.pinned_graphs.setdefault(run.bundle_version, self.graph)
         self._add_missing(run)
         for task in run.instances.values():
             if (its_state := (tasks or {}).get(task.task_id, None if state in UNFINISHED else "success")) is not None:
@@ -111,6 +114,7 @@ class FakeWithTasks(FakeAirflow):
     def _route(self, line, query, body):
         routes = {
             "POST /dags/~/dagRuns/~/taskInstances/list": lambda: self._list_tasks(body),
+            "GET /ui/grid/structure/orders": self._structure,
             "POST /dags/orders/clearTaskInstances": lambda: self._clear_tasks(body),
             "POST /dags/orders/dagRuns/([^/]+)/clear": lambda run_id: self._clear_run(self._run(run_id), body),
             r"GET /dags/orders/dagRuns/([^/]+)/taskInstances/([^/]+)": lambda *key: self._task_row(*self._task(*key)),
@@ -126,6 +130,12 @@ class FakeWithTasks(FakeAirflow):
 
     def _show(self, run):
         return {name: value for name, value in super()._show(run).items() if name != "instances"}
+
+    def _structure(self):
+        return [
+            {"id": each.task_id} | ({"setup_teardown_type": "setup"} if each.is_setup else {})
+            for each in self.graph.shapes.values()
+        ]
 
     def _task(self, run_id, task_id):
         return self._run(run_id), self._run(run_id).instances[task_id]
@@ -169,9 +179,13 @@ class FakeWithTasks(FakeAirflow):
 
     def _clear_tasks(self, body):
         run, task_ids = self._run(body["dag_run_id"]), set(body["task_ids"])
+        graph = self.pinned_graphs.get(run.bundle_version, self.graph)
         if body["include_downstream"]:
-            task_ids |= self.graph.descendants(task_ids)
-        task_ids |= self.graph.setups_and_teardowns(task_ids)
+            task_ids |= graph.descendants(task_ids)
+        if body.get("include_upstream"):
+            task_ids |= graph.ancestors(task_ids)
+        if body["include_downstream"] or body.get("include_upstream") or not "3.1" <= self.version < "3.3":
+            task_ids |= graph.setups_and_teardowns(task_ids)
         if self.version < "3.1" and body.keys() & {"run_on_latest_version", "prevent_running_task"}:
             raise Refusal(422, "Extra inputs are not permitted")
         task_ids &= run.instances.keys()

@@ -30,3 +30,11 @@ def check_that_they_suffice(airflow, url, *, optional):
     watched = Watched(SimpleNamespace(url=url))
     watched.sync(full=True)
     assert comparable(watched.findings()) == comparable(expected_findings(SNAPSHOT))
+
+
+def documented_permissions(release):
+    """The FAB permissions in the manual's table, for one release."""
+    table = MANUAL.read_text().split("### The API account's rights\n")[1].split("\n#")[0]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines() if line.startswith("| `")]
+    applies = {"All": True, "3.0": release == (3, 0), "From 3.4": release >= (3, 4)}
+    return {name for row in rows if applies[row[1]] for name in row[0].split("`")[1::2]}

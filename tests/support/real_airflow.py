@@ -58,7 +58,7 @@ class RealAirflow(LocalAirflow):
 
     def commit(self, text):
         """Make this the DAG file of the Git bundle, and have Airflow fetch it at once. Returns the commit."""
-        commit = _commit(self.home / "repository", text)
+        commit = commit_dags(self.home / "repository", text)
         self._parse("rates")
         return commit
 
@@ -76,12 +76,15 @@ class RealAirflow(LocalAirflow):
         finally:
             os.killpg(process.pid, signal.SIGCONT)
 
+    def connection(self, name, *, by_api=False):
+        return Connection(name, None if by_api else self.database_url, self.url, USERNAME, self.password)
+
     def connect_product(self, product):
         flags = ("--database", self.database_url, "--api", self.url, "--username", USERNAME, "--password-env", "PW")
         product.succeed("connect", "production", *flags, PW=self.password)
 
 
-def _commit(repository, text):
+def commit_dags(repository, text):
     def git(*arguments):
         author = ("-c", "user.name=tests", "-c", "user.email=tests@example.com", "-c", "commit.gpgsign=false")
         return subprocess.check_output(["git", *author, *arguments], cwd=repository, text=True).strip()
@@ -94,14 +97,17 @@ def _commit(repository, text):
     return git("rev-parse", "HEAD")
 
 
+def git_bundle(home, dag_file):
+    commit_dags(home / "repository", dag_file.read_text())
+    in_git = {"tracking_ref": "main", "repo_url": str(home / "repository")}
+    return {"name": "git", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": in_git}
+
+
 def _bundles(home):
     """The folder of DAGs, and a Git repository beside it."""
-    _commit(home / "repository", IN_GIT.read_text())
-    in_git = {"tracking_ref": "main", "repo_url": str(home / "repository")}
-    return [
-        {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},
-        {"name": "git", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": in_git},
-    ]
+    local = {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}}
+    # Airflow 3.1 forgets to store the bundles that are listed before a Git one.
+    return [git_bundle(home, IN_GIT), local]
 
 
 @contextmanager
@@ -130,8 +136,7 @@ def real_airflow(home, postgres):
 
 class LiveLoops(Loops):
     def __init__(self, airflow, name="production", *, by_api=False):
-        database_url = None if by_api else airflow.database_url
-        super().__init__(connect(Connection(name, database_url, airflow.url, USERNAME, airflow.password)))
+        super().__init__(connect(airflow.connection(name, by_api=by_api)))
         self.sync()
 
     def until(self, what, probe):

@@ -31,10 +31,10 @@ def is_listening(port):
 
 
 class Postgres:
-    """User postgres needs no password; every other user does."""
+    """User postgres needs no password; every other user does. Given a primary, it is that one's replica."""
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, primary=None):
+        self.port, self.primary = free_port(), primary
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
         self._numbers = itertools.count(1)
         self.user = "nobody" if os.geteuid() == 0 else None  # initdb refuses root.
@@ -43,8 +43,11 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="backfillwatch-postgres-"))
         if self.user:
             shutil.chown(self.folder, self.user)
-        self._run("initdb", "--username=postgres", "--no-sync", "--encoding=UTF8", "--locale=C")
-        rules = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        if self.primary:
+            self._run("pg_basebackup", "--dbname", self.primary.url, "-R", "--no-sync", "--checkpoint=fast")
+        else:
+            self._run("initdb", "--username=postgres", "--no-sync", "--encoding=UTF8", "--locale=C")
+        rules = "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
         (self.folder / "data/pg_hba.conf").write_text(rules)
         self.start()
         return self
@@ -72,12 +75,14 @@ class Postgres:
 
 
 @contextmanager
-def pgbouncer(postgres):
-    """In transaction mode, with one connection to each database. Gives its port."""
+def pgbouncer(postgres, *, connections=1, **passwords):
+    """In transaction mode, with so many connections for each database and user. Gives its port."""
     port, folder = free_port(), postgres.folder
-    (folder / "users").write_text('"postgres" ""\n')
-    options = f"listen_addr=127.0.0.1 listen_port={port} unix_socket_dir= auth_type=trust auth_file={folder}/users"
-    options += " pool_mode=transaction default_pool_size=1"
+    users = {"postgres": "", **passwords}
+    (folder / "users").write_text("".join(f'"{user}" "{password}"\n' for user, password in users.items()))
+    options = f"listen_addr=127.0.0.1 listen_port={port} unix_socket_dir= auth_file={folder}/users"
+    options += f" auth_type={'md5' if passwords else 'trust'} pool_mode=transaction default_pool_size={connections}"
+    options += " ignore_startup_parameters=extra_float_digits"  # As in Airflow's Helm chart.
     lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]", *options.split()]
     (folder / "pgbouncer.ini").write_text("\n".join(lines))
     command = [program("pgbouncer", "/usr/sbin/pgbouncer"), "--quiet", folder / "pgbouncer.ini"]

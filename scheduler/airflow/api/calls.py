@@ -49,6 +49,7 @@ def clear_tasks_call(
     tasks: Iterable[Instance],
     *,
     downstream: bool = False,
+    upstream: bool = False,
     try_id: str = "",
     run_on_latest: bool | None = None,
 ) -> Call:
@@ -59,6 +60,7 @@ def clear_tasks_call(
     named = [task_id if map_index < 0 else [task_id, map_index] for task_id, map_index in sorted(set(tasks))]
     body: dict[str, Any] = {"dag_run_id": run_id} | ({"task_instance_ids": [try_id]} if try_id else {"task_ids": named})
     body |= {"include_downstream": downstream, "only_failed": False, "reset_dag_runs": True, "dry_run": False}
+    body |= {"include_upstream": True} if upstream else {}
     body |= {} if run_on_latest is None else {"run_on_latest_version": run_on_latest}
     return Call(method="POST", path=f"{dag_path(dag_id)}/clearTaskInstances", body=body)
 

@@ -30,6 +30,7 @@ from scheduler.airflow.api.rest import Api, ApiError
 # Airflow lists and creates runs one by one, within the request.
 DRY_RUN_TIMEOUT_SECONDS = 900
 CREATE_TIMEOUT_SECONDS = 3 * 3600
+HEALTH_TIMEOUT_SECONDS = 3
 LONGEST_NOTE = 1000
 _SIGNED = " through backfillwatch."
 _DURATION = TypeAdapter(timedelta)
@@ -122,6 +123,12 @@ class Client:
         """Raises ApiError unless this user may list the runs of all DAGs."""
         self.api.call("GET", "/dags/~/dagRuns", params={"limit": 1})
 
+    def healthy_components(self) -> set[str]:
+        """Which of its scheduler and triggerer Airflow calls healthy. Empty if it does not say so at once."""
+        with suppress(ApiError):
+            return healthy_components(self.api.get_open("/monitor/health", timeout=HEALTH_TIMEOUT_SECONDS))
+        return set()
+
     def tasks(self, dag_id: str) -> list[TaskFacts]:
         return [
             TaskFacts(
@@ -181,7 +188,9 @@ class Client:
     def dry_run(self, order: CreateBackfill) -> list[Period]:
         """The dates that would run, oldest first. Skipped ones are not listed."""
         body = order._replace(is_reversed=False, run_on_latest=None).body()
-        answer = self.api.call("POST", "/backfills/dry_run", json=body, is_read=True, timeout=DRY_RUN_TIMEOUT_SECONDS)
+        answer = self.api.call(
+            "POST", "/backfills/dry_run", json=body, is_read=True, is_long=True, timeout=DRY_RUN_TIMEOUT_SECONDS
+        )
         return [
             Period(required_time(row.get("logical_date") or row["partition_date"]), row.get("partition_key") or "")
             for row in answer["backfills"]
@@ -191,14 +200,15 @@ class Client:
         return [_backfill(row) for row in self.api.pages("/backfills", "backfills", dag_id=dag_id, order_by="id")]
 
     def backfill(self, backfill_id: int) -> NativeBackfill:
-        return _backfill(self.api.call("GET", f"/backfills/{backfill_id}"))
+        return _backfill(self.api.call("GET", f"/backfills/{backfill_id}", exists=True))
 
     def create_backfill(self, order: CreateBackfill) -> NativeBackfill:
         return _backfill(self._send(create_backfill_call(order), timeout=CREATE_TIMEOUT_SECONDS))
 
     def control_backfill(self, backfill_id: int, verb: str) -> None:
         """Pauses, resumes or cancels a native backfill. `verb` is pause, resume or cancel."""
-        self.api.call("PUT", f"/backfills/{backfill_id}/{'unpause' if verb == 'resume' else verb}", timeout=300)
+        path = f"/backfills/{backfill_id}/{'unpause' if verb == 'resume' else verb}"
+        self.api.call("PUT", path, exists=True, timeout=300)
 
     def runs(
         self,
@@ -323,6 +333,12 @@ class Client:
         if call.is_clear:
             options["params"] = events.SIGNATURE
         return self.api.call(call.method, call.path, json=call.body, **options)
+
+
+def healthy_components(health: Any) -> set[str]:
+    """The components that an answer of the health route calls healthy, by Airflow's own thresholds."""
+    parts = health.items() if isinstance(health, dict) else ()
+    return {name for name, part in parts if isinstance(part, dict) and part.get("status") == "healthy"}
 
 
 def create_backfill_call(order: CreateBackfill) -> Call:

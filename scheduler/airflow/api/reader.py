@@ -130,7 +130,18 @@ class ApiReader:
         return self._layouts[record.airflow_id].expectation
 
     def backfills(self, ids: Collection[int]) -> list[BackfillRecord]:
-        found = list(filter(None, (self._client.find(f"/backfills/{number}") for number in ids)))
+        found = (self._client.find(f"/backfills/{number}") or self._listed_after_all(number) for number in ids)
+        return self._records(list(filter(None, found)))
+
+    def _listed_after_all(self, number: int) -> Any:
+        """A stored backfill's row in its DAG's list. Airflow may answer 404 for a forbidden id, but not for a list."""
+        dag_id = self._memory.dag_of(number) if hasattr(self._memory, "dag_of") else None  # It was released without.
+        return next((row for row in self._backfill_rows(dag_id) if row["id"] == number), None) if dag_id else None
+
+    def _backfill_rows(self, dag_id: str) -> Iterator[Any]:
+        return self._api.pages("/backfills", "backfills", identity="id", dag_id=dag_id, order_by="id")
+
+    def _records(self, found: list[Any]) -> list[BackfillRecord]:
         self._halted_at |= {
             row["id"]: optional_time(row["completed_at"] or (row.get("updated_at") if row["is_paused"] else None))
             for row in found
@@ -142,7 +153,7 @@ class ApiReader:
         found, forbidden = [], set()
         for number in ids:
             try:
-                found += self.backfills([number])
+                found += self._records(list(filter(None, [self._client.find(f"/backfills/{number}")])))
             except ApiError as error:
                 if error.status != 403:
                     raise
@@ -151,8 +162,7 @@ class ApiReader:
 
     def backfills_of(self, dag_id: str, *, afresh: bool = False) -> list[BackfillRecord]:
         if afresh or dag_id not in self._listed:
-            listed = self._api.pages("/backfills", "backfills", identity="id", dag_id=dag_id, order_by="id")
-            self._listed[dag_id] = [rows.backfill(row) for row in listed]
+            self._listed[dag_id] = [rows.backfill(row) for row in self._backfill_rows(dag_id)]
         return self._listed[dag_id]
 
     @property

@@ -14,28 +14,18 @@ from urllib.parse import urlsplit
 import httpx
 
 from backfills.errors import PlainError
-from scheduler.airflow.api import tokens
+from scheduler.airflow.api import permissions, tokens
 from scheduler.airflow.api.deadline import Deadline
+from scheduler.airflow.api.logins import Login, login_for
 
 TIMEOUT_SECONDS = 20.0
 BACK_OFF_SECONDS = (0.5, 1.0, 2.0)
 LONGEST_BACK_OFF_SECONDS = 30.0
-# After five failed logins in 40 seconds, FAB answers 429 to every login from that address.
-LOGIN_BACK_OFF_SECONDS = (20, 40, 80, 160)
-# Keycloak's token, inside Airflow's, lasts minutes. A younger one has not run out.
-FRESH_TOKEN_SECONDS = 30
 WRONG_PASSWORD = "Wrong user name or password for Airflow's API."
 PAGE_SIZE = 100
 LONGEST_STREAM = 20_000_000
 KEPT_OF_A_STREAM = 1_000_000
 
-# By address, user and password. A token lasts a day, and a login can be slow and is audited.
-_tokens: dict[tuple[str, str, str], str] = {}
-_logged_in_at: dict[tuple[str, str, str], float] = {}
-# How often in a row a login was refused, and when it may be tried again.
-_refusals: dict[tuple[str, str, str], tuple[int, float]] = {}
-# The kinds of request that were forbidden with a fresh token too, by login.
-_forbidden: set[tuple[tuple[str, str, str], str]] = set()
 _clock_offsets: dict[str, timedelta] = {}
 
 
@@ -138,7 +128,8 @@ class Api:
         self._write_refusal, self.person = write_refusal, ""
         """Whom writes are sent for. Airflow knows only our own account, but logs each request's query."""
         self.url, self._command, self._budget, self._next_turn = url, command, budget, 0.0
-        self._login = (url, "", command) if command else (url, username, password) if username else None
+        self._account = {"username": username, "password": password}
+        self._login = login_for(url, username, command or password) if command or username else None
         self._static_token, self._before_waiting, self._deadline = token, before_waiting, Deadline()
         self._http = httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, verify=tls_context(ca))
 
@@ -154,15 +145,10 @@ class Api:
         if response.status_code == 404:
             raise ApiError(f"{self.url} has no /api/v2: it is not Airflow 3, or a path prefix is missing.", 404)
         if self._login:
-            _refusals.pop(self._login, None)
-        # A proxy in front of Airflow may want the token for this too, and say so with its login page.
-        is_login_page = response.is_redirect or "html" in response.headers.get("Content-Type", "")
-        wants_token = response.status_code in (401, 403) or (is_login_page and self.has_credentials)
-        answer = self.call("GET", "/version") if wants_token else self._json(response)
+            self._login.start_again()
+        answer = self.call("GET", "/version") if self._wants_token(response) else self._json(response)
         if not isinstance(answer, dict) or "version" not in answer:
             raise ApiError(f"{self.url} answered, but not as Airflow's API does.")
-        if self._login:
-            _tokens.pop(self._login, None)
         if self.has_credentials:
             self.lets_us_in()
         return str(answer["version"])
@@ -186,18 +172,28 @@ class Api:
             return False
         return True
 
-    def call(self, method: str, path: str, *, is_read: bool = False, **options: Any) -> Any:
+    def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        is_read: bool = False,
+        is_long: bool = False,
+        exists: bool = False,
+        **options: Any,
+    ) -> Any:
         """Send a request, and return the JSON of its answer.
 
-        Reads are tried again on 429 and 5xx. A write never is: it may have happened. Nor is a read with a timeout of
-        its own that a gateway gave up on, since Airflow is still at work on it.
+        Reads are tried again on 429 and 5xx. A write never is: it may have happened. Nor is a read that `is_long` and
+        that a gateway gave up on, since Airflow is still at work on it. `exists` says that the path has been seen, so
+        that a 404 may mean "not allowed".
         """
         is_read = is_read or method == "GET"
         if self.person and not is_read:
             options["params"] = {**options.get("params", {}), "on_behalf_of": self.person}
         for pause in BACK_OFF_SECONDS if is_read else ():
-            response = self._authorized(method, path, options, is_read=is_read)
-            if "timeout" in options and response.status_code in (504, 524):
+            response = self._authorized(method, path, options, is_read=is_read, exists=exists)
+            if is_long and response.status_code in (504, 524):
                 message = "A gateway in front of Airflow gave up waiting. Raise its timeout, or ask for fewer dates."
                 raise ApiError(message, response.status_code)
             if response.status_code != 429 and response.status_code < 500:
@@ -207,7 +203,21 @@ class Api:
             if not pause <= LONGEST_BACK_OFF_SECONDS:
                 return self._json(response)
             sleep(pause)
-        return self._json(self._authorized(method, path, options, is_read=is_read))
+        return self._json(self._authorized(method, path, options, is_read=is_read, exists=exists))
+
+    def get_open(self, path: str, **options: Any) -> Any:
+        """Get, once, a path that Airflow serves to anyone. It logs in only if a proxy turns that request away."""
+        response = self._send("GET", f"/api/v2{path}", **options)
+        return self._json(self.attempt("GET", path, **options) if self._wants_token(response) else response)
+
+    def _wants_token(self, response: httpx.Response) -> bool:
+        """Whether a proxy in front of Airflow has asked for the token, as it may with its login page."""
+        is_login_page = response.is_redirect or "html" in response.headers.get("Content-Type", "")
+        return response.status_code in (401, 403) or (is_login_page and self.has_credentials)
+
+    def attempt(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Send a request that changes nothing, once, and return its answer whatever its status."""
+        return self._authorized(method, path, options, is_read=True)
 
     def pages(self, path: str, key: str, identity: str | tuple[str, ...] = (), **params: Any) -> Iterator[Any]:
         """Every row of a paged list.
@@ -255,7 +265,7 @@ class Api:
                 if not response.is_success:
                     response.read()
                     if self._login and _refuses_token(response):
-                        _tokens.pop(self._login, None)
+                        self._login.token = ""
                     self._json(response)
                 for chunk in response.iter_bytes(65_536):
                     tail = (tail + chunk)[-KEPT_OF_A_STREAM:]
@@ -265,50 +275,47 @@ class Api:
             raise ApiError(f"Cannot read from Airflow's API at {self.url}: {error}") from None
         return tail.decode(errors="replace").split("\n")
 
-    def _authorized(self, method: str, path: str, options: dict[str, Any], *, is_read: bool) -> httpx.Response:
+    def _authorized(
+        self, method: str, path: str, options: dict[str, Any], *, is_read: bool, exists: bool = False
+    ) -> httpx.Response:
         def send() -> httpx.Response:
             headers = self._authorization()  # First, since a login can take long.
             if not is_read and (reason := self._write_refusal()):
                 raise WriteRefused(reason)
-            return self._send(method, f"/api/v2{path}", headers=headers, **options)
+            prefix = "" if path.startswith("/ui/") else "/api/v2"
+            return self._send(method, prefix + path, headers=headers, **options)
 
         response = send()
+        is_turned_away = response.status_code == 403 or (response.status_code == 404 and exists)
         # Airflow did nothing with a request whose token it refused, so even a write may be sent again.
-        if self._login and _refuses_token(response):
-            _tokens.pop(self._login, None)
-            response = send()
-        elif self._login and response.status_code == 403 and self._may_have_run_out(kind := _kind_of(method, path)):
-            _tokens.pop(self._login, None)
-            if (response := send()).status_code == 403:
-                _forbidden.add((self._login, kind))
+        if self._login and (_refuses_token(response) or (is_turned_away and self._has_run_out(self._login))):
+            self._login.token = ""
+            return send()
         return response
 
-    def _may_have_run_out(self, kind: str) -> bool:
-        """Whether a plain 403 may only mean that the token inside ours has expired, as Keycloak's does."""
-        assert self._login
-        age = monotonic() - _logged_in_at.get(self._login, monotonic())
-        return age > FRESH_TOKEN_SECONDS and (self._login, kind) not in _forbidden
+    def _has_run_out(self, login: Login) -> bool:
+        """Whether a token inside ours has expired, as Keycloak's does. Airflow then forbids what it had allowed."""
+        if login.is_fresh:
+            return False
+        return self._send("GET", "/api/v2/dags?limit=1", headers=self._authorization()).status_code == 403
 
     def _authorization(self) -> dict[str, str]:
-        token = (_tokens.get(self._login) or self._log_in(self._login)) if self._login else self._static_token
+        token = (self._login.token or self._log_in(self._login)) if self._login else self._static_token
         return {"Authorization": f"Bearer {token}"} if token else {}
 
-    def _log_in(self, login: tuple[str, str, str]) -> str:
+    def _log_in(self, login: Login) -> str:
         if self._command:
             self._before_waiting()
             try:
-                _tokens[login] = tokens.run(self._command)
+                return login.accept(tokens.run(self._command))
             except PlainError as error:
                 raise ApiError(str(error), was_sent=False) from None
-            return _tokens[login]
-        refusals, not_before = _refusals.get(login, (0, 0.0))
-        if refusals and monotonic() < not_before:
+        if login.is_resting:
             raise ApiError(WRONG_PASSWORD, 401, was_sent=False)
         try:
-            response = self._send("POST", "/auth/token", json={"username": login[1], "password": login[2]})
+            response = self._send("POST", "/auth/token", json=self._account)
             if response.status_code in (400, 401, 403):
-                rest = LOGIN_BACK_OFF_SECONDS[min(refusals, len(LOGIN_BACK_OFF_SECONDS) - 1)]
-                _refusals[login] = refusals + 1, monotonic() + rest
+                login.refuse()
                 raise ApiError(WRONG_PASSWORD, 401)
             answer = self._json(response)
             if not isinstance(answer, dict) or "access_token" not in answer:
@@ -316,10 +323,7 @@ class Api:
         except ApiError as error:
             # Not the status of the request that was waiting for the token, which a caller may act on.
             raise ApiError(str(error), None if error.is_transient else 401, was_sent=False) from None
-        token = _tokens[login] = str(answer["access_token"])
-        _logged_in_at[login] = monotonic()
-        _refusals.pop(login, None)
-        return token
+        return login.accept(str(answer["access_token"]))
 
     def _take_turn(self) -> None:
         self._before_waiting()
@@ -361,7 +365,8 @@ class Api:
         if _refuses_token(response):
             raise ApiError("Airflow's API did not accept the token: it is missing, wrong or expired.", 401)
         if status == 403:
-            raise ApiError(f"Airflow forbids this API user to {request}. Give it a role such as User.", status)
+            advice = permissions.advice_for(response.request.method, response.request.url.path)
+            raise ApiError(f"Airflow forbids this API user to {request}. {advice}".strip(), status)
         if not response.content:
             raise ApiError(f"Airflow's API gave an empty answer ({status}) to {request}.", _proxy_status(status))
         try:
@@ -375,11 +380,6 @@ class Api:
             raise ApiError(f"{self.url} answered {status}: {_detail(answer)}", _proxy_status(status))
         opening = {404: "Airflow did not find it"}.get(status, f"Airflow's API answered {status}")
         raise ApiError(f"{opening}: {_detail(answer)}", status)
-
-
-def _kind_of(method: str, path: str) -> str:
-    """A request without its ids, which Airflow's paths have in every other place."""
-    return f"{method} {'/'.join(path.partition('?')[0].split('/')[1::2])}"
 
 
 def _proxy_status(status: int) -> int:

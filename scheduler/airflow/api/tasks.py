@@ -36,7 +36,7 @@ from backfills.records import (
 from backfills.storage.batches import batched
 from scheduler.airflow.api import rows
 from scheduler.airflow.api.calls import dag_path, instance_path
-from scheduler.airflow.api.client import Client, optional_time, required_time
+from scheduler.airflow.api.client import Client, healthy_components, optional_time, required_time
 from scheduler.airflow.api.release import region_of
 from scheduler.airflow.db.wait_evidence import RECENTLY
 
@@ -153,6 +153,7 @@ class Tasks:
             ordinary_queued=None,
             ordinary_being_served=served[False],
             backfills_being_served=served[True],
+            healthy=healthy_components(health),
         )
 
     machinery = health  # Its released name.

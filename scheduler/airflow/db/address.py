@@ -52,7 +52,7 @@ class DatabaseAddress:
 
     @property
     def server(self) -> str:
-        host = self.url.host or self.url.query.get("host") or "localhost"
+        host = self.url.host or ", ".join(self.url.normalized_query.get("host", ())) or "localhost"
         return f"{host}:{self.url.port}" if self.url.port else str(host)
 
     def reveal(self) -> str:

@@ -16,10 +16,6 @@ from scheduler.airflow.db.causes import DatabaseUnreadable
 
 CONNECT_TIMEOUT_SECONDS = 5
 _SEARCH_PATH = re.compile(r"(?:-c\s*|--)search[_-]path=((?:\\.|\S)+)")
-_OF_OTHER_DRIVERS = (
-    *("prepare_threshold", "prepared_statement_cache_size", "statement_cache_size"),
-    *("command_timeout", "async_fallback"),
-)
 _FOUR_BYTE_CHARACTER = re.compile("[\U00010000-\U0010ffff]")
 
 
@@ -78,10 +74,11 @@ def _for_libpq(url: URL) -> tuple[URL, str]:
     """An address without what only Airflow's own drivers take, and the search path, which PgBouncer refuses there."""
     options = " ".join(url.normalized_query.get("options", ()))
     schemas, others = _SEARCH_PATH.findall(options), _SEARCH_PATH.sub("", options).strip()
-    url = url.difference_update_query(["options", *_OF_OTHER_DRIVERS])
-    return url.update_query_dict({"options": others} if others else {}), schemas[-1].replace(
-        "\\", ""
-    ) if schemas else ""
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()} - {"options"}
+    # A misspelt TLS option stays, for libpq to refuse: without it the connection could be less safe than was meant.
+    kept = {name: value for name, value in url.query.items() if name in known or name.startswith("ssl")}
+    search_path = schemas[-1].replace("\\", "") if schemas else ""
+    return url.set(query=kept | ({"options": others} if others else {})), search_path
 
 
 def _mysql(url: URL, timeout: float) -> Engine:

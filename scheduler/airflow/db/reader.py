@@ -7,7 +7,7 @@ hundreds of thousands of them.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -22,11 +22,9 @@ from sqlalchemy import (
     cast,
     exists,
     func,
-    literal_column,
     or_,
     select,
     true,
-    type_coerce,
 )
 from sqlalchemy.exc import DBAPIError
 
@@ -52,7 +50,7 @@ from backfills.records import (
     TryRecord,
     as_lines,
 )
-from scheduler.airflow.db import event_log, schema, serialized_dags, tasks, tries
+from scheduler.airflow.db import clocks, event_log, schema, serialized_dags, tasks, tries
 from scheduler.airflow.db.address import DatabaseAddress
 from scheduler.airflow.db.causes import explain
 from scheduler.airflow.db.engines import engine_for
@@ -122,12 +120,10 @@ class Snapshot:
         self._rows, self._rows_in = self._ask.rows, self._ask.rows_in
 
     def now(self) -> datetime:
-        if self._connection.dialect.name == "sqlite":
-            return datetime.now(UTC)
-        # MySQL's clock gives whole seconds unless asked for more.
-        digits: list[Any] = [literal_column("6")] if self._connection.dialect.name == "mysql" else []
-        clock = type_coerce(func.now(*digits), schema.Moment())
-        return self._connection.execute(select(clock)).scalar_one()
+        return self.clock().now
+
+    def clock(self) -> clocks.Clock:
+        return clocks.read(self._connection)
 
     def dags(self, dag_ids: Collection[str] | None = None) -> list[DagRecord]:
         query = select(

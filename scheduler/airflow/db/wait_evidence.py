@@ -44,7 +44,8 @@ class DatabaseWaitEvidence:
         self._read_tasks(runs)
 
     def health(self, now: datetime) -> AirflowHealth:
-        return AirflowHealth(self._heartbeats(), self._pools(), *self._competing_runs(now))
+        queued, served, of_backfills = self._competing_runs(now)
+        return AirflowHealth(self._heartbeats(), self._pools(), queued, served, of_backfills)
 
     machinery = health  # Its released name.
 

@@ -37,7 +37,9 @@ def launch(job: Job) -> str:
     if not once.has_sent(job, CREATION):
         require_unchanged(job, plan)
     backfill = create_native(job, plan)
-    return f"Backfill {backfill.number} has the {wording.count(backfill.total, 'date')} that were planned."
+    skipped = backfill.total - plan.runs_to_do
+    rest = f" It skips {skipped:,} of them." * (skipped > 0)
+    return f"Backfill {backfill.number} has the {wording.count(backfill.total, 'date')} that were planned.{rest}"
 
 
 def pass_on(job: Job, plan: Plan) -> str:

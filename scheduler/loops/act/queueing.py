@@ -26,10 +26,11 @@ def wait_for_turn(job: Job, plan: Plan) -> None:
         ahead = action.dag.actions.filter(is_queued=True, state=ActionState.WORKING, pk__lt=action.pk).order_by("pk")
         if first := ahead.first():
             raise RetryLater(f"Queued behind the launch of plan {first.plan_id}.")
+        is_ordered = plan.request.mode == Mode.ORDERED
         for dag in job.deployment.dags.filter(name__in=dates):
-            is_ordered = plan.request.mode == Mode.ORDERED
-            if reason := admission.refusal(dag, is_ordered=is_ordered, dates=dates[dag.name], action=action):
-                raise RetryLater(f"Queued. {reason.partition(' Wait for it')[0]}")
+            reason = admission.refusal(dag, is_ordered=is_ordered, dates=dates[dag.name], action=action, advises=False)
+            if reason:
+                raise RetryLater(f"Queued. {reason}")
         action.is_queued = False
         job.save("The DAG is free.")
 

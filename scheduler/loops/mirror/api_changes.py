@@ -150,7 +150,7 @@ class ApiChanges:
         acted = self._deployment.actions.filter(is_at_work | Q(finished_at__gt=timezone.now() - JUST_ACTED))
         stirring = {*dags_with_starts, *acted.values_list("dag__name", flat=True)}
         stirring |= {event.dag_id for event in self.events}
-        # They take turns. The log misses only an unusual way to unpause, such as many DAGs at once.
+        # They take turns. The log misses only an unusual way to unpause, such as a change to Airflow's database.
         paused = sorted(self._paused, key=lambda each: each.as_record().airflow_id <= self.cursor.polled_backfill)
         polled = paused[: PAUSED_POLLED_PER_CYCLE if self.cursor.is_log_forbidden else 1]
         self.cursor.polled_backfill = polled[-1].as_record().airflow_id
@@ -236,7 +236,8 @@ class ApiChanges:
             self._deployment.dags.exclude(late_date=None).values_list("name", flat=True)[:DAGS_LISTED_PER_CYCLE]
         )
         self.dag_names: set[str] | None = None
-        if abs(time.time() - cursor.dags_read_at) >= ALL_DAGS_EVERY_SECONDS:
+        is_time = abs(time.time() - cursor.dags_read_at) >= ALL_DAGS_EVERY_SECONDS
+        if is_time or any(event.toggles_many_dags for event in self.events):
             cursor.dags_read_at = time.time()
             airflow.read_release()
         else:

@@ -21,6 +21,9 @@ class StoredMemory:
     def backfills(self, dag_id: str) -> list[BackfillRecord]:
         return [backfill.as_record() for backfill in self._native.filter(dag__name=dag_id)]
 
+    def dag_of(self, backfill_id: int) -> str | None:
+        return self._native.filter(airflow_id=backfill_id).values_list("dag__name", flat=True).first()
+
     def events(self, dag_id: str) -> list[EventRecord]:
         kinds = [EventKind.CLEARED, EventKind.MARKED, EventKind.DELETED]
         by_hand = self._deployment.events.filter(dag_id=dag_id, kind__in=kinds)

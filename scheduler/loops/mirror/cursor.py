@@ -50,6 +50,8 @@ class Cursor(StoredJson):
     """A newer release's tables of tasks are not as we know them."""
     others_running: int = 0
     """A hash of the running runs outside backfills, as the last cycle stored them."""
+    replica_lag_seconds: float = 0.0
+    """How old the data was when it was last read, if the database is a replica."""
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         # Released with positional arguments, which a pydantic model does not take.

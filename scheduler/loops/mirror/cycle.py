@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 
 from django.db.models import Count, F, Q, QuerySet, Sum
 from django.utils import timezone
@@ -69,6 +70,7 @@ class MirrorCycle:
         self.deployment.cursor = changes.cursor.to_stored()
         self.now, self.has_backlog = changes.now, changes.has_backlog
         cursor = changes.cursor
+        as_of = started - timedelta(seconds=cursor.replica_lag_seconds)
         cursor.are_definitions_owed |= is_thorough
         if changes.is_survey:
             cursor.surveyed_at, cursor.dag_count = time.time(), len(changes.dags)
@@ -87,8 +89,8 @@ class MirrorCycle:
                 cursor.reread_finding = mismatches.reread_unsettled(self.deployment, *turn)
             self.lease.update(
                 cursor=cursor.to_stored(),
-                mirrored_at=started,
-                clock_offset=changes.now - started,
+                mirrored_at=as_of,
+                clock_offset=changes.now - as_of,
                 history_starts_at=changes.history_starts_at,
                 airflow_version=self.source.release or self.deployment.airflow_version,
             )
@@ -147,6 +149,7 @@ class MirrorCycle:
     def _store(self, changes: Changes) -> set[int]:
         """Store what was read. Returns the ids of the backfills whose summary may have changed."""
         deployment = self.deployment
+        logged = [*changes.events, *store.toggles_by_dag(deployment, changes.dags, changes.events)]
         changed_dags = store.store_dags(deployment, changes.dags, changes.dag_names)
         store.store_backfills(deployment, changes.stored, changes.backfills, self.now)
         if changes.starts_afresh:
@@ -156,7 +159,7 @@ class MirrorCycle:
         runs = store.store_runs(deployment, changes.runs, self.now, horizon=changes.horizon)
         new_runs = [run for key, run in changes.runs.items() if run and runs.ids.get(key) in runs.new_ids]
         self._has_late_runs = catchups.note_late_runs(deployment, new_runs)
-        events = store.store_events(deployment, changes.events)
+        events = store.store_events(deployment, logged)
 
         named = {runs.ids[key] for event in events if (key := (event.dag_id, event.run_id)) in runs.ids}
         # An edit of a task changes no run, and is logged before it acts, so it counts each time that it is read.

@@ -8,7 +8,9 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db.models import Max, Q, QuerySet
 
+from backfills import wording
 from backfills.detectors.orphan_backfill import LONGEST_CREATION
+from backfills.errors import PlainError
 from backfills.models import Backfill, DagRun, Deployment
 from backfills.progress.outcomes import Outcome
 from backfills.progress.status import ACTIVE, Status
@@ -24,6 +26,7 @@ from scheduler.loops.mirror.source import Changes
 EVENT_PAGE = 2000
 RUN_PAGE = 2000
 FIRST_SWEEP_PAGES = 10
+LONGEST_REPLICA_LAG = timedelta(minutes=3)
 # Log rows are read again for this long: ids commit out of order, and a request is logged before it acts.
 LOG_OVERLAP = timedelta(seconds=30)
 RUN_ID_OVERLAP = 20
@@ -46,9 +49,15 @@ class DatabaseChanges:
     def read(self) -> Changes:
         """Ask Airflow. Call it once."""
         deployment, airflow = self._deployment, self._airflow
-        self.now = airflow.now()
+        self.now, lag = airflow.clock()
+        if lag > LONGEST_REPLICA_LAG:  # Its frozen heartbeats would look alive, and nobody would be told.
+            raise PlainError(
+                f"Its database is a replica, which has had no change since {wording.moment(self.now)}. "
+                "Either replication has stopped, or all of Airflow has."
+            )
         self.horizon = self.now - timedelta(days=settings.BACKFILLWATCH_HISTORY_DAYS)
         self.cursor = self._checked(self.cursor)
+        self.cursor.replica_lag_seconds = lag.total_seconds()
         self.starts_afresh = self.cursor.is_fresh
         self.is_survey |= self.starts_afresh
 

@@ -124,13 +124,31 @@ def _remove(backfill: Backfill, now: datetime) -> None:
     backfill.mark_changed()
 
 
+def toggles_by_dag(deployment: Deployment, dags: list[DagRecord], events: list[EventRecord]) -> list[EventRecord]:
+    """For each DAG that a request about many has just paused or unpaused, that event with the DAG's id.
+
+    Such a request names a pattern and filters, so its DAGs are told by their change. Call it before storing them.
+    """
+    latest = {event.kind == EventKind.DAG_PAUSED: event for event in events if event.toggles_many_dags}
+    if not latest:
+        return []
+    was_paused = dict(bulk.select(deployment.dags.all(), "name", "is_paused"))
+    named = {event.dag_id for event in events if event.kind in (EventKind.DAG_PAUSED, EventKind.DAG_RESUMED)}
+    changed = (dag for dag in dags if dag.is_paused != was_paused.get(dag.dag_id, dag.is_paused))
+    return [
+        latest[dag.is_paused]._replace(dag_id=dag.dag_id)
+        for dag in changed
+        if dag.is_paused in latest and dag.dag_id not in named
+    ]
+
+
 def store_events(deployment: Deployment, records: list[EventRecord]) -> list[EventRecord]:
     """Store log events, and return those that are new."""
     if not records:
         return []
     stored = deployment.events.filter(Among("airflow_id", {record.airflow_id for record in records}))
-    known = set(bulk.select(stored, "airflow_id", "at"))
-    new = [record for record in records if (record.airflow_id, record.at) not in known]
+    known = set(bulk.select(stored, "airflow_id", "at", "dag_id"))
+    new = [record for record in records if (record.airflow_id, record.at, record.dag_id) not in known]
     clears = {each for each in new if each.kind == EventKind.CLEARED and each.dag_id and not each.is_ours}
     since = connected_at(deployment.pk) - LONGEST_CLEAR if clears else None
 

@@ -31,6 +31,7 @@ from backfills.progress.wait_evidence import (
 from backfills.records import EventKind, EventRecord
 from backfills.storage import bulk
 from backfills.storage.bulk import Among, AmongPairs
+from scheduler.access import client_of
 from scheduler.airflow import releases
 from scheduler.airflow.gathering import MOST_RUNS_EXAMINED, Gatherer, Running
 from scheduler.airflow.reading import Reader
@@ -82,6 +83,11 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
     behind = _behind(strangers)
     evidence = {each: replace(found, is_behind=each.pk in behind) for each, found in evidence.items()}
     reasons = {each: waiting.reason_of(found, now) for each, found in evidence.items()}
+    if healthy := _healthy_after_all(deployment, reasons.values()):
+        evidence = {
+            each: replace(found, machinery=replace(health, healthy=healthy)) for each, found in evidence.items()
+        }
+        reasons = {each: waiting.reason_of(found, now) for each, found in evidence.items()}
     # A sentence must fit the counts beside it. Where the runs have moved on, summing them up writes the next one.
     in_step = [each for each in reasons if len(evidence[each].running) == each.counts.get(Outcome.RUNNING, 0)]
     waits = {each: _stored(reasons[each], each, now) for each in in_step}
@@ -102,6 +108,15 @@ def explain_waits(deployment: Deployment, lease: Lease, database: Reader) -> boo
             deployment.mark_backfills_changed(changed)
             deployment.mark_changed()
     return any(each.status in MOVING and not reason.is_blocked for each, reason in reasons.items())
+
+
+def _healthy_after_all(deployment: Deployment, reasons: Collection[Reason]) -> set[str]:
+    """The components that are silent by the database, and that Airflow's API still calls healthy."""
+    silent = {each.cause.removeprefix("no_") for each in reasons} & {"scheduler", "triggerer"}
+    if not (silent and deployment.api_url) or deployment.is_api_only:
+        return set()
+    with client_of(deployment) as client:
+        return client.healthy_components()
 
 
 def _fault_of(finding: Finding | None) -> Fault | None:

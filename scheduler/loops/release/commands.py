@@ -87,18 +87,23 @@ def _take_pace(backfill: Backfill, pace: Pace) -> None:
 
 def _stop(action: Action, backfill: Backfill, now: datetime) -> str:
     in_flight = list(backfill.runs.filter(outcome__in=IN_FLIGHT).values_list("ordinal", flat=True))
-    cancelled, backfill.stops_running = _cancel(action, backfill, now).partition(";")[0], True
+    cancelled, backfill.stops_running = _cancel_unreleased(backfill, now), True
     return (
         f"{cancelled}. Stopping {backfill.dates_of(in_flight)}." if in_flight else f"{cancelled}. No run was at work."
     )
 
 
 def _cancel(action: Action, backfill: Backfill, now: datetime) -> str:
+    return f"{_cancel_unreleased(backfill, now)}; nothing in Airflow was touched."
+
+
+def _cancel_unreleased(backfill: Backfill, now: datetime) -> str:
+    """Cancels the backfill and its waiting dates. Returns the start of a sentence that says so."""
     backfill.is_cancelled, backfill.halt_reason = True, ""
     unreleased = list(backfill.runs.filter(outcome=Outcome.WAITING).exclude(stage=BackfillRun.Stage.SENDING))
     for backfill_run in unreleased:
         _move(backfill_run, Outcome.CANCELLED, now)
-    return f"Cancelled. {wording.count(len(unreleased), 'date')} will not be released; nothing in Airflow was touched."
+    return f"Cancelled. {wording.count(len(unreleased), 'date')} will not be released"
 
 
 def _retry(action: Action, backfill: Backfill, now: datetime) -> str:
@@ -141,6 +146,7 @@ def _take_options(action: Action, backfill_run: BackfillRun) -> None:
     backfill_run.note_rerun(
         from_failed=has_run and options.start_from == StartFrom.FAILED_TASKS,
         overruled=options.overruled,
+        retried_by=action.created_by,
         sending=[],
         is_refused=False,
         is_stopped=False,

@@ -10,7 +10,6 @@ from django.utils import timezone
 
 from backfills.errors import PlainError
 from backfills.models import Action, Backfill, BackfillRun
-from backfills.models.action import ActionKind, ActionState
 from scheduler import leases, polling, pool
 from scheduler.access import client_of
 from scheduler.loops.release.releaser import Releaser
@@ -73,8 +72,6 @@ def _work(releaser: Releaser, stay: bool) -> timedelta:
     if releaser.has_nothing_to_ask():
         return timedelta()
     with client_of(releaser.backfill.deployment) as client:
-        retries = releaser.backfill.actions.filter(kind=ActionKind.RETRY, state=ActionState.DONE).order_by("-pk")
-        client.api.person = retries.values_list("created_by", flat=True).first() or releaser.backfill.created_by
         while True:
             releaser.advance(client)
             quiet = releaser.quiet_for().total_seconds()

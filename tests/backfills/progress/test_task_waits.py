@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from backfills.detectors import blocked
+from backfills.following.state import Following
 from backfills.planning.definition import Definition
 from backfills.planning.task_graph import TaskShape
 from backfills.progress.task_waits import unexplained_tasks
@@ -229,6 +230,21 @@ def test_the_advice_on_a_failed_predecessor_gives_the_order_that_works():
         "mark the run of ordinal 3 queued, to free a place for it."
     )
     assert "queued" not in reason_of(evidence(*waiting, cap=3), NOW).remedy
+
+
+@pytest.mark.parametrize(
+    ("known", "needs_room"),
+    [
+        ({"following": Following(), "cap": 2, "dag_limit": 2}, True),
+        ({"following": Following(), "cap": 2, "dag_limit": 16}, False),
+        ({"following": Following(is_under_native=True), "cap": 2, "dag_limit": 16}, True),
+        ({"is_ordered": True, "cap": 2, "dag_limit": 3}, False),
+        ({"is_ordered": True, "cap": 2, "dag_limit": 2}, True),
+    ],
+)
+def test_that_advice_goes_by_the_limit_that_airflow_applies_to_the_cleared_run(known, needs_room):
+    waiting = [run(task(""), ordinal=n, predecessor=before("failed", "failed")) for n in (2, 3)]
+    assert ("to free a place" in reason_of(evidence(*waiting, **known), NOW).remedy) == needs_room
 
 
 def test_airflow_is_asked_only_about_the_tasks_that_are_next():

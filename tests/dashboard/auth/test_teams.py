@@ -309,3 +309,8 @@ def test_an_upgrade_keeps_the_mail_of_a_user_without_a_role(post):
         ("none@example.com", None),
         ("", "viewer"),
     }
+
+
+def test_a_member_whose_team_has_no_dag_is_told_so(fake):
+    browser = browser_of(make_member("ada", dag_tags=["sale"]))
+    assert "None of your teams has a DAG." in browser.get("/dags/").content.decode()

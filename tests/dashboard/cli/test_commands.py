@@ -32,6 +32,12 @@ def test_now_decides_whether_an_empty_backfill_is_old(airflow_db, capsys):
     assert "WARNING orphan_backfill: shipments_rollup, backfill 22\n" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("command", ["create", "never-rerun"])
+def test_leaving_out_the_deployment_is_not_blamed_on_the_dag_alone(command, capsys):
+    assert main([command, "orders"]) == 2
+    assert "in this order: NAME (the deployment), DAG (see" in capsys.readouterr().err
+
+
 def test_connect_sync_and_check_work_on_a_new_data_folder(product, airflow_db):
     airflow_db.load("af332_2_open")
 

@@ -159,6 +159,16 @@ class TestWaiting:
         run.on_rest = lambda: Backfill.objects.exists() and ApiToken.objects.update(expires_at=timezone.now())
         assert run.json(f"{CREATE} --wait", 3)["action_id"] and "It goes on" in run.err
 
+    def test_a_launch_whose_answer_never_comes_is_no_refusal(self, run):
+        run.on_rest = lambda: run.answers.update({f"/api/v1/plans/{Plan.objects.get().pk}/launch": httpx.Response(504)})
+        assert "It may have been launched" in run(f"{CREATE} --wait --timeout 10s", 3)
+
+    @pytest.mark.parametrize("answer", [403, 502])
+    def test_a_failure_just_after_the_launch_is_no_refusal(self, run, answer):
+        refusal = httpx.Response(answer, json={"error": {"message": "No.", "details": []}})
+        run.on_rest = lambda: run.answers.update({"/api/v1/deployments": refusal})
+        assert "Succeeded" in run(f"{CREATE} --wait")
+
     def test_another_teams_dag_may_be_named_like_a_verdict(self, run):
         for name in ("running", "right"):
             run.rig.deployment.dags.create(name=name, is_stale=True)
@@ -272,6 +282,11 @@ class TestCauses:
     def test_of_a_server(self, run, answer, said):
         run.answers["/api/v1/me"] = answer
         assert said in self.one_line(run)
+
+    def test_of_a_name_or_an_id(self, run):
+        assert "Connected: production." in self.one_line(run, CREATE.replace("production", "staging"))
+        for line in ("pause 99", "retry 99", "cancel 99 --chain", "pace 99 --try-first 1"):
+            assert " 99. Its id is the number in the address" in self.one_line(run, line)
 
     def test_of_an_address(self, run):
         assert "should look like https://" in self.one_line(run, "list --server ada:s3cret@localhost")

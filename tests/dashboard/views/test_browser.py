@@ -59,6 +59,8 @@ def test_from_the_connect_form_to_a_live_grid(product, airflow_db):
 @pytest.fixture
 def page(product, airflow_db):
     airflow_db.load("af332_2_open")
+    # Or on a slow machine its schedulers would fall silent during the test, and more findings open.
+    airflow_db.sql("UPDATE job SET latest_heartbeat = '2999-01-01 00:00:00'")
     product.succeed("connect", "production", "--database", airflow_db.url)
     product.succeed("sync")
     with signed_in_page(product.up().url) as signed_in:

@@ -124,6 +124,9 @@ class TestApi:
         api.post(f"/chains/{chain['id']}/resume")
         rig.run_to(Chain.objects.get(), "success")
         assert api.get(f"/chains/{chain['id']}/report")["counts"] == {"success": 3}
+        of_one = api.get(f"/backfills/{chain['backfills'][0]['id']}/report/text")["markdown"]
+        assert f"one DAG of chain {chain['id']}" in of_one
+        assert "one DAG of" not in api.get(f"/chains/{chain['id']}/report/text")["markdown"]
 
     def test_links_are_listed_declared_switched_off_and_reset(self, rig, api):
         pair = {"deployment": "production", "upstream_dag_id": "staging", "downstream_dag_id": "mart"}

@@ -74,7 +74,10 @@ class TestTheForm:
         plan_loop.step((made := Plan.objects.get()).pk)
 
         page = admin_client.get(f"/plans/{made.pk}/").text
-        assert "<dt>Runs</dt><dd><b>extract</b>, <b>load</b>" in page and "<dd>transform, notify</dd>" in page
+        assert (
+            "<dt>Tasks to run</dt><dd><b>extract</b>, <b>load</b>" in page
+            and "<dd>transform, notify<p><b>What follows" in page
+        )
 
     def test_params_are_fields(self, rig, admin_client):
         limit = {"default": 10, "schema": {"type": "integer"}, "description": "Rows <at most>."}

@@ -31,3 +31,22 @@ def test_a_backfill_says_when_it_ends(client, admin_user, restore, rate, seconds
         html = page(client, f"/backfills/{backfill.pk}/")
 
     assert told in words(html.replace("<dd>", " "))
+
+
+def test_the_overview_says_when_they_end_above_what_needs_attention(client, admin_user, restore):
+    restore("af332_2_open")
+    Backfill.objects.update(stored_wait=None, stored_forecast=None)
+    Deployment.objects.update(mirrored_at=NOON, clock_offset=timedelta())
+    first, second = Backfill.objects.filter(status="running")[:2]
+
+    def top(**query):
+        return words(page(client, "/", **query)).partition("Needs attention")[0]
+
+    with time_machine.travel(NOON, tick=False):
+        client.force_login(admin_user)
+        assert "with no end time known" in top()
+        for backfill, minutes in ((first, 30), (second, 10)):
+            end = (NOON + timedelta(minutes=minutes)).isoformat()
+            Backfill.objects.filter(pk=backfill.pk).update(stored_forecast=[6, end, end, end, False])
+        assert "2 of them should end by 12:30" in top()
+        assert "active backfill" not in top(q="no such DAG")

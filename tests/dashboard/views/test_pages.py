@@ -9,6 +9,7 @@ from django.utils import timezone
 from backfills.models import Backfill, BackfillRun, Deployment, Finding, Outline
 from backfills.progress import outlines
 from dashboard.presenters import grid
+from tests.support.alerting import find, running_backfill
 from tests.support.pages import page, words
 
 MARKUP = '<img src=x onerror="alert(1)">'
@@ -20,6 +21,17 @@ def backfill_url(backfill):
 
 def test_a_poll_after_the_login_expired_gets_401(client, db):
     assert client.get("/", headers={"HX-Request": "true"}).status_code == 401
+
+
+def test_a_backfill_folds_the_evidence_of_findings_that_repeat_a_kind(admin_client):
+    backfill = running_backfill()
+    find(backfill)
+    for key in "abc":
+        find(backfill, kind="state_mismatch", severity="warning", key=key)
+
+    html = page(admin_client, backfill_url(backfill))
+
+    assert (html.count("The evidence."), html.count('<details id="evidence-')) == (4, 2)
 
 
 class TestOverview:

@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from backfills.models import Backfill, Inquiry, TaskTry
 from backfills.models.inquiry import Answer
-from backfills.progress import stored_tasks
+from backfills.progress import stored_tasks, verdict
+from backfills.progress.report import report_of
 from backfills.progress.stored_tasks import Column
 from backfills.progress.task_matrix import RunState
 from backfills.progress.task_states import TaskCell
@@ -31,6 +32,22 @@ def names(html):
 @pytest.fixture
 def backfill(fake):
     return Tasking(fake).finished({}, FAILED, FAILED, {"transform": "failed"}, note=HOSTILE, conf='{"key": "hunter2"}')
+
+
+def test_a_verdict_is_not_final_if_the_tasks_were_read_while_it_was_being_worked_out(fake, monkeypatch):
+    backfill = Tasking(fake).finished({})
+    backfill.runs.update(tasks_due=True)
+
+    def report_and_then_finish_reading(each):
+        report = report_of(each)
+        backfill.runs.update(tasks_due=False)
+        return report
+
+    monkeypatch.setattr(verdict, "report_of", report_and_then_finish_reading)
+    during, after = (verdict.standing_of(Backfill.objects.get()) for _ in range(2))
+
+    assert "Not all of its tasks have been read" in during.lines[-1]
+    assert (during.verdict, during.is_final, after.verdict, after.is_final) == ("check", False, "right", True)
 
 
 class TestTheMatrix:

@@ -10,7 +10,7 @@ import pendulum
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.latest_only import LatestOnlyOperator
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
-from airflow.sdk import DAG, TaskGroup, chain, get_parsing_context, task
+from airflow.sdk import DAG, TaskGroup, chain, get_parsing_context, task, task_group
 
 HOME = Path(os.environ["AIRFLOW_HOME"])
 DATES = {"start_date": pendulum.datetime(2020, 1, 1), "end_date": pendulum.datetime(2025, 12, 31)}
@@ -126,6 +126,17 @@ def around_a_cluster():
     up, down = EmptyOperator(task_id="up").as_setup(), EmptyOperator(task_id="down").as_teardown()
     up >> EmptyOperator(task_id="extract") >> EmptyOperator(task_id="transform") >> down
     up >> down
+
+
+@dag("mapped_in_a_cluster")
+def mapped_in_a_cluster():
+    @task_group
+    def part(number):
+        up, down = EmptyOperator(task_id="up").as_setup(), EmptyOperator(task_id="down").as_teardown()
+        up >> EmptyOperator(task_id="load") >> down
+        up >> down
+
+    part.expand(number=[1, 2, 3])
 
 
 @dag("ten_steps")

@@ -37,23 +37,47 @@ def test_it_says_what_runs_and_estimates_from_those_tasks(with_tasks, by_api):
 
 
 @both_ways
-def test_setups_and_teardowns_come_along(with_tasks, by_api):
-    made = plan(with_tasks(CLUSTER, by_api=by_api, **AROUND), tasks="transform")
+@pytest.mark.parametrize("version", ["3.2.1", "3.3.2"])
+def test_setups_and_teardowns_come_along(with_tasks, by_api, version):
+    made = plan(with_tasks(CLUSTER, by_api=by_api, version=version, **AROUND), tasks="transform")
     assert made.tasks.roles == [("up", "setup"), ("extract", "kept"), ("transform", "chosen"), ("down", "teardown")]
 
 
+def test_on_3_2_the_api_tells_the_setups_of_dates_with_no_run(with_tasks):
+    dates = {"logical_date": day(20), "data_interval_start": day(20), "data_interval_end": day(21)}
+    dag = {f"next_dagrun_{name}": date for name, date in dates.items()}
+    rig = with_tasks(CLUSTER, days=0, by_api=True, version="3.2.1", dag=dag, **AROUND)
+    assert plan(rig, tasks="extract").tasks.to_run == ["up", "extract", "down"]
+
+
+def test_on_3_2_a_proxy_that_keeps_the_setups_back_is_named(with_tasks):
+    rig = with_tasks(version="3.2.1")
+    rig.airflow.refused["GET /ui/"] = 403
+    (text,) = told(plan(rig, tasks="transform").blocker_remarks).values()
+    assert "setup tasks of orders from /ui/grid/structure" in text
+
+
 @both_ways
-def test_a_setup_cannot_be_left_out(with_tasks, by_api):
-    made = plan(with_tasks(CLUSTER, by_api=by_api, **AROUND), tasks="transform", except_tasks="up")
+@pytest.mark.parametrize("version", ["3.2.1", "3.3.2"])
+def test_a_setup_cannot_be_left_out(with_tasks, by_api, version):
+    made = plan(with_tasks(CLUSTER, by_api=by_api, version=version, **AROUND), tasks="transform", except_tasks="up")
     assert "up cannot be left out" in told(made.blocker_remarks)["clears_more"]
 
 
 @both_ways
-@pytest.mark.parametrize(("version", "codes"), [("3.0.6", ["starts_early"]), ("3.3.2", [])])
+@pytest.mark.parametrize(
+    ("version", "codes"), [("3.0.6", ["starts_early"]), ("3.1.8", ["starts_early"]), ("3.2.1", []), ("3.3.2", [])]
+)
 def test_before_3_2_a_teardown_behind_a_kept_task_does_not_wait(with_tasks, by_api, version, codes):
     rig = with_tasks(CLUSTER, by_api=by_api, version=version, **AROUND)
     assert list(told(plan(rig, tasks="extract").warning_remarks)) == codes
     assert plan(rig, tasks="transform").warnings == []
+
+
+def test_it_says_which_later_tasks_keep_their_old_output(with_tasks):
+    rig = with_tasks()
+    assert plan(rig, tasks="transform", except_tasks="notify").tasks.note.endswith("keeps its old output: load.")
+    assert plan(rig, tasks="transform", downstream_tasks="yes").tasks.note == ""
 
 
 def test_it_says_when_dates_are_cleared_in_steps(with_tasks):

@@ -20,7 +20,7 @@ class TestTheFakeKeepsTheContract(Contract):
 
 
 class TestTheFakeKeepsTheContractOfTasks(ContractOfTasks):
-    @pytest.fixture(params=["3.0.6", "3.3.2"])
+    @pytest.fixture(params=["3.0.6", "3.1.8", "3.2.1", "3.3.2"])
     def client(self, request, monkeypatch):
         airflow = FakeWithTasks(CLUSTER, **AROUND).install(monkeypatch)
         airflow.version = request.param

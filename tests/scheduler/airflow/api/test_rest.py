@@ -18,7 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from backfills.errors import PlainError
 from dashboard.demo.local_airflow import free_port
-from scheduler.airflow.api import rest
+from scheduler.airflow.api import logins, rest
+from scheduler.airflow.api.client import Client
 from scheduler.airflow.api.rest import Api, ApiError
 
 VERSION = (200, {"version": "3.3.2"})
@@ -46,7 +47,6 @@ class Script(BaseHTTPRequestHandler):
 def server(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Script) as http:
         http.seen, http.answers, http.pauses, http.url = [], [], [], f"http://127.0.0.1:{http.server_port}"
-        monkeypatch.setattr(rest, "_tokens", {})
         monkeypatch.setattr(rest, "sleep", http.pauses.append)
         threading.Thread(target=http.serve_forever, args=[0.01]).start()
         yield http
@@ -75,7 +75,7 @@ def test_a_token_is_reused_and_renewed_under_a_path_prefix(server):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1000.0)
-    monkeypatch.setattr(rest, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(logins, "monotonic", lambda: clock.now)
     return clock
 
 
@@ -92,26 +92,38 @@ def test_a_refused_password_is_tried_ever_less_often_unless_a_person_tests_it(se
     assert api.verify() == "3.3.2"
 
 
-def test_a_plain_403_leads_to_one_new_login_unless_that_has_not_helped_before(server, clock):
-    forbidden, api = (403, {"detail": "Forbidden"}), Api(server.url, username="admin", password="pw")
-    server.answers = [
-        token("one"),
-        VERSION,
-        forbidden,
-        token("two"),
-        VERSION,
-        forbidden,
-        token("three"),
-        *[forbidden] * 2,
-    ]
+FORBIDDEN = (403, {"detail": "Forbidden"})
+
+
+@pytest.mark.parametrize("answer", [FORBIDDEN, (404, {"detail": "Backfill not found"})])
+def test_an_expired_token_inside_airflows_leads_to_one_new_login(server, clock, answer):
+    """Keycloak's auth manager then allows nothing, and Airflow 3.3 hides a backfill that may not be read."""
+    api = Api(server.url, username="admin", password="pw")
+    server.answers = [token("one"), VERSION, answer, FORBIDDEN, token("two"), VERSION]
     api.call("GET", "/version")
     clock.now += 300
-    assert api.call("GET", "/dags/a") == VERSION[1]
 
-    for dag_id in "ab":
-        clock.now += 300
+    assert api.call("POST", "/backfills/1/pause", exists=True) == VERSION[1]
+    assert server.seen[-1] == ("POST", "/api/v2/backfills/1/pause", "Bearer two")
+
+
+def test_a_right_that_is_really_missing_leads_to_no_login_and_is_named(server, clock):
+    api = Api(server.url, username="admin", password="pw")
+    server.answers = [token("one"), VERSION, FORBIDDEN, (200, {"dags": []})]
+    api.call("GET", "/version")
+    clock.now += 300
+
+    with pytest.raises(ApiError, match="It needs “can read on Audit Logs”, as role Admin has"):
+        api.call("GET", "/eventLogs")
+    assert server.answers == []
+
+
+def test_an_account_that_may_do_nothing_logs_in_only_once_its_token_has_aged(server, clock):
+    api = Api(server.url, username="admin", password="pw")
+    server.answers = [token("one"), *[FORBIDDEN] * 4, token("two"), FORBIDDEN]
+    for clock.now in (0, 20, 40):
         with pytest.raises(ApiError, match="forbids"):
-            api.call("GET", f"/dags/{dag_id}/dagRuns")
+            api.call("GET", "/dags")
     assert server.answers == []
 
 
@@ -121,10 +133,17 @@ def test_a_proxy_with_a_login_page_gets_the_token(server, answer):
     assert Api(server.url, token="static").verify() == "3.3.2" and server.seen[1][2] == "Bearer static"
 
 
+def test_health_is_asked_without_a_login_unless_a_proxy_wants_one(server):
+    health = (200, {"scheduler": {"status": "healthy"}, "triggerer": {"status": "unhealthy"}})
+    server.answers = [health, (302, "", ("Location", "/login")), token("one"), health, (503, "<html>")]
+    client = Client(Api(server.url, username="admin", password="pw"))
+    assert [client.healthy_components() for _ in range(3)] == [{"scheduler"}, {"scheduler"}, set()]
+
+
 def test_a_long_read_is_not_sent_again_after_a_gateways_timeout(server):
     server.answers = [(504, "<html>")]
     with pytest.raises(ApiError, match="gateway in front of Airflow gave up"):
-        Api(server.url, token="static").call("POST", "/backfills/dry_run", is_read=True, timeout=900)
+        Api(server.url, token="static").call("POST", "/backfills/dry_run", is_read=True, is_long=True)
 
 
 def test_reads_back_off_and_writes_are_sent_once(server):

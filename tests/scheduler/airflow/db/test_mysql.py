@@ -65,7 +65,7 @@ def test_every_query_answers_as_on_postgresql(airflow, postgres):
     ours, theirs = every_answer(airflow.url, now), every_answer(other.url, now)
 
     methods = {name for reads in (Snapshot, DatabaseWaitEvidence) for name in vars(reads) if not name.startswith("_")}
-    assert set(ours) == methods - {"now", "wait_evidence", "expect", "surroundings", "machinery"}
+    assert set(ours) == methods - {"now", "clock", "wait_evidence", "expect", "surroundings", "machinery"}
     for name in ours:
         assert ours[name] == theirs[name], name
     assert ours["import_error"]["clicks_export"] == "b é"

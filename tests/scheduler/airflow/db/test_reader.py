@@ -162,9 +162,24 @@ class TestOnPostgreSQL:
                 assert release_of(f"{url}?options={option}") == "3.3"
             assert "are in schema airflow" in failure_of(url)
 
-    @pytest.mark.parametrize("option", ["prepare_threshold=0", "prepared_statement_cache_size=0", "options=-cjit=off"])
+    @pytest.mark.parametrize(
+        "option",
+        [
+            "prepare_threshold=0",
+            "prepared_statement_cache_size=0",
+            "options=-cjit=off",
+            "direct_tls=false&keepalives=1",
+        ],
+    )
     def test_options_of_airflows_own_drivers(self, loaded, option):
         assert release_of(f"{loaded[0].url}?{option}") == "3.3"
+
+    def test_several_hosts_are_tried_and_a_misspelt_tls_option_is_refused(self, loaded, postgres):
+        url = loaded[0].url.replace(f"127.0.0.1:{postgres.port}", "")
+        hosts = f"host=127.0.0.1:{free_port()}&host=127.0.0.1:{postgres.port}&target_session_attrs=any"
+        assert release_of(f"{url}?{hosts}") == "3.3"
+        assert DatabaseAddress(f"{url}?{hosts}").server.endswith(f", 127.0.0.1:{postgres.port}")
+        assert "sslmod" in failure_of(f"{loaded[0].url}?sslmod=require")
 
     def test_a_snapshot_does_not_see_later_commits(self, loaded):
         with open_database(DatabaseAddress(loaded[0].url)) as database, database.snapshot() as airflow:

@@ -61,7 +61,8 @@ def test_a_rule_is_learned_once_the_sensor_has_run_enough_and_no_log_is_read_twi
     rig.sync()
 
     assert str(Link.objects.get().strands[0].rule) == "1 day earlier"
-    assert sum("/logs/" in each for each in rig.airflow.requests) == 2
+    of_real_tasks = [each for each in rig.airflow.requests if "checks_its_rights" not in each]
+    assert sum("/logs/" in each for each in of_real_tasks) == 2
 
 
 def test_markers_triggers_and_assets_are_found_with_their_tasks(pipeline):

@@ -8,10 +8,12 @@ from django.utils import timezone
 
 from backfills.models import Backfill, Deployment, Inquiry
 from backfills.models.inquiry import Answer
+from backfills.progress.verdict import standing_of
 from scheduler import leases
 from scheduler.access import database_of
 from scheduler.loops.mirror.waits import explain_waits
 from tests.support.fake_airflow import day
+from tests.support.pages import page, words
 from tests.support.tasking import Tasking
 
 pytestmark = pytest.mark.both_databases
@@ -63,6 +65,15 @@ def test_it_opens_and_resolves(fake, stuck, way_out):
     fake.sync()
 
     assert cause(backfill) is None
+
+
+def test_the_page_and_the_command_each_give_the_cause_once_with_its_remedy(stuck, admin_client):
+    backfill = stuck(scheduled(pool="warehouse"))
+
+    text = words(page(admin_client, f"/backfills/{backfill.pk}/"))
+    assert "Running held up" in text
+    for told in (text, " ".join(standing_of(backfill).lines)):
+        assert told.count("which does not exist") == told.count("Create pool warehouse") == 1
 
 
 def test_data_that_is_behind_resolves_nothing(fake, stuck):

@@ -6,6 +6,7 @@ import pytest
 from django.utils import timezone
 
 from backfills.models import BackfillRun, DagRun, Finding
+from scheduler.airflow.db.clocks import Clock
 from scheduler.airflow.db.reader import Snapshot
 from tests.support.airflow_database import SNAPSHOTS, captured_at, expected_findings
 from tests.support.mirroring import Watched, comparable
@@ -162,7 +163,7 @@ def test_every_unfinished_backfill_says_what_it_waits_for(restore):
 
 def test_a_stall_is_noticed_with_nothing_changing(watch, monkeypatch):
     watched = watch("af321_7_natural_large")
-    monkeypatch.setattr(Snapshot, "now", lambda self: timezone.now() + timedelta(hours=1))
+    monkeypatch.setattr(Snapshot, "clock", lambda self: Clock(timezone.now() + timedelta(hours=1)))
 
     watched.sync()
 

@@ -48,6 +48,16 @@ def places(backfill):
 
 
 class TestOutOfReach:
+    @pytest.mark.parametrize("listing", [{}, {"GET /backfills$": 403}])
+    def test_a_404_that_its_dags_list_does_not_confirm_removes_nothing(self, rig, listing):
+        backfill = create(rig)
+        rig.airflow.refused = {"/backfills/1$": 404, **listing}
+
+        step(rig)
+        read_again(rig, backfill)
+
+        assert backfill.removed_at is None and ("forbids" in backfill.read_error) == bool(listing)
+
     @pytest.mark.parametrize("has_finished", [True, False])
     def test_the_backfill_of_a_deleted_dag_is_removed(self, rig, has_finished):
         backfill = create(rig)

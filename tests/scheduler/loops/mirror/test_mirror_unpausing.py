@@ -48,6 +48,21 @@ def test_the_next_cycle_shows_it(rig, what, log):
     assert rig.mirrored(rig.made).status == "queued"
 
 
+@pytest.mark.parametrize("what", ["dag"])
+def test_unpausing_many_dags_at_once_counts_for_each_although_it_is_logged_first(rig):
+    settle(rig)
+    crowd(rig)
+    request = json.dumps({"dag_id_pattern": "%", "is_paused": False})
+    rig.airflow.record("patch_dags", SimpleNamespace(run_id=None), dag_id=None, extra=request)
+    rig.step()
+    rig.switch["is_paused"] = False
+
+    rig.step()
+
+    backfill = rig.mirrored(rig.made)
+    assert (backfill.status, backfill.moved_at) == ("queued", rig.airflow.log[-1]["when"])
+
+
 def test_it_waits_for_no_whole_read_and_misses_no_run_that_came_and_went(rig):
     settle(rig, "forbidden")
     rig.switch["is_paused"] = False

@@ -39,6 +39,13 @@ def test_only_the_chosen_tasks_run_and_only_they_are_shown(with_tasks, by_api):
     assert "Only these tasks were chosen" in report_text.markdown(report_of(backfill))
 
 
+def test_the_report_does_not_call_a_task_chosen_without_saying_that_it_was_spared(with_tasks):
+    rig = with_tasks()
+    rig.deployment.dags.get().never_rerun.create(task_id="notify", reason="It mails the customers")
+    backfill = rig.run_to(launch(rig, tasks="load", downstream_tasks="yes"), "success")
+    assert "chosen: load, notify. Of those, notify was left out" in report_text.markdown(report_of(backfill))
+
+
 def test_the_outcome_is_that_of_the_chosen_tasks_whatever_the_runs_colour(with_tasks):
     rig = with_tasks(days=0)
     rig.airflow.add_run(day(1), "failed", tasks={"notify": "failed"})
@@ -118,10 +125,28 @@ class TestInSteps:
 
     @pytest.mark.parametrize("by_api", [False, True])
     @pytest.mark.parametrize("task_id", ["extract", "transform"])
-    def test_a_setup_needs_no_step_of_its_own(self, with_tasks, by_api, task_id):
-        rig = with_tasks(CLUSTER, by_api=by_api, **AROUND)
+    @pytest.mark.parametrize("version", ["3.2.1", "3.3.2"])
+    def test_a_setup_needs_no_step_of_its_own(self, with_tasks, by_api, task_id, version):
+        rig = with_tasks(CLUSTER, by_api=by_api, version=version, **AROUND)
         rig.run_to(launch(rig, tasks=task_id), "success")
         assert rig.airflow.executed == on_each_day("up", task_id, "down")
+
+    @pytest.mark.parametrize("version", ["3.2.1", "3.3.2"])
+    def test_each_step_runs_between_the_setup_and_the_teardown(self, with_tasks, version):
+        rig = with_tasks(CLUSTER | {"transform": ["load"], "load": ["down"]}, days=1, version=version, **AROUND)
+        rig.run_to(launch(rig, tasks="extract load", to_date="2025-01-01"), "success")
+        assert rig.airflow.executed == ["up@1", "extract@1", "down@1", "up@1", "load@1", "down@1"]
+
+    @pytest.mark.parametrize("version", ["3.2.1", "3.3.2"])
+    def test_a_pinned_run_does_not_go_without_a_setup_that_the_dag_has_lost(self, with_tasks, version):
+        rig = with_tasks(CLUSTER, days=1, by_api=True, version=version, dag={"bundle_version": "old"}, **AROUND)
+        rig.airflow.dag["bundle_version"] = "new"
+        rig.airflow.define({"extract": ["transform"], "transform": []})
+
+        backfill = rig.run_to(launch(rig, tasks="transform", to_date="2025-01-01", run_on_latest="no"), "stopped")
+
+        assert "would clear down, up too" in backfill.halt_reason
+        assert rig.airflow.executed == []
 
     def test_after_a_failure_only_a_teardown_follows_and_a_retry_does_the_rest(self, with_tasks):
         rig = with_tasks(REPORT | {"load": ["down"], "down": []}, days=1, down=AROUND["down"])

@@ -3,7 +3,9 @@ from datetime import timedelta
 import httpx
 import pytest
 
+from backfills import actions
 from backfills.models import Deployment, Finding
+from backfills.models.action import ActionKind
 from scheduler.loops.act import once
 from tests.support.fake_airflow import Crash, day
 from tests.support.pages import page
@@ -39,6 +41,16 @@ def test_a_list_of_dates(fake):
     assert started(fake) == [2, 9]
 
 
+def test_a_stop_is_sent_in_the_name_of_who_asked_for_it(fake):
+    backfill, fake.failing = launch(fake), None
+    fake.until("a run", lambda: fake.airflow.runs)
+
+    actions.control(backfill, ActionKind.STOP, user="bo")
+    fake.until("the stop", lambda: fake.airflow.run_on(day(1)).state == "failed")
+
+    assert [url.partition("on_behalf_of=")[2] for url in fake.airflow.requests if "on_behalf_of" in url][-1] == "bo"
+
+
 class TestAfterAFailure:
     @pytest.fixture
     def stopped(self, fake):
@@ -56,6 +68,15 @@ class TestAfterAFailure:
 
         assert started(fake) == [1, 2, 2, 3, 4, 5]
         assert not Finding.objects.unresolved().exists()
+
+    def test_only_the_retried_date_names_who_retried_it(self, fake, stopped):
+        actions.control(stopped, ActionKind.RETRY, user="bo")
+        fake.run_to(stopped, "success")
+
+        assert [fake.airflow.run_on(day(number)).note.splitlines()[-1] for number in (2, 3)] == [
+            "Cleared by bo through backfillwatch.",
+            "Triggered by admin through backfillwatch.",
+        ]
 
     def test_skip_then_retry_later(self, fake, stopped):
         fake.control(stopped, "skip")

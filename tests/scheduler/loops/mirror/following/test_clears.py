@@ -11,6 +11,7 @@ from scheduler.airflow.api.client import CreateBackfill
 from tests.support.alerting import subscribe
 from tests.support.fake_scheduler import ago
 from tests.support.pages import page, words
+from tests.support.people import make_user
 from tests.support.rig import outcomes
 
 
@@ -233,3 +234,38 @@ def test_a_failure_is_listed_for_the_clear_and_not_for_the_backfill_that_once_ra
     rig.run_to(earlier, "failed")
 
     assert list(Backfill.objects.without_echoes().with_failures_left()) == list(Backfill.objects.followed()) != []
+
+
+@pytest.mark.parametrize(
+    ("last", "origin"), [(1, " (clear)"), (9, "")], ids=["a large clear", "one too small for mail"]
+)
+def test_the_ending_of_a_closed_backfills_cleared_runs_is_mailed_once(rig, post, last, origin):
+    subscribe(least_severity="info")
+    earlier = native(rig, ago(11), ago(1))
+    rig.until("Airflow to close it", lambda: Backfill.objects.get().completed_at)
+    assert len(post.subjects(minutes=5)) == 1
+
+    rig.failing = [ago(10)]
+    rig.airflow.clear_range(ago(11), ago(last))
+    rig.sync()
+    clear = rig.run_to(Backfill.objects.followed().get(), "failed")
+    rig.run_to(earlier, "failed")
+
+    endings = [each.partition(" ended: ")[0] for each in post.subjects(minutes=10) if " ended: " in each]
+    assert endings == [f"[production] orders #{(clear if origin else earlier).pk}{origin}"]
+
+
+def test_a_launcher_who_does_not_hear_of_the_clear_hears_of_their_backfill(rig, post):
+    make_user("admin")
+    earlier = rig.launch(from_date=f"{ago(11):%F}", to_date=f"{ago(1):%F}", reprocess="completed")
+    rig.until("Airflow to close it", lambda: Backfill.objects.get().completed_at)
+    post.run(minutes=5)
+
+    rig.failing = [ago(10)]
+    rig.airflow.clear_range(ago(11), ago(1))
+    rig.sync()
+    rig.run_to(Backfill.objects.followed().get(), "failed")
+    rig.run_to(earlier, "failed")
+
+    (subject,) = post.subjects(minutes=10)
+    assert f"orders #{earlier.pk} ended: Had failures" in subject
