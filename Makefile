@@ -5,7 +5,8 @@ RUN := $(UV) run --frozen
 # Without cached bytecode, each of the many processes that start takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo up test test-all test-servers test-live test-apart test-alone test-by-api test-long test-matrix bench lint
+.PHONY: demo up test test-all test-servers test-live test-apart test-alone test-by-api test-long test-manual
+.PHONY: test-production test-matrix screenshots bench lint
 
 demo: $(UV)
 	$(RUN) backfillwatch up --demo --port $(PORT)
@@ -18,12 +19,12 @@ test: $(UV)
 	$(RUN) pytest -n auto --maxprocesses 4
 
 # These start private servers themselves. .ci/run installs the programs that they need.
-test-all: test-servers test-live test-apart test-long
+test-all: test-servers test-live test-apart test-long test-manual test-production
 
 test-servers: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m "(servers or both_databases) and not live" -n 2 --dist loadfile --durations=10
 
-# They mirror all of their Airflow by the API, which is far quicker on a fresh one.
+# The first two mirror all of their Airflow by the API, which is far quicker on a fresh one.
 BY_API := tests/live/test_without_the_database.py
 FOLLOWING := tests/live/test_following.py
 LONG := tests/live/test_inferred_ordinals.py tests/live/test_timetables.py
@@ -35,7 +36,7 @@ test-live: $(UV)
 test-apart: test-alone test-by-api
 
 test-alone: $(UV)
-	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --ignore=tests/live --durations=5
+	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live --ignore=tests/live --ignore=tests/manual --durations=5
 
 test-by-api: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(BY_API)
@@ -46,13 +47,29 @@ test-long: $(UV)
 	TEST_ON_POSTGRESQL=1 $(RUN) pytest -m live $(LONG)
 
 # The live tests on each supported release of Airflow. Older ones need their dependencies as of their day.
+# `make -j 2` runs two releases at a time.
 RELEASES ?= 3.0.6@2025-09-01 3.1.8@2026-03-15 3.2.1@2026-04-25 3.3.2@2026-12-25 3.4.0@2026-12-26
 test-matrix: $(UV)
-	status=0; for each in $(RELEASES); do \
-		venv="$(CURDIR)/.tools/airflow-$${each%@*}"; \
-		scripts/install_airflow.sh $(UV) "$$venv" $${each%@*} $${each#*@} && \
-		TEST_AIRFLOW_VENV="$$venv" TEST_ON_POSTGRESQL=1 $(RUN) pytest -v -m live tests/live || status=1; \
-	done; exit $$status
+	$(MAKE) --keep-going --output-sync $(addprefix live-on-,$(RELEASES))
+
+live-on-%:
+	scripts/install_airflow.sh $(UV) "$(CURDIR)/.tools/airflow-$*" $(subst @, ,$*)
+	TEST_AIRFLOW_VENV="$(CURDIR)/.tools/airflow-$*" TEST_ON_POSTGRESQL=1 $(RUN) pytest -v -m live tests/live
+
+# Airflow as companies run it. Its Celery provider cannot import Celery 5.7.
+RELEASE ?= 3.3.2@2026-12-25
+test-production: $(UV)
+	scripts/install_airflow.sh $(UV) "$(CURDIR)/.tools/production-$(RELEASE)" $(subst @, ,$(RELEASE)) \
+		$(addprefix apache-airflow-providers-,celery fab redis) 'celery<5.7'
+	TEST_AIRFLOW_VENV="$(CURDIR)/.tools/production-$(RELEASE)" TEST_ON_POSTGRESQL=1 $(RUN) pytest -m production tests/production
+
+# Runs the commands of the README and of docs/jobs on a demo. CI has no time for it.
+test-manual: $(UV)
+	$(RUN) pytest -m live tests/manual --durations=10
+
+# Needs Chromium, and a fresh demo on PORT whose password is in BACKFILLWATCH_ADMIN_PASSWORD. It does the jobs there.
+screenshots: $(UV)
+	$(RUN) python scripts/screenshots.py --url http://127.0.0.1:$(PORT)
 
 # Needs PostgreSQL installed; prints each figure beside its baseline.
 bench: $(UV)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs a release of Airflow for the live tests, with its dependencies as of a day.
+# Any further arguments are packages to add.
 set -euo pipefail
 uv=$1 venv=$2 release=$3 day=$4
 
@@ -12,4 +13,5 @@ if [[ $release == 3.4.* ]]; then
   packages=(--override "$override" "apache-airflow-core==$release" psycopg2-binary 'psycopg[binary]' asyncpg)
 fi
 "$uv" venv --quiet --allow-existing --python 3.11 "$venv"
-"$uv" pip install --quiet --compile-bytecode --python "$venv" --exclude-newer "$day" "${packages[@]}" apache-airflow-providers-git
+"$uv" pip install --quiet --compile-bytecode --python "$venv" --exclude-newer "$day" \
+  "${packages[@]}" apache-airflow-providers-git "${@:5}"
