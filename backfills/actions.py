@@ -43,7 +43,8 @@ def request_plan(deployment: Deployment, typed: Mapping[str, str], *, user: str)
     if deployment.write_refusal:
         raise Blocked(PlanIssue("no_writes", "deployment", deployment.write_refusal))
     now = deployment.airflow_now()
-    request = StoredRequest.of(parse_request(typed, now, never_rerun.known_dag(deployment, typed))).to_stored()
+    known = never_rerun.known_dag(deployment.dags.named(typed.get("dag", "")))
+    request = StoredRequest.of(parse_request(typed, now, known)).to_stored()
     # Exports pad their cells with NUL, which PostgreSQL cannot store.
     fields = {name: typed[name].replace("\0", "") for name in FIELDS if typed.get(name)}
     return Plan.objects.create(

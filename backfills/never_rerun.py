@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from backfills import wording
 from backfills.errors import PlainError
-from backfills.models import Backfill, Dag, Deployment, NeverRerun
+from backfills.models import Backfill, Dag, NeverRerun
 from backfills.models.action import ActionKind, ActionState
 from backfills.planning import selection
 from backfills.planning.mode_choice import KnownDag
@@ -71,8 +71,7 @@ def require_marked(dag: Dag, overruled: Collection[str]) -> None:
         raise PlainError(selection.not_marked(dag.name, unmarked))
 
 
-def known_dag(deployment: Deployment, typed: Mapping[str, str]) -> KnownDag:
-    dag = deployment.dags.filter(name=typed.get("dag", "").strip().replace("\0", "")).first()
+def known_dag(dag: Dag | None) -> KnownDag:
     return KnownDag(dag.definition, list(marks(dag))) if dag else KnownDag()
 
 

@@ -57,6 +57,14 @@ def as_lines(names: Iterable[str]) -> str:
     return "\n".join(sorted({" ".join(name.split()) for name in names} - {""}))
 
 
+def own_run_id(owner: str, created_at: datetime, logical_date: datetime | None) -> str:
+    """The id of a run that we trigger for a backfill or a plan.
+
+    Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart.
+    """
+    return f"backfillwatch_{owner}_{int(created_at.timestamp()):x}__{logical_date:%Y-%m-%dT%H:%M:%S%z}"
+
+
 class BackfillRecord(NamedTuple):
     airflow_id: int
     """0 unless it is native, since Airflow knows no other as a backfill."""

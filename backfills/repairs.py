@@ -16,6 +16,7 @@ from backfills.linking import rebuilding
 from backfills.models import Action, Backfill, BackfillRun, Dag, DagRun, Finding, TaskTry
 from backfills.models.action import ActionKind
 from backfills.models.action_json import RerunOptions
+from backfills.planning.request import TYPED_ON_LATEST
 from backfills.progress.outcomes import Outcome
 from backfills.records import FAILED, Instance
 from backfills.storage.bulk import Among
@@ -226,6 +227,6 @@ def _carried_over(backfill: Backfill, options: RerunOptions) -> dict[str, str]:
     return {
         "tasks": " ".join(backfill.task_ids or ()),
         "except_tasks": backfill.typed_request.get("except_tasks", ""),
-        "run_on_latest": {None: "", True: "yes", False: "no"}[options.run_on_latest],
+        "run_on_latest": TYPED_ON_LATEST[options.run_on_latest],
         "overrule_never_rerun": " ".join(options.overruled),
     }

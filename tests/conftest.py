@@ -135,6 +135,15 @@ def with_tasks(db, airflow_db, monkeypatch):
 
 
 @pytest.fixture
+def partly_notified(with_tasks):
+    """`notify` has succeeded on two days. On the third, the run failed before it."""
+    rig = with_tasks(days=2)
+    rig.airflow.add_run(day(3), "failed", tasks={"load": "failed", "notify": "upstream_failed"})
+    rig.sync()
+    return rig
+
+
+@pytest.fixture
 def pipeline(db, airflow_db, monkeypatch):
     """A function that connects a stand-in with several DAGs, which its argument adds."""
 

@@ -7,6 +7,7 @@ from backfills.errors import PlainError
 from backfills.models import Finding, Link, Plan
 from backfills.models.action_json import RerunOptions
 from backfills.planning.date_list import MOST_DATES
+from backfills.planning.request import TYPED_ON_LATEST
 
 
 def refusal(finding: Finding) -> str:
@@ -45,7 +46,7 @@ def request_plan(finding: Finding, *, user: str, options: RerunOptions | None = 
         "downstream_tasks": "yes" if tasks else "",
         "with_downstream": "yes",
         "with_missing_upstream": "yes",
-        "run_on_latest": {None: "", True: "yes", False: "no"}[on_latest],
+        "run_on_latest": TYPED_ON_LATEST[on_latest],
         "overrule_never_rerun": " ".join(options.overruled),
         "note": f"Repair of finding {finding.pk}",
     }

@@ -20,7 +20,7 @@ from backfills.progress.forecast import Forecast
 from backfills.progress.outcomes import UNSETTLED, Outcome
 from backfills.progress.reasons import Hold, Wait
 from backfills.progress.status import ACTIVE, Status
-from backfills.records import BackfillRecord, Expectation, OrderSource, Origin, QueueDigest
+from backfills.records import BackfillRecord, Expectation, OrderSource, Origin, QueueDigest, own_run_id
 from backfills.storage.bulk import Among
 
 
@@ -264,11 +264,8 @@ class Backfill(Leased):
         return self.date_names(ordinals).of(ordinals)
 
     def run_id_for(self, logical_date: datetime | None) -> str:
-        """The id of the run that an ordered backfill triggers for a date.
-
-        Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart.
-        """
-        return f"backfillwatch_{self.pk}_{int(self.created_at.timestamp()):x}__{logical_date:%Y-%m-%dT%H:%M:%S%z}"
+        """The id of the run that an ordered backfill triggers for a date."""
+        return own_run_id(str(self.pk), self.created_at, logical_date)
 
     @property
     def forecast(self) -> Forecast | None:

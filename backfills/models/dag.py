@@ -24,6 +24,10 @@ class DagQuerySet(ScopedQuerySet["Dag"]):
     def scoped(self, rights: Rights, role: Role) -> Self:
         return self.filter(pk__in=rights.dags(role))
 
+    def named(self, typed: str) -> "Dag | None":
+        """The DAG of a name as it was typed or pasted."""
+        return self.filter(name=typed.replace("\0", "").strip()).first()
+
 
 class Dag(models.Model):
     deployment = models.ForeignKey(Deployment, models.CASCADE, related_name="dags")

@@ -45,6 +45,12 @@ class Proposal:
     def reruns(self) -> list[PlannedRun]:
         return [run for run in self.runs if run.step == Step.RERUN]
 
+    @cached_property
+    def existing_to_rerun(self) -> list[ExistingRun]:
+        """The runs that Airflow has for `reruns`."""
+        run_ids = {run.existing_run_id for run in self.reruns()}
+        return [run for run in self.existing if run.run_id in run_ids]
+
     def describe(self, dates: Sequence[datetime]) -> str:
         return self.request.describe(dates)
 

@@ -35,6 +35,9 @@ FIELDS = (
 NAME_FIELDS = ("tasks", "except_tasks", "overrule_never_rerun", "with_dags")
 # As a mode, it leaves the choice between native and ordered to `mode_choice`.
 AUTOMATIC = "auto"
+# `run_on_latest` as it is typed, and back. None leaves the version to Airflow.
+ON_LATEST = {"": None, "yes": True, "no": False}
+TYPED_ON_LATEST = {choice: text for text, choice in ON_LATEST.items()}
 
 
 class Mode(StrEnum):
@@ -196,7 +199,7 @@ def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tupl
 
     pace, faults = pacing.read_pace(typed, zone, now)
     blockers += [PlanIssue(f"bad_{name}", name, text) for name, text in faults.items()]
-    latest = read("run_on_latest", lambda text: _choice(text, "Run on latest version", "", "yes", "no"), "")
+    latest = read("run_on_latest", lambda text: _choice(text, "Run on latest version", *ON_LATEST), "")
     request = Request(
         dag_id=dag_id,
         mode=Mode.NATIVE if mode in ("", AUTOMATIC) else Mode(mode),
@@ -210,7 +213,7 @@ def read_request(typed: Mapping[str, str], now: datetime, dag: KnownDag) -> tupl
             "reprocess", lambda text: _choice(text.strip() or usual_reprocess, "Reprocess", *REPROCESS), "none"
         ),
         conf=read("conf", parse_conf, {}),
-        run_on_latest=latest == "yes" if latest else None,
+        run_on_latest=ON_LATEST[latest],
         stop_after_failures=read(
             "stop_after_failures",
             lambda t: parse_failure_limit(t) if t.strip() else None,

@@ -20,7 +20,7 @@ from backfills.models import Action, Deployment, Plan
 from backfills.models.plan import PlanState
 from backfills.planning.date_list import MOST_DATES
 from backfills.planning.facts import PlanIssue, Step
-from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, NAME_FIELDS, Blocked
+from backfills.planning.request import DEFAULT_CAP, HIGHEST_COUNT, NAME_FIELDS, ON_LATEST, TYPED_ON_LATEST, Blocked
 from backfills.planning.selection import MOST_NAMES
 from dashboard.api.actions import ActionOut
 from dashboard.api.common import Accepted, Body, PaceIn, Paging, Text, accepted, one, reads, writes
@@ -86,7 +86,7 @@ class PlanIn(PaceIn):
             "dates": "\n".join(self.dates),
             "max_active_runs": str(self.max_active_runs),
             "conf": conf if self.conf else "",
-            "run_on_latest": {None: "", True: "yes", False: "no"}[self.run_on_latest],
+            "run_on_latest": TYPED_ON_LATEST[self.run_on_latest],
             "stop_after_failures": "" if self.stop_after_failures is None else str(self.stop_after_failures),
         }
 
@@ -113,7 +113,7 @@ class RemarkOut(Schema):
         if "max_active_runs" in named:
             named["max_active_runs"] = int(named["max_active_runs"])
         if "run_on_latest" in named:
-            named["run_on_latest"] = {"yes": True, "no": False}.get(named["run_on_latest"])
+            named["run_on_latest"] = ON_LATEST.get(named["run_on_latest"])
         return {name: value if value != "" else PlanIn.model_fields[name].default for name, value in named.items()}
 
 

@@ -88,7 +88,7 @@ def _request_plan(asked: server.Server, body: dict[str, Any]) -> Any:
 
 def _typed(arguments: argparse.Namespace) -> dict[str, str]:
     from backfills.planning import date_list
-    from backfills.planning.request import FIELDS, NAME_FIELDS
+    from backfills.planning.request import FIELDS, NAME_FIELDS, TYPED_ON_LATEST
     from backfills.planning.selection import parse_names
 
     given: dict[str, Any] = vars(arguments)
@@ -105,7 +105,7 @@ def _typed(arguments: argparse.Namespace) -> dict[str, str]:
     elif not (arguments.from_date and arguments.to_date):
         raise PlainError("Give both --from and --to, or --dates-file.")
     if arguments.run_on_latest_version is not None:
-        typed["run_on_latest"] = "yes" if arguments.run_on_latest_version else "no"
+        typed["run_on_latest"] = TYPED_ON_LATEST[arguments.run_on_latest_version]
     return typed
 
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from backfills import wording
 from backfills.planning import selection
-from backfills.planning.mode_choice import KnownDag
+from backfills.planning.mode_choice import KnownDag, choose
 from backfills.planning.request import AUTOMATIC, Mode, Request, read_request
 from backfills.planning.task_graph import TaskGraph
 
@@ -29,7 +29,7 @@ class Picker:
     def __init__(self, typed: Mapping[str, str], dag: KnownDag) -> None:
         self._dag_id, self._graph = typed.get("dag", "").strip(), dag.definition.graph
         self.request: Request = read_request(typed, timezone.now(), dag)[0]
-        self._automatic = read_request({**typed, "mode": AUTOMATIC}, timezone.now(), dag)[0]
+        self._advice = choose(self.request, dag, only_if_needed=False)
         self._spared = set(dag.never_rerun) - set(self.request.overruled)
         self._is_automatic = typed.get("mode", "") in ("", AUTOMATIC)
         chosen, listed = self.request.selection, list(_listed(self._graph))
@@ -72,13 +72,14 @@ class Picker:
 
     @property
     def mode_sentence(self) -> str:
-        mode, advised = self.request.mode, self._automatic
+        mode, reason = self.request.mode, self._advice.reason
+        advised = Mode.ORDERED if self._advice.is_ordered else Mode.NATIVE
         if mode == Mode.MARK_SUCCESS:
             return "No task will run: the dates are marked successful."
         kind = f"It will be {'an ordered' if mode == Mode.ORDERED else 'a native'} backfill"
-        if self._is_automatic or mode == advised.mode:
-            return f"{kind}, because {advised.mode_reason}."
-        return f"{kind}, as you chose. The automatic choice is {advised.mode}, because {advised.mode_reason}."
+        if self._is_automatic or mode == advised:
+            return f"{kind}, because {reason}."
+        return f"{kind}, as you chose. The automatic choice is {advised}, because {reason}."
 
 
 def _listed(graph: TaskGraph, task_ids: Sequence[str] | None = None, depth: int = 0) -> Iterator[tuple[str, int, bool]]:

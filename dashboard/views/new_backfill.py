@@ -96,7 +96,7 @@ def _with_its_cap(typed: dict[str, str], dag: Dag | None) -> dict[str, str]:
 
 
 def _dag_named(deployment: Deployment, name: str) -> Dag | None:
-    dag = deployment.dags.filter(name=name.strip().replace("\0", "")).first()
+    dag = deployment.dags.named(name)
     return None if dag is None or screen().hides(dag.pk) else dag
 
 
@@ -108,7 +108,7 @@ def _context(
     blockers: list[PlanIssue],
     warnings: list[PlanIssue],
 ) -> dict[str, Any]:
-    picker = Picker(_with_its_cap(typed, dag), never_rerun.known_dag(deployment, typed if dag else {}))
+    picker = Picker(_with_its_cap(typed, dag), never_rerun.known_dag(dag))
     initial = {"deployment": deployment.name, "run_on_latest": "yes", **typed, **picker.patterns(typed)}
     return {
         "deployment": deployment,

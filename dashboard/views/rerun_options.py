@@ -8,6 +8,7 @@ from django.http import QueryDict
 from backfills.errors import PlainError
 from backfills.models import Dag, DagRun
 from backfills.models.action_json import RerunOptions, StartFrom
+from backfills.planning.request import ON_LATEST
 from backfills.planning.selection import parse_names
 
 
@@ -18,7 +19,7 @@ def options_in(fields: QueryDict) -> RerunOptions:
         raise PlainError(f"Start from must be one of {', '.join(StartFrom)}.")
     return RerunOptions(
         start_from=StartFrom(start_from),
-        run_on_latest={"yes": True, "no": False}.get(fields.get("run_on_latest", "")),
+        run_on_latest=ON_LATEST.get(fields.get("run_on_latest", "")),
         overruled=parse_names(" ".join(fields.getlist("overrule_never_rerun"))),
     )
 

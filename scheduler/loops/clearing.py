@@ -92,9 +92,8 @@ class Clearer:
         is_from_the_top = not (wish.from_failed or wish.start)
         if is_from_the_top and wish.task_ids is None and not wish.marks:
             return whole_run
-        reader, key = Tasks(self.client), (self.dag_id, run.run_id)
-        tasks = reader.task_states([key]).get(key, ())
-        done = reruns.already_done(reader.successes([key], wish.marks).get(key, {}), wish.marks)
+        tasks = self.tasks_of(run)
+        done = reruns.already_done(self.successes_of(run, wish.marks), wish.marks)
         if is_from_the_top:
             call, found = None, {(each.task_id, each.map_index) for each in tasks if each.state != reruns.REMOVED}
         else:

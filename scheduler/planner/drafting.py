@@ -64,7 +64,7 @@ def draft(
             if found := rivals.blockers(request, rival):
                 raise Blocked(*found)
         result.warnings += rivals.warnings(request, rival)
-        _check(proposal, deployment, client, result)
+        _check(proposal, marked, deployment, client, result)
     except Blocked as blocked:
         result.blockers = blocked.blockers
     if dag:
@@ -136,14 +136,16 @@ def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Propo
     )
 
 
-def _check(proposal: Proposal, deployment: Deployment, client: Client, result: Draft) -> None:
+def _check(
+    proposal: Proposal, marked: Mapping[str, str], deployment: Deployment, client: Client, result: Draft
+) -> None:
     """Adds the blockers, the warnings and the estimate to `result`."""
     request, dag = proposal.request, proposal.dag
     result.blockers = list(checks.blockers(proposal))
     if result.blockers:
         return
     result.can_be_ordered = offers.can_be_ordered(proposal)
-    evidence = tasks.evidence_for(replace(proposal, can_be_ordered=result.can_be_ordered), deployment, client)
+    evidence = tasks.evidence_for(replace(proposal, can_be_ordered=result.can_be_ordered), marked, deployment, client)
     result.tasks, result.task_count = evidence.chosen, len(evidence.to_run)
     # The other checks concern only the tasks that run.
     proposal = replace(evidence.proposal, dag=evidence.proposal.dag.only(evidence.roles))
@@ -181,8 +183,8 @@ def _check(proposal: Proposal, deployment: Deployment, client: Client, result: D
 
 def _note_code(proposal: Proposal, result: Draft) -> None:
     """Says which version of the DAG the re-runs will use, and warns if that is an old one by default."""
-    request, dag, rerun_ids = proposal.request, proposal.dag, {run.existing_run_id for run in proposal.reruns()}
-    before = {(run.bundle_version, "") for run in proposal.existing if run.run_id in rerun_ids}
+    request, dag = proposal.request, proposal.dag
+    before = {(run.bundle_version, "") for run in proposal.existing_to_rerun}
     versions, on_latest = versions_of(before, dag.bundle_version, dag.version_number), request.run_on_latest
     # A backfill of Airflow's defaults to the latest, and a clear to the run's own.
     if on_latest is None and (request.mode == Mode.NATIVE or not dag.can_run_on_latest):

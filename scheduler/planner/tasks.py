@@ -32,10 +32,9 @@ def marks_of(deployment: Deployment, dag_id: str) -> dict[str, str]:
     return dict(rows.values_list("task_id", "reason"))
 
 
-def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> TaskEvidence:
+def evidence_for(proposal: Proposal, marked: Mapping[str, str], deployment: Deployment, client: Client) -> TaskEvidence:
     """It reads no task unless the request has a selection, or re-runs a DAG that has marked ones."""
-    request, rerun_ids = proposal.request, {run.existing_run_id for run in proposal.reruns()}
-    runs = sorted((run for run in proposal.existing if run.run_id in rerun_ids), key=lambda run: run.run_id)
+    request, runs = proposal.request, sorted(proposal.existing_to_rerun, key=lambda run: run.run_id)
     roles: dict[str, Role] = {}
     if request.selection.is_partial:
         proposal = replace(proposal, dag=setups.with_setups(client, proposal.dag))
@@ -43,7 +42,7 @@ def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> 
     evidence = TaskEvidence(proposal, roles, {})
     if roles and runs:
         evidence = _tried(evidence, client, runs[-1])
-    known = marks_of(deployment, proposal.dag.dag_id) if request.mode != Mode.MARK_SUCCESS else {}
+    known = marked if request.mode != Mode.MARK_SUCCESS else {}
     marks = {task_id: why for task_id, why in known.items() if task_id in evidence.to_run}
     evidence = replace(evidence, marks=marks)
     if not (roles or (marks and runs)):

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from django.utils import timezone
 
-from backfills import actions
+from backfills import actions, never_rerun
 from backfills.models import Action, Backfill, Chain, LinkWatch, Plan
 from backfills.models.action import ActionKind
 from backfills.planning.request import Blocked
@@ -41,6 +41,9 @@ class Loops:
     def control(self, backfill, kind, **arguments):
         backfill = Backfill.objects.get(pk=backfill.pk)
         return actions.control(backfill, ActionKind(kind), user="admin", **arguments)
+
+    def mark(self, task_id="notify", reason="it mails customers", *, dag="orders"):
+        never_rerun.mark(self.deployment.dags.get(name=dag), task_id, reason, user="ada")
 
     def sync(self):
         mirror.sync(self.deployment, full=False)

@@ -10,16 +10,14 @@ from backfills.models import Plan
 from backfills.planning.facts import ExistingRun, Period, Step
 from backfills.planning.selection_checks import EMPTY_RUNS_PER_PAUSE
 from backfills.progress import reruns
-from backfills.records import FAILED, UNFINISHED
+from backfills.records import FAILED, UNFINISHED, own_run_id
 from scheduler.airflow.api.rest import ApiError
 from scheduler.loops.act import pausing
 from scheduler.loops.act.job import Job, RetryLater
-from scheduler.loops.clearing import Clearer
 
 
 def run_id_for(plan: Plan, period: Period) -> str:
-    """Fixed, so that a repeated trigger is refused. The time tells installations that share an Airflow apart."""
-    return f"backfillwatch_plan{plan.pk}_{int(plan.created_at.timestamp()):x}__{period.date:%Y-%m-%dT%H:%M:%S%z}"
+    return own_run_id(f"plan{plan.pk}", plan.created_at, period.date)
 
 
 def has_begun(job: Job) -> bool:
@@ -54,7 +52,7 @@ def _make_one(job: Job, plan: Plan, period: Period) -> None:
         run = job.client.mark(job.dag_id, run_id, FAILED)
     if run and run.state in UNFINISHED:
         # Airflow leaves the run open for its teardowns.
-        tasks = Clearer(job.client, job.dag_id).tasks_of(run)
+        tasks = job.clearer.tasks_of(run)
         for task_id, map_index in sorted(reruns.unfinished(tasks)):
             job.client.skip_task(job.dag_id, run_id, task_id, map_index)
         run = job.client.mark(job.dag_id, run_id, FAILED)

@@ -11,6 +11,7 @@ from backfills.models import Action, Backfill, Deployment
 from backfills.models.action_json import ActionMemory
 from scheduler.airflow.api.client import Client, NativeBackfill
 from scheduler.leases import Lease
+from scheduler.loops.clearing import Clearer
 
 
 class RetryLater(Exception):
@@ -31,6 +32,7 @@ class Job:
     def __init__(self, action: Action, lease: Lease, client: Client) -> None:
         self.action, self.lease, self.client = action, lease, client
         self.deployment, self.dag_id, self.memory = action.deployment, action.dag.name, action.memory
+        self.clearer = Clearer(client, self.dag_id)
 
     @property
     def backfill(self) -> Backfill:

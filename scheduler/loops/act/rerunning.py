@@ -8,7 +8,7 @@ from backfills import never_rerun, wording
 from backfills.planning.facts import ExistingRun
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, RetryLater
-from scheduler.loops.clearing import Clearer, StillAtWork, Wish
+from scheduler.loops.clearing import StillAtWork, Wish
 
 
 def wish_of(job: Job, **fields: Any) -> Wish:
@@ -25,7 +25,7 @@ def wish_of(job: Job, **fields: Any) -> Wish:
 def clear(job: Job, run: ExistingRun, wish: Wish, what: str, marker: str) -> bool:
     """As `once.clear`. False if there was nothing to clear."""
     try:
-        found = Clearer(job.client, job.dag_id).work_out(run, wish)
+        found = job.clearer.work_out(run, wish)
     except StillAtWork as error:
         raise RetryLater(str(error)) from None
     if found.spared or wish.task_ids:

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from backfills import actions, never_rerun
+from backfills import actions
 from backfills.errors import PlainError
 from backfills.linking import chain_report, chains, links, waves
 from backfills.models import Backfill, Chain, Finding, Plan
@@ -147,7 +147,7 @@ class TestRunning:
     @both_ways
     def test_a_date_goes_as_soon_as_its_own_inputs_are_new_and_only_from_the_link_onward(self, pipeline, by_api):
         rig = pipeline(by_api=by_api)
-        never_rerun.mark(rig.deployment.dags.get(name="report"), "tidy", "it mails the board", user="admin")
+        rig.mark("tidy", "it mails the board", dag="report")
         rig.airflow.fix("staging", *map(day, range(1, 6)))
         chain = rig.run_to(rig.chain(max_active_runs="1"), "success")
 

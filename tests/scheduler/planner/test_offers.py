@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from backfills import never_rerun
 from tests.support.fake_airflow import DAY, day
 from tests.support.fake_tasks import REPORT
 from tests.support.remarks import codes, remark, remarks
@@ -123,7 +122,7 @@ def test_so_does_an_offer_on_tasks(with_tasks, code):
     rig.airflow.define(REPORT | {"audit": []})
     rig.airflow.dag["bundle_version"] = "new"
     rig.sync()
-    never_rerun.mark(rig.deployment.dags.get(), "notify", "it mails customers", user="ada")
+    rig.mark()
     plan = rig.plan(**OF_TASKS[code])
 
     following = rig.plan(**plan.typed | remark(plan, code).offer)

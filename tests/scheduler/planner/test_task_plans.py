@@ -2,7 +2,6 @@
 
 import pytest
 
-from backfills import never_rerun
 from backfills.errors import PlainError
 from backfills.progress.forecast import HANDOVER_SECONDS
 from scheduler.planner import tasks as task_planning
@@ -19,10 +18,6 @@ def told(issues):
 
 def plan(rig, **typed):
     return rig.plan(**THREE_DAYS | typed)
-
-
-def mark(rig, task_id="notify"):
-    never_rerun.mark(rig.deployment.dags.get(), task_id, "it mails customers", user="ada")
 
 
 @both_ways
@@ -153,8 +148,8 @@ def test_a_mark_that_protects_nothing_blocks_re_runs(with_tasks):
     rig = with_tasks()
     rig.deployment.dags.update(stored_definition={})
     with pytest.raises(PlainError, match="name one task by its id"):
-        mark(rig, "noti*")
-    mark(rig, "notfy")
+        rig.mark("noti*")
+    rig.mark("notfy")
 
     assert list(told(plan(rig, reprocess="completed").blocker_remarks)) == ["lost_mark"]
     assert plan(rig, to_date="2025-01-04").blockers == []
@@ -182,12 +177,9 @@ def test_a_draining_dag_is_not_paused(with_tasks):
 
 class TestMarkedTasks:
     @pytest.fixture
-    def rig(self, with_tasks):
-        rig = with_tasks(days=2)
-        rig.airflow.add_run(day(3), "failed", tasks={"load": "failed", "notify": "upstream_failed"})
-        rig.sync()
-        mark(rig)
-        return rig
+    def rig(self, partly_notified):
+        partly_notified.mark()
+        return partly_notified
 
     def test_a_request_that_names_no_mode_becomes_ordered_and_spares_them(self, rig):
         made = plan(rig, reprocess="completed")

@@ -1,8 +1,10 @@
 """Where a retry or a repair starts, on which code, and what it leaves out."""
 
+import math
+
 import pytest
 
-from backfills import actions, never_rerun, repairs
+from backfills import actions, repairs
 from backfills.detectors.facts import MismatchFacts
 from backfills.errors import PlainError
 from backfills.models import Backfill
@@ -29,10 +31,6 @@ def retried(rig, backfill, options=None):
     return action
 
 
-def mark(rig, task_id="notify"):
-    never_rerun.mark(rig.deployment.dags.get(), task_id, "it mails customers", user="ada")
-
-
 @both_kinds
 @pytest.mark.parametrize(("options", "first"), [(None, 0), (FROM_FAILED, 2)])
 def test_it_starts_from_the_first_task_unless_told(with_tasks, mode, options, first):
@@ -41,6 +39,19 @@ def test_it_starts_from_the_first_task_unless_told(with_tasks, mode, options, fi
 
     assert rig.airflow.executed == [f"{task_id}@1" for task_id in list(REPORT)[first:]]
     assert Backfill.objects.get(pk=backfill.pk).status == "success"
+
+
+def test_a_retry_of_several_runs_reads_the_dag_once(with_tasks, monkeypatch):
+    monkeypatch.setattr("scheduler.loops.clearing.DAG_KEPT_SECONDS", math.inf)
+    rig = with_tasks(days=0)
+    rig.airflow.breaking = {"load@1", "load@2", "load@3"}
+    backfill = rig.run_to(rig.launch(to_date="2025-01-03"), "failed")
+    rig.control(backfill, "retry", options=FROM_FAILED)
+    rig.airflow.requests.clear()
+    rig.work()
+
+    assert len(rig.airflow.in_state("queued")) == 3
+    assert len([url for url in rig.airflow.requests if "/dags/orders/tasks" in url]) == 1
 
 
 @both_kinds
@@ -123,7 +134,7 @@ class TestMarkedTasks:
     @pytest.mark.parametrize("overruled", [[], ["notify"]])
     def test_a_retry_leaves_one_out_unless_overruled(self, rig, mode, overruled):
         backfill = failed_at(rig, "other", mode)
-        mark(rig)
+        rig.mark()
 
         action = retried(rig, backfill, RerunOptions(overruled=overruled))
 
@@ -134,7 +145,7 @@ class TestMarkedTasks:
     def test_a_native_retry_asks_before_it_lets_a_task_start_too_early(self, with_tasks):
         rig = with_tasks(days=0)
         backfill = failed_at(rig, "notify")
-        mark(rig, "transform")
+        rig.mark("transform")
 
         action = rig.finish(rig.control(backfill, "retry"))
         assert action.state == "asking" and "Task load, notify would start at once" in action.message
@@ -147,7 +158,7 @@ class TestMarkedTasks:
 
     def test_the_repair_of_a_hidden_failure_leaves_one_out(self, rig):
         finding = failed_at(rig, "load").findings.get(kind="hidden_failure")
-        mark(rig, "tidy")
+        rig.mark("tidy")
         assert "tidy is marked “never re-run”" in preview(finding).notes[-1]
 
         action = rig.finish(repairs.request_repair(finding, user="admin"))
@@ -160,7 +171,7 @@ class TestMarkedTasks:
         facts = MismatchFacts(run_id=run.run_id, task_id="load", outcome="lost").to_stored()
         place = {"deployment": rig.deployment, "dag": backfill.dag, "opened_at": run.end_date}
         finding = backfill.findings.create(kind="state_mismatch", severity="warning", facts=facts, **place)
-        mark(rig, "tidy")
+        rig.mark("tidy")
 
         assert rig.finish(repairs.request_repair(finding, user="admin")).state == "done"
         assert rig.airflow.clears == [(1, ["load"])]
@@ -170,7 +181,7 @@ class TestMarkedTasks:
         backfill = rig.launch(to_date="2025-01-01", reprocess="completed")
         rig.airflow.control(backfill.airflow_id, "cancel")
         rig.airflow.dag["is_paused"] = False
-        mark(rig)
+        rig.mark()
 
         action = rig.finish(rig.control(rig.run_to(backfill, "cancelled"), "retry"))
         assert action.state == "asking" and "would run notify on 1 January 2025 again" in action.message

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from django.utils import timezone
 
-from backfills import actions, findings, never_rerun
+from backfills import actions, findings
 from backfills.linking import links, rebuilding
 from backfills.models import Alert, Finding, Plan
 from scheduler.loops import plan
@@ -183,7 +183,7 @@ def test_the_repair_of_any_finding_rebuilds_a_whole_diamond_once(pipeline, downs
         airflow.add("report", reads={"mart": [0 * DAY], "audit": [0 * DAY]})
 
     rig = pipeline(build)
-    never_rerun.mark(rig.deployment.dags.get(name="report"), "tidy", "it mails the board", user="admin")
+    rig.mark("tidy", "it mails the board", dag="report")
     rig.airflow.fix("staging", day(2))
     rig.rerun("staging", day(2))
     rig.airflow.executed.clear()

@@ -13,14 +13,8 @@ ORDER |= {"max_active_runs": 1, "run_backwards": False}
 
 
 @pytest.fixture
-def rig(with_tasks):
-    rig = with_tasks(days=2)
-    rig.airflow.add_run(day(3), "failed", tasks={"load": "failed", "notify": "upstream_failed"})
-    return rig
-
-
-def mark(rig):
-    never_rerun.mark(rig.deployment.dags.get(), "notify", "it mails customers", user="ada")
+def rig(partly_notified):
+    return partly_notified
 
 
 def made_in_airflow(rig, reprocess="completed"):
@@ -33,7 +27,7 @@ def open_findings():
 
 
 def test_it_warns_of_the_dates_still_to_come_and_offers_pause(rig, admin_client):
-    mark(rig)
+    rig.mark()
     made_in_airflow(rig)
 
     finding = open_findings().get()
@@ -49,7 +43,7 @@ def test_it_warns_of_the_dates_still_to_come_and_offers_pause(rig, admin_client)
 def test_it_follows_the_marks(rig):
     made_in_airflow(rig)
     assert not open_findings().exists()
-    mark(rig)
+    rig.mark()
     rig.sync()
     assert open_findings().exists()
     never_rerun.unmark(rig.deployment.dags.get(), "notify", user="ada")
@@ -58,14 +52,14 @@ def test_it_follows_the_marks(rig):
 
 
 def test_an_action_that_waits_for_something_else_does_not_hide_it(rig):
-    mark(rig)
+    rig.mark()
     rig.deployment.actions.create(dag=rig.deployment.dags.get(), kind="retry", state="asking", due_at=None)
     made_in_airflow(rig)
     assert open_findings().exists()
 
 
 def test_dates_on_which_it_never_succeeded_are_no_finding(rig):
-    mark(rig)
+    rig.mark()
     made_in_airflow(rig, "failed")
     assert not open_findings().exists()
 
@@ -73,14 +67,14 @@ def test_dates_on_which_it_never_succeeded_are_no_finding(rig):
 def test_nor_is_a_backfill_that_was_launched_here_to_do_just_that(rig):
     rig.failing = None
     rig.sync()
-    mark(rig)
+    rig.mark()
     rig.launch(reprocess="completed", overrule_never_rerun="notify")
     rig.sync()
     assert rig.airflow.backfills and not Finding.objects.exists()
 
 
 def test_a_backfill_that_is_first_seen_before_its_runs(rig):
-    mark(rig)
+    rig.mark()
     rig.airflow.create_backfill(ORDER)
     links, rig.airflow.links = rig.airflow.links, []
     rig.sync()

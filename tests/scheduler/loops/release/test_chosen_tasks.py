@@ -222,12 +222,9 @@ class TestDatesWithNoRun:
 
 class TestMarkedTasks:
     @pytest.fixture
-    def rig(self, with_tasks):
-        rig = with_tasks(days=2)
-        rig.airflow.add_run(day(3), "failed", tasks={"load": "failed", "notify": "upstream_failed"})
-        rig.sync()
-        never_rerun.mark(rig.deployment.dags.get(), "notify", "it mails customers", user="ada")
-        return rig
+    def rig(self, partly_notified):
+        partly_notified.mark()
+        return partly_notified
 
     def test_one_is_left_out_only_where_it_had_succeeded(self, rig):
         backfill = rig.run_to(launch(rig, reprocess="completed"), "success")
@@ -254,7 +251,7 @@ class TestMarkedTasks:
 
     def test_a_mark_set_after_the_plan_was_made_stops_the_launch(self, with_tasks, rig):
         made = rig.plan(to_date="2025-01-03", tasks="load")
-        never_rerun.mark(rig.deployment.dags.get(), "load", "it charges cards", user="ada")
+        rig.mark("load", "it charges cards")
         assert "nothing was launched" in rig.finish(actions.launch(made, user="admin")).message
 
 
@@ -295,7 +292,7 @@ class TestBetweenSteps:
     def test_a_mark_set_meanwhile_holds(self, with_tasks):
         rig = with_tasks(days=1)
         backfill = self.at_work_on_step_one(rig, tasks="extract notify", to_date="2025-01-01")
-        never_rerun.mark(backfill.dag, "notify", "it mails customers", user="ada")
+        rig.mark()
 
         rig.failing = ()
         rig.run_to(backfill, "success")
