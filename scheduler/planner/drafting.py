@@ -64,7 +64,7 @@ def draft(
             if found := rivals.blockers(request, rival):
                 raise Blocked(*found)
         result.warnings += rivals.warnings(request, rival)
-        _check(proposal, marked, deployment, client, result)
+        _check(proposal, deployment, client, result)
     except Blocked as blocked:
         result.blockers = blocked.blockers
     if dag:
@@ -136,16 +136,14 @@ def _propose(lister: DateLister, deployment: Deployment, result: Draft) -> Propo
     )
 
 
-def _check(
-    proposal: Proposal, marked: Mapping[str, str], deployment: Deployment, client: Client, result: Draft
-) -> None:
+def _check(proposal: Proposal, deployment: Deployment, client: Client, result: Draft) -> None:
     """Adds the blockers, the warnings and the estimate to `result`."""
     request, dag = proposal.request, proposal.dag
     result.blockers = list(checks.blockers(proposal))
     if result.blockers:
         return
     result.can_be_ordered = offers.can_be_ordered(proposal)
-    evidence = tasks.evidence_for(replace(proposal, can_be_ordered=result.can_be_ordered), marked, deployment, client)
+    evidence = tasks.evidence_for(replace(proposal, can_be_ordered=result.can_be_ordered), deployment, client)
     result.tasks, result.task_count = evidence.chosen, len(evidence.to_run)
     # The other checks concern only the tasks that run.
     proposal = replace(evidence.proposal, dag=evidence.proposal.dag.only(evidence.roles))

@@ -32,7 +32,7 @@ def marks_of(deployment: Deployment, dag_id: str) -> dict[str, str]:
     return dict(rows.values_list("task_id", "reason"))
 
 
-def evidence_for(proposal: Proposal, marked: Mapping[str, str], deployment: Deployment, client: Client) -> TaskEvidence:
+def evidence_for(proposal: Proposal, deployment: Deployment, client: Client) -> TaskEvidence:
     """It reads no task unless the request has a selection, or re-runs a DAG that has marked ones."""
     request, runs = proposal.request, sorted(proposal.existing_to_rerun, key=lambda run: run.run_id)
     roles: dict[str, Role] = {}
@@ -42,7 +42,8 @@ def evidence_for(proposal: Proposal, marked: Mapping[str, str], deployment: Depl
     evidence = TaskEvidence(proposal, roles, {})
     if roles and runs:
         evidence = _tried(evidence, client, runs[-1])
-    known = marked if request.mode != Mode.MARK_SUCCESS else {}
+    # Read anew, since a task may have been marked in the minutes that listing the dates can take.
+    known = marks_of(deployment, proposal.dag.dag_id) if request.mode != Mode.MARK_SUCCESS else {}
     marks = {task_id: why for task_id, why in known.items() if task_id in evidence.to_run}
     evidence = replace(evidence, marks=marks)
     if not (roles or (marks and runs)):

@@ -8,7 +8,7 @@ from backfills import never_rerun, wording
 from backfills.planning.facts import ExistingRun
 from scheduler.loops.act import once
 from scheduler.loops.act.job import Job, RetryLater
-from scheduler.loops.clearing import StillAtWork, Wish
+from scheduler.loops.clearing import Clearer, StillAtWork, Wish
 
 
 def wish_of(job: Job, **fields: Any) -> Wish:
@@ -24,8 +24,10 @@ def wish_of(job: Job, **fields: Any) -> Wish:
 
 def clear(job: Job, run: ExistingRun, wish: Wish, what: str, marker: str) -> bool:
     """As `once.clear`. False if there was nothing to clear."""
+    # Where only some tasks may run, the DAG is read for each run, so that one just added to it is not missed.
+    clearer = job.clearer if wish.task_ids is None else Clearer(job.client, job.dag_id)
     try:
-        found = job.clearer.work_out(run, wish)
+        found = clearer.work_out(run, wish)
     except StillAtWork as error:
         raise RetryLater(str(error)) from None
     if found.spared or wish.task_ids:

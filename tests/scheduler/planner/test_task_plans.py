@@ -175,6 +175,13 @@ def test_a_draining_dag_is_not_paused(with_tasks):
     assert list(told(plan(rig, except_tasks="notify").blocker_remarks)) == ["dag_draining"]
 
 
+def test_a_task_that_is_marked_while_the_dates_are_listed_is_heeded(partly_notified):
+    rig = partly_notified
+    rig.airflow.fail("backfills/dry_run", before=rig.mark)
+
+    assert list(told(plan(rig, mode="native", reprocess="completed").blocker_remarks)) == ["reruns_marked_task"]
+
+
 class TestMarkedTasks:
     @pytest.fixture
     def rig(self, partly_notified):

@@ -7,7 +7,7 @@ import pytest
 from backfills import actions, repairs
 from backfills.detectors.facts import MismatchFacts
 from backfills.errors import PlainError
-from backfills.models import Backfill
+from backfills.models import Action, Backfill
 from backfills.models.action_json import RerunOptions
 from scheduler.loops.act.repair_preview import preview
 from tests.support.fake_airflow import Crash, day
@@ -41,17 +41,29 @@ def test_it_starts_from_the_first_task_unless_told(with_tasks, mode, options, fi
     assert Backfill.objects.get(pk=backfill.pk).status == "success"
 
 
-def test_a_retry_of_several_runs_reads_the_dag_once(with_tasks, monkeypatch):
-    monkeypatch.setattr("scheduler.loops.clearing.DAG_KEPT_SECONDS", math.inf)
-    rig = with_tasks(days=0)
-    rig.airflow.breaking = {"load@1", "load@2", "load@3"}
-    backfill = rig.run_to(rig.launch(to_date="2025-01-03"), "failed")
-    rig.control(backfill, "retry", options=FROM_FAILED)
-    rig.airflow.requests.clear()
-    rig.work()
+class TestARetryOfSeveralRuns:
+    @pytest.fixture
+    def rig(self, with_tasks, monkeypatch):
+        monkeypatch.setattr("scheduler.loops.clearing.DAG_KEPT_SECONDS", math.inf)
+        rig = with_tasks(days=0)
+        rig.airflow.breaking = {"load@1", "load@2", "load@3"}
+        rig.control(rig.run_to(rig.launch(to_date="2025-01-03"), "failed"), "retry", options=FROM_FAILED)
+        return rig
 
-    assert len(rig.airflow.in_state("queued")) == 3
-    assert len([url for url in rig.airflow.requests if "/dags/orders/tasks" in url]) == 1
+    def test_it_reads_the_dag_once(self, rig):
+        rig.airflow.requests.clear()
+        rig.work()
+
+        assert len(rig.airflow.in_state("queued")) == 3
+        assert len([url for url in rig.airflow.requests if "/dags/orders/tasks" in url]) == 1
+
+    def test_if_only_some_tasks_may_run_it_stops_at_one_that_was_just_added(self, rig):
+        Backfill.objects.update(task_ids=["load", "notify"])
+        rig.airflow.fail("clearTaskInstances$", after=lambda: rig.airflow.define(REPORT | {"charge": []}))
+        rig.work()
+
+        assert len(rig.airflow.in_state("queued")) == 1
+        assert "charge has been added" in Action.objects.get(kind="retry").message
 
 
 @both_kinds
